@@ -1,0 +1,5 @@
+"""`jit`: trace -> plan (prune, fuse, lay out memory) -> LLVM IR -> run."""
+
+from .errors import TraceError
+
+__all__ = ["TraceError"]

@@ -1,0 +1,128 @@
+"""The activation functions that NumPy lacks. Each stays exact far from zero."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, as_array
+from .reductions import Axes, axes_of, kept
+
+
+def _logistic(x: Array) -> Array:
+    small = np.exp(-abs(x))  # never overflows
+    return np.where(x >= 0, 1, small) / (1 + small)
+
+
+_relu = Primitive(
+    lambda x: np.maximum(x, 0),
+    lambda g, out, x: np.where(out <= 0, 0, g),
+    name="relu",
+    inline=True,
+)
+_sigmoid: Primitive = Primitive(
+    _logistic,
+    lambda g, out, x: g * out * _sigmoid(-x),  # 1 - out would round to zero for large x
+    name="sigmoid",
+    elementwise=True,
+    inline=True,
+)
+_softplus = Primitive(
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))),
+    lambda g, out, x: g * _sigmoid(x),
+    name="softplus",
+    elementwise=True,
+    inline=True,
+)
+
+
+def floats(x: Any) -> Array:
+    """`x` as an array of floats, or as a `Value` of floats."""
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+@implements("relu")
+def relu(x: Any) -> Array:
+    """max(x, 0), element by element. Its slope at 0 is 0."""
+    return _relu(x)
+
+
+def leaky_relu(x: Any, negative_slope: float = 0.01) -> Array:
+    """x where it is positive and `negative_slope * x` elsewhere, element by element."""
+    x = floats(x)
+    return np.where(x > 0, x, negative_slope * x)
+
+
+@implements("sigmoid")
+def sigmoid(x: Any) -> Array:
+    """1 / (1 + exp(-x)), element by element."""
+    return _sigmoid(floats(x))
+
+
+def softplus(x: Any) -> Array:
+    """log(1 + exp(x)), element by element."""
+    return _softplus(floats(x))
+
+
+def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
+    """A shift that keeps exp from overflowing, exp(x - shift), and its sum: 1 in a masked row."""
+    top = x.max(axis=axis, keepdims=True)
+    powers = np.exp(x - np.where(top == -np.inf, 0, top))
+    return top, powers, np.maximum(powers.sum(axis=axis, keepdims=True), 1)
+
+
+def _softmax_forward(x: Array, axis: Axes) -> Array:
+    _, powers, total = _shifted(x, axis)
+    return powers / total
+
+
+def _log_softmax_forward(x: Array, axis: Axes) -> Array:
+    top, _, total = _shifted(x, axis)
+    return x - np.where(top == -np.inf, 0, top) - np.log(total)
+
+
+def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
+    with np.errstate(invalid="ignore"):
+        top, _, total = _shifted(x, axis)
+    out = np.where(top == np.inf, top, top + np.log(total))
+    return out if keepdims else out.squeeze(axis)[()]
+
+
+_softmax = Primitive(
+    _softmax_forward,
+    lambda g, out, x, axis: out * (g - (g * out).sum(axis=axis, keepdims=True)),
+    name="softmax",
+    inline=True,
+)
+_log_softmax = Primitive(
+    _log_softmax_forward,
+    lambda g, out, x, axis: g - np.exp(out) * g.sum(axis=axis, keepdims=True),
+    name="log_softmax",
+    inline=True,
+)
+_logsumexp = Primitive(
+    _logsumexp_forward,
+    lambda g, out, x, axis, keepdims: kept(g, x, axis) * _softmax(x, axis=axis),
+    name="logsumexp",
+    inline=True,
+)
+
+
+def softmax(x: Any, axis: Any = -1) -> Array:
+    """exp(x), scaled to sum to 1 along `axis`. A row that is all -inf gives zeros."""
+    x = floats(x)
+    return _softmax(x, axis=axes_of(x, axis))
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Array:
+    """The logarithm of `softmax(x, axis)`, without its underflow."""
+    x = floats(x)
+    return _log_softmax(x, axis=axes_of(x, axis))
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
+    """log(sum(exp(x))) over `axis`, or over everything, without overflow."""
+    x = floats(x)
+    return _logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)

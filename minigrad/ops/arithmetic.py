@@ -1,0 +1,94 @@
+"""Arithmetic and the elementary functions, element by element."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive
+from .ufuncs import ufunc
+
+add = ufunc(np.add, lambda g, out, a, b: g, lambda g, out, a, b: g, forward=operator.add)
+subtract = ufunc(np.subtract, lambda g, out, a, b: g, lambda g, out, a, b: -g, forward=operator.sub)
+multiply = ufunc(
+    np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a, forward=operator.mul
+)
+divide = ufunc(
+    np.divide,
+    lambda g, out, a, b: g / b,
+    lambda g, out, a, b: -g * out / b,
+    forward=operator.truediv,
+)
+negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
+copy = ufunc(np.positive, lambda g, out, x: g, forward=lambda x: x)  # nothing writes in place
+
+exp = ufunc(np.exp, lambda g, out, x: g * out)
+expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
+log = ufunc(np.log, lambda g, out, x: g / x)
+log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+square = ufunc(np.square, lambda g, out, x: 2 * g * x, forward=lambda x: x * x)
+tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
+sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
+cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
+
+sign, floor = ufunc(np.sign), ufunc(np.floor)
+absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
+remainder = ufunc(
+    np.remainder, lambda g, out, a, b: g, lambda g, out, a, b: -g * (a // b), forward=operator.mod
+)
+
+
+def _base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
+    if type(exponent) in (int, float):
+        return g * exponent * base ** (exponent - 1 if exponent else 0)
+    # 0**0 is flat in the base; left alone, the formula would give 0 * inf.
+    return g * exponent * np.where((base == 0) & (exponent == 0), 1, base) ** (exponent - 1)
+
+
+def _exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
+    return g * out * np.log(np.where(base == 0, 1, base))  # 0**p is flat in p
+
+
+power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow)
+
+
+@implements(np.power)
+def _power(base: Any, exponent: Any) -> Array:
+    return square(base) if type(exponent) is int and exponent == 2 else power(base, exponent)
+
+
+def _winner_takes(g: Array, loses: Array, ties: Array) -> Array:
+    return np.where(loses, 0, np.where(ties, 0.5 * g, g))
+
+
+maximum = ufunc(
+    np.maximum,
+    lambda g, out, a, b: _winner_takes(g, a < b, a == b),
+    lambda g, out, a, b: _winner_takes(g, b < a, a == b),
+)
+minimum = ufunc(
+    np.minimum,
+    lambda g, out, a, b: _winner_takes(g, a > b, a == b),
+    lambda g, out, a, b: _winner_takes(g, b > a, a == b),
+)
+
+
+def _cast(x: Array, dtype: np.dtype) -> Array:
+    return np.asarray(x).astype(dtype)[()]
+
+
+# The backward pass itself gives each gradient its value's dtype.
+cast = Primitive(_cast, lambda g, out, x, dtype: g, name="astype")
+truncate = Primitive(_cast, name="astype")
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "fiub":
+        raise TypeError(f"minigrad computes with real numbers, so it cannot convert to {dtype}.")
+    return (cast if dtype.kind == "f" else truncate)(x, dtype=dtype)

@@ -1,0 +1,17 @@
+"""Checks on data that also run inside compiled code, where `if` cannot."""
+
+import numpy as np
+
+from ..storage import Array
+from ..value import Primitive
+
+
+def _check(x: Array, ok: Array, message: str, error: type[Exception] = ValueError) -> Array:
+    """`x`, if `ok` holds everywhere. Otherwise raise, with the first bad element in the `{}`."""
+    if not np.logical_and.reduce(ok, axis=None):
+        x, ok = np.broadcast_arrays(x, ok)
+        raise error(message.format(x[~ok][0]))
+    return x
+
+
+check = Primitive(_check, lambda g, out, x, ok, **_: g, None, name="check")

@@ -1,0 +1,136 @@
+"""Reading and changing parts of an array, with any index that NumPy takes.
+
+An index is split in two. Its arrays are arguments of the primitive, so they are copied, checked
+and traced like any other. The rest is a static `key`, in which `ARRAY` marks their places.
+"""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backward import Patch
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, as_array, as_operand
+
+Key = tuple[Any, ...]
+ARRAY = "array"
+
+
+def split(index: Any) -> tuple[Key, list[Array]]:
+    key: list[Any] = []
+    arrays = []
+    for part in index if isinstance(index, tuple) else (index,):
+        if type(part) is int or part is None or part is ...:
+            key.append(part)
+        elif type(part) is slice:
+            ends = (part.start, part.stop, part.step)
+            key.append(slice(*[end if end is None else operator.index(end) for end in ends]))
+        elif isinstance(part, np.integer):
+            key.append(int(part))
+        else:
+            key.append(ARRAY)
+            empty_list = isinstance(part, list) and not part
+            arrays.append(np.empty(0, int) if empty_list else as_array(part))
+    return tuple(key), arrays
+
+
+def join(key: Key, arrays: Sequence[Array]) -> Key:
+    if not arrays:
+        return key
+    remaining = iter(arrays)
+    return tuple([next(remaining) if part is ARRAY else part for part in key])
+
+
+def pieces(operands: Sequence[Array], keys: Sequence[Key]) -> Iterator[tuple[Array, Key, Any]]:
+    """The operands of `scatter` as (values, key, the key's arrays)."""
+    start = 0
+    for key in keys:
+        stop = start + 1 + key.count(ARRAY)
+        yield operands[start], key, operands[start + 1 : stop]
+        start = stop
+
+
+def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> Array:
+    """Zeros, to which each piece's values are added at its index."""
+    out = np.zeros(shape, operands[0].dtype)
+    for values, key, arrays in pieces(operands, keys):
+        if any(array.ndim and array.dtype != bool for array in arrays):
+            np.add.at(out, join(key, arrays), values)  # `+=` would count a repeated index once
+        else:
+            out[join(key, arrays)] += values
+    return out
+
+
+def _scatter_rule(g: Array, out: Array, *operands: Array, keys: Any, shape: Any) -> list[Any]:
+    shares = []
+    for _, key, arrays in pieces(operands, keys):
+        shares += [getitem(g, *arrays, key=key), *[None] * len(arrays)]
+    return shares
+
+
+def _assign(x: Array, values: Array, *arrays: Array, key: Key) -> Array:
+    out = np.array(x)
+    out[join(key, arrays)] = values
+    return out
+
+
+def _assign_rule(g: Array, out: Array, x: Array, values: Array, *arrays: Array, key: Key) -> Any:
+    written = getitem(g, *arrays, key=key)
+    if arrays:  # of several writes to one place, only the last counts
+        tickets = np.arange(written.size).reshape(written.shape)
+        winners = assign(np.zeros(x.shape, int), tickets, *arrays, key=key)
+        written = np.where(getitem(winners, *arrays, key=key) == tickets, written, 0)
+    if np.ndim(values) > written.ndim:  # NumPy drops leading axes of size 1
+        written = written.reshape((1,) * (values.ndim - written.ndim) + written.shape)
+    return [assign(g, 0, *arrays, key=key), written, *[None] * len(arrays)]
+
+
+getitem = Primitive(
+    lambda x, *arrays, key: x[join(key, arrays)],
+    lambda g, out, x, *arrays, key: Patch(g, (key, arrays)),
+    name="getitem",
+)
+scatter = Primitive(_scatter, joint_rule=_scatter_rule, name="scatter")
+assign = Primitive(_assign, joint_rule=_assign_rule, name="set")
+
+
+@implements("getitem")
+def _getitem(x: Array, index: Any) -> Array:
+    key, arrays = split(index)
+    return getitem(x, *arrays, key=key)
+
+
+@implements("assemble")
+def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
+    """The sum of some patches, as an array of this shape."""
+    operands = [part for values, (_, arrays) in patches for part in (values, *arrays)]
+    return scatter(*operands, keys=tuple(key for _, (key, _) in patches), shape=shape)
+
+
+@implements("at")
+class At:
+    """`x.at[index]`: the part of `x` to change in a copy."""
+
+    def __init__(self, x: Array, index: Any = ...) -> None:
+        self._x, self._index = x, index
+
+    def __getitem__(self, index: Any) -> "At":
+        return At(self._x, index)
+
+    def set(self, values: Any) -> Array:
+        """A copy of `x` after `x[index] = values`."""
+        key, arrays = split(self._index)
+        return assign(self._x, self._checked(values), *arrays, key=key)
+
+    def add(self, values: Any) -> Array:
+        """A copy of `x` with `values` added at the index, once for each time a place is named."""
+        values = as_array(self._checked(values)).astype(self._x.dtype)
+        return self._x + assemble([Patch(values, split(self._index))], self._x.shape)
+
+    def _checked(self, values: Any) -> Array:
+        if self._x.dtype.kind != "f" and as_array(values).dtype.kind == "f":
+            raise TypeError(f"Floats do not fit an array of {self._x.dtype}. Use astype first.")
+        return as_operand(values)

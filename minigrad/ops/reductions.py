@@ -1,0 +1,95 @@
+"""Sums, means and extremes over axes."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, Rule
+from .shapes import broadcast
+
+Axes = tuple[int, ...]
+
+
+def axes_of(x: Array, axis: Any) -> Axes:
+    """NumPy's `axis` argument as a tuple of axes that are not negative."""
+    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+
+
+def kept(reduced: Array, x: Array, axis: Axes) -> Array:
+    """The result of reducing `x`, in a shape that broadcasts against `x`."""
+    if reduced.ndim in (0, x.ndim):
+        return reduced
+    return reduced.reshape([1 if i in axis else n for i, n in enumerate(x.shape)])
+
+
+def reduction(name: str, function: np.ufunc, *rules: Rule) -> Primitive:
+    return Primitive(
+        lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims), *rules, name=name
+    )
+
+
+def _sum_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    return broadcast(kept(g, x, axis), shape=x.shape)
+
+
+def _extreme_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    winners = (x == kept(out, x, axis)) | np.isnan(x)
+    count = winners.astype(x.dtype).sum(axis=axis, keepdims=True)
+    return np.where(winners, kept(g, x, axis) / count, 0)  # ties share evenly
+
+
+total = reduction("sum", np.add, _sum_rule)
+largest = reduction("max", np.maximum, _extreme_rule)
+smallest = reduction("min", np.minimum, _extreme_rule)
+
+
+@implements(np.sum)
+def _sum(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    if dtype is not None:
+        return _sum(a.astype(dtype), axis, keepdims=keepdims).astype(dtype)
+    return total(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+@implements(np.mean)
+def _mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    axes = axes_of(a, axis)
+    if dtype is not None or a.dtype.kind != "f":
+        a = a.astype(dtype or np.float64)
+    return total(a, axis=axes, keepdims=keepdims) / prod([a.shape[i] for i in axes])
+
+
+@implements(np.max, np.amax)
+def _max(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return largest(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+@implements(np.min, np.amin)
+def _min(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return smallest(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+@implements(np.any)
+def _any(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _sum(a != 0, axis, keepdims=keepdims) > 0
+
+
+@implements(np.all)
+def _all(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _sum(a == 0, axis, keepdims=keepdims) == 0
+
+
+_argmax, _argmin = Primitive(np.argmax), Primitive(np.argmin)
+
+
+@implements(np.argmax)
+def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _argmax(a, axis=axis, keepdims=keepdims)
+
+
+@implements(np.argmin)
+def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _argmin(a, axis=axis, keepdims=keepdims)

@@ -1,0 +1,41 @@
+"""Sliding windows, from which convolution and pooling are composed."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ..storage import Array
+from ..value import Primitive
+from .shapes import Shape
+
+
+def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
+    """A view of shape (..., *size, *positions) of the windows over the last `len(size)` axes."""
+    lead = x.ndim - len(size)
+    spans = [(k - 1) * d + 1 for k, d in zip(size, dilation)]
+    if lead < 0 or any(span > n for span, n in zip(spans, x.shape[lead:])):
+        raise ValueError(f"A window that spans {tuple(spans)} does not fit in shape {x.shape}.")
+    positions = [(n - span) // s + 1 for n, span, s in zip(x.shape[lead:], spans, stride)]
+    steps = x.strides[lead:]
+    inside = [step * d for step, d in zip(steps, dilation)]
+    between = [step * s for step, s in zip(steps, stride)]
+    return as_strided(
+        x, (*x.shape[:lead], *size, *positions), (*x.strides[:lead], *inside, *between)
+    )
+
+
+def _overlap_add(parts: Array, shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Array:
+    """Zeros of this shape, to which each window is added in its place."""
+    out = np.zeros(shape, parts.dtype)
+    places = _windows(out, size, stride, dilation)
+    for offset in np.ndindex(size):  # windows overlap, but their elements at one offset do not
+        index = (..., *offset, *[slice(None)] * len(size))
+        places[index] += parts[index]
+    return out
+
+
+windows: Primitive = Primitive(
+    _windows, lambda g, out, x, **layout: overlap_add(g, shape=x.shape, **layout), name="windows"
+)
+overlap_add: Primitive = Primitive(
+    _overlap_add, lambda g, out, parts, shape, **layout: windows(g, **layout), name="overlap_add"
+)

@@ -1,0 +1,104 @@
+"""Random numbers that are the same in eager and compiled code.
+
+The generator is SplitMix64 (Steele, Lea and Flood, 2014): draw number i is a hash of a counter.
+So a draw is ordinary arithmetic on a `State`, and `jit` compiles it like any other.
+"""
+
+import operator
+import os
+import threading
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .ops.activations import floats
+from .ops.indexing import ARRAY, getitem
+from .storage import Array, read, write
+from .value import State
+
+_STEP = 0x9E3779B97F4A7C15
+_WRAP = 2**64
+
+
+def _hash(z: Array) -> Array:
+    z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> 31)
+
+
+class _Streams(threading.local):
+    """Each thread has its own counter, which starts from the last seed and the thread's turn."""
+
+    seed = int.from_bytes(os.urandom(8))
+    turns = iter(range(_WRAP))
+
+    def __init__(self) -> None:
+        self.counter = State(_start(_Streams.seed, next(_Streams.turns)))
+
+
+def _start(seed: int, turn: int) -> np.ndarray:
+    return _hash(_hash(np.array([(seed + _STEP) % _WRAP], np.uint64)) + np.uint64(turn))
+
+
+_streams = _Streams()
+
+
+def counter() -> State:
+    """The whole state of this thread's generator. Save and restore its `data` to repeat draws."""
+    return _streams.counter
+
+
+def seed(n: int) -> None:
+    """Fix all of minigrad's randomness, in this thread and in threads that have not drawn yet."""
+    state = counter()
+    _Streams.seed, _Streams.turns = operator.index(n), iter(range(1, _WRAP))
+    state.data = _start(_Streams.seed, 0)
+
+
+def _bits(shape: Any) -> Array:
+    """64 random bits for each element, with at least one axis: NumPy's scalars warn on overflow."""
+    sizes = np.broadcast_shapes(shape) or (1,)
+    state = counter()
+    z = read(state, "_data")
+    write(state, "_data", z + np.uint64(prod(sizes) * _STEP % _WRAP))
+    # Rows, then columns: two short tables of offsets instead of one as large as the result.
+    rows = np.arange(prod(sizes[:-1]), dtype=np.uint64).reshape(*sizes[:-1], 1)
+    columns = np.arange(sizes[-1], dtype=np.uint64)
+    return _hash(z + rows * np.uint64(sizes[-1] * _STEP % _WRAP) + columns * np.uint64(_STEP))
+
+
+def uniform(shape: Any = (), dtype: Any = "float64") -> Array:
+    """An array of this shape, uniform in [0, 1)."""
+    digits = np.finfo(dtype).nmant + 1
+    whole = (_bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
+    return (whole.astype(dtype) * 2.0**-digits).reshape(shape)[()]
+
+
+def normal(shape: Any = (), dtype: Any = "float64") -> Array:
+    """An array of this shape, normal with mean 0 and variance 1 (by the Box-Muller transform)."""
+    radius = np.sqrt(-2 * np.log(1 - uniform(shape, dtype)))
+    return radius * np.cos(2 * np.pi * uniform(shape, dtype))
+
+
+def integers(low: int, high: int | None = None, shape: Any = ()) -> Array:
+    """An array of this shape, of integers from `low` up to `high`, or from 0 up to `low`."""
+    low, high = (0, low) if high is None else (low, high)
+    count = operator.index(high) - operator.index(low)
+    if not 0 < count <= 2**53:
+        raise ValueError(f"integers needs low < high, at most 2**53 apart; got {low} and {high}.")
+    return ((_bits(shape) % np.uint64(count)).astype(np.int64) + int(low)).reshape(shape)[()]
+
+
+def categorical(logits: Any) -> Array:
+    """For logits of shape (..., classes), class numbers of shape (...), drawn by their softmax."""
+    logits = floats(logits)
+    gumbel = -np.log(-np.log(np.maximum(uniform(logits.shape), 1e-300)))
+    return np.argmax(logits + gumbel, axis=-1)
+
+
+def permutation(n: Any) -> Array:
+    """The numbers from 0 up to `n` in random order or, given an array, its rows."""
+    if np.ndim(n) == 0:
+        return np.argsort(_bits(operator.index(n)))
+    return getitem(n, permutation(len(n)), key=(ARRAY,))

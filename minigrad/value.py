@@ -1,0 +1,392 @@
+"""`Value`, a number or array that remembers how it was made, and the primitives that make one."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .backward import propagate
+from .dispatch import ArrayLike
+from .mode import current
+from .storage import Array, Buffer, lend, read, write
+
+Rule = Callable[..., Array]
+
+CUTS_GRAPH = (
+    "{} would cut this Value from its graph. To keep the gradient, use NumPy's functions "
+    "(np.exp(v), np.stack([a, b]), A @ v, out.at[i].set(v)). To read it, use v.item() or v.data."
+)
+NOTHING_TRAINABLE = (
+    "This value depends on nothing that needs a gradient. Was it computed under mg.no_grad(), "
+    "or only from plain arrays, .data or Values with requires_grad=False?"
+)
+
+# A value is always younger than its parents, so age gives the order of the backward pass.
+next_birth = itertools.count().__next__
+
+
+class Value(ArrayLike):
+    """A scalar or an array that records the operations applied to it.
+
+    `data` is a number, a nested list or an array, and is copied; a list of `Value`s is stacked.
+    Integers become float64, unless `requires_grad` is false.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_birth",
+        "_data",
+        "_grad",  # None stands for zero
+        "_inputs",  # the operation's arguments: Values and constants
+        "_needs_grad",
+        "_op",
+        "_params",  # the operation's keyword arguments
+        "_scope",
+        "_seen",  # the result and the arguments, as the arrays that the forward pass saw
+        "label",
+    )
+    _birth: int
+    _data: Array
+    _grad: Array
+    _inputs: tuple[Any, ...]
+    _needs_grad: bool
+    _op: Primitive | None
+    _params: dict[str, Any]
+    _scope: tuple[Any, ...]
+    _seen: tuple[Array, ...]
+
+    def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
+        self.label, self._needs_grad = label, bool(requires_grad)
+        self._grad, self._op, self._inputs = None, None, ()
+        source = np.float64(data) if type(data) is float else as_array(data)
+        if isinstance(source, Value):
+            if source._needs_grad and requires_grad and current().recording:
+                # Made from other Values: become one more step of their graph.
+                step = source if source is not data else source.copy()
+                self._op, self._inputs, self._params = step._op, step._inputs, step._params
+                self._seen, self._scope = step._seen, step._scope
+            source = read(source, "_data")
+        dtype = source.dtype.newbyteorder("=")
+        if dtype.kind == "f" or requires_grad:
+            dtype = np.dtype(np.float32 if dtype.char in "ef" else np.float64)
+        self._data = _own_copy(source, dtype)
+        self._birth = next_birth()
+
+    @property
+    def data(self) -> Any:
+        """The numbers: a float for a scalar, else an array. Writable."""
+        return lend(self, "_data")
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        write(self, "_data", self._shaped_like_me(data, "data"))
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward()` left here, with this value's shape and dtype. Writable."""
+        if (current().trace is not None or self._grad is None) and read(self, "_grad") is None:
+            write(self, "_grad", np.zeros(self.shape, self.dtype)[()])
+        return lend(self, "_grad")
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        zero = grad is None or (type(grad) in (int, float) and grad == 0)
+        write(self, "_grad", None if zero else self._shaped_like_me(grad, "grad"))
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether `backward()` reaches this value. Set it to False to freeze a parameter."""
+        return self._needs_grad
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        if flag and self.dtype.kind != "f":
+            raise TypeError(f"A Value of {self.dtype} has no gradient. Use Value(v.data) instead.")
+        self._needs_grad = bool(flag)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._data.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._data.dtype
+
+    @property
+    def op(self) -> str | None:
+        """The name of the operation that made this value, or None for a leaf."""
+        return None if self._op is None else self._op.name
+
+    @property
+    def parents(self) -> tuple[Value, ...]:
+        """The `Value`s among that operation's arguments."""
+        return tuple(parent for parent in self._inputs if isinstance(parent, Value))
+
+    def backward(self, grad: Any = None) -> None:
+        """Add this value's derivative to the `grad` of every leaf that it depends on.
+
+        A value of more than one element needs `grad`, the gradient that arrives at it.
+        """
+        if not self._needs_grad:
+            raise RuntimeError(NOTHING_TRAINABLE)
+        if grad is not None:
+            seed = self._shaped_like_me(grad, "grad")
+        elif self.size == 1:
+            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+        else:
+            raise ValueError(
+                f"backward() on shape {self.shape} needs a gradient of that shape. "
+                "Pass one, or reduce the value first: v.sum().backward()."
+            )
+        # Finish the pass first, so that a rule which fails changes no gradient.
+        gradients = propagate(self, seed)
+        tracing = current().trace is not None
+        for node, gradient in gradients.items():
+            if node._op is not None and not tracing:
+                node._grad = gradient
+            elif node._op is not None or (before := read(node, "_grad")) is None:
+                write(node, "_grad", gradient)
+            else:
+                write(node, "_grad", before + gradient)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return read(self, "_data").item()
+
+    def tolist(self) -> Any:
+        """The numbers, as nested Python lists."""
+        return read(self, "_data").tolist()
+
+    def detach(self) -> Value:
+        """The same numbers, with no graph and no gradient."""
+        return node(read(self, "_data"))
+
+    def _plain(self, use: str) -> Array:
+        if self._needs_grad and current().recording:
+            raise TypeError(CUTS_GRAPH.format(use))
+        array = read(self, "_data")
+        return array._plain(use) if isinstance(array, ArrayLike) else array
+
+    def _shaped_like_me(self, data: Any, name: str) -> Array:
+        """A copy of `data` in this value's dtype. A single number fills the whole shape."""
+        dtype = self._data.dtype
+        if isinstance(data, float) and type(self._data) is np.float64:
+            return np.float64(data)
+        array = as_array(data)
+        if isinstance(array, Value):
+            array = read(array, "_data")
+        if array.dtype.kind == "f" and dtype.kind != "f":
+            raise TypeError(f"This Value holds {dtype}, not floats. Create it from a float.")
+        if array.shape != self.shape:
+            if array.shape:
+                raise ValueError(f"{name} must have shape {self.shape}, not {array.shape}.")
+            array = np.broadcast_to(array, self.shape)
+        return _own_copy(array, dtype)
+
+    def __bool__(self) -> bool:
+        return bool(read(self, "_data"))
+
+    def __index__(self) -> int:
+        return operator.index(read(self, "_data"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        name, array = type(self).__name__, read(self, "_data")
+        text = np.array2string(array, prefix=f"{name}(") if type(array) is np.ndarray else array
+        return f"{name}({text!s}, label={self.label!r})" if self.label else f"{name}({text!s})"
+
+    def __copy__(self) -> Value:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Value:
+        if self._op is not None and current().recording:
+            raise TypeError(CUTS_GRAPH.format("copy.deepcopy (unlike v.copy())"))
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return read(self, "_data"), read(self, "_grad"), self.label, self._needs_grad
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, grad, label, requires_grad = state
+        Value.__init__(self, data, label, requires_grad=requires_grad)
+        self._grad = grad
+
+
+class State(Value):
+    """Numbers that change from step to step without being trained, such as a running mean.
+
+    Assign to `data` to change it. A module's `state_dict()` holds it and `parameters()` does not.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, label: str = "") -> None:
+        super().__init__(data, label, requires_grad=False)
+
+
+def node(array: Array) -> Value:
+    """A constant `Value` around an array that nobody writes to, with no copy and no checks."""
+    value = object.__new__(Value)
+    value._data, value._birth = array, next_birth()
+    value._grad = value._op = None
+    value._inputs, value._needs_grad, value.label = (), False, ""
+    return value
+
+
+class Primitive:
+    """An operation whose derivative is given, not derived from its parts. See `primitive`."""
+
+    def __init__(
+        self,
+        forward: Callable[..., Array],
+        *rules: Rule | None,
+        name: str = "",
+        elementwise: bool = False,
+        joint_rule: Callable[..., Sequence[Array | None]] | None = None,
+        inline: bool = False,
+    ) -> None:
+        self.forward, self.rules, self.elementwise = forward, rules, elementwise
+        self.name = name or forward.__name__
+        # For any number of arguments: one rule that returns all of their gradients.
+        self.joint_rule = joint_rule
+        # `forward` is itself made of supported functions, so `jit` may compile it as written.
+        self.inline = inline
+        self.differentiable = any(rules) or joint_rule is not None
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        mode = current()
+        trace = mode.trace
+        arrays = []
+        any_value = needs_grad = any_loose = False
+        for arg in args:
+            if isinstance(arg, Value):
+                any_value = True
+                if arg._needs_grad:
+                    needs_grad = True
+                array = arg._data
+                arrays.append(read(arg, "_data") if trace or type(array) is Buffer else array)
+                continue
+            kind = type(arg)
+            if kind is not float and kind is not int:
+                if kind is not np.ndarray and not isinstance(arg, np.generic | ArrayLike | bool):
+                    return self(*map(as_operand, args), **params)
+                any_loose = True
+            arrays.append(arg)
+        if any_value and any_loose:
+            _secure_plain_arrays(args, arrays, copy=needs_grad and mode.recording)
+
+        out = trace.apply(self, arrays, params) if trace else self.forward(*arrays, **params)
+        if not any_value:
+            return out
+
+        if type(out) is np.ndarray and not out.shape:
+            out = out[()]
+        value = node(out)
+        if needs_grad and mode.recording and self.differentiable:
+            value._op, value._inputs, value._needs_grad = self, args, True
+            value._seen, value._params, value._scope = (out, *arrays), params, mode.scope
+        if mode.watch:
+            mode.watch.forward(self, arrays, value)
+        return value
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+
+def primitive(
+    *rules: Rule | None, elementwise: bool = False
+) -> Callable[[Callable[..., Array]], Callable[..., Any]]:
+    """Make a function of NumPy arrays differentiable, given one rule for each positional argument.
+
+    `rule(g, out, *args, **keywords)` returns that argument's gradient, where `g` is the gradient
+    of the result `out`. `None` marks an argument that has no gradient. Keywords are static.
+    Rules written in NumPy calls also give higher derivatives. With `elementwise=True`, an
+    element whose `g` is zero contributes zero even where the slope is infinite or NaN.
+    """
+
+    def decorate(function: Callable[..., Array]) -> Callable[..., Any]:
+        name = getattr(function, "__name__", type(function).__name__)
+
+        def forward(*arrays: Array, **params: Any) -> Array:
+            # The function is a stranger: it may write to its arguments, or keep its result.
+            out = function(*(a.copy() if type(a) is np.ndarray else a for a in arrays), **params)
+            if isinstance(out, tuple | ArrayLike):
+                raise TypeError(f"The primitive {name} must return one plain array or number.")
+            return as_array(out).copy()[()]
+
+        op = Primitive(forward, *rules, name=name, elementwise=elementwise)
+
+        @functools.wraps(function)
+        def call(*args: Any, **params: Any) -> Any:
+            if len(args) != len(rules):
+                raise TypeError(
+                    f"The primitive {name} has {len(rules)} rule(s) but got {len(args)} positional "
+                    "argument(s). Give one rule or None for each, and pass settings by keyword."
+                )
+            if any(isinstance(setting, ArrayLike) for setting in params.values()):
+                raise TypeError(f"Keywords of the primitive {name} are static: not for Values.")
+            static = {k: v.copy() if type(v) is np.ndarray else v for k, v in params.items()}
+            return op(*args, **static)
+
+        return call
+
+    return decorate
+
+
+def as_array(data: Any) -> Array:
+    """`data` as something with a shape and a real dtype. A list that holds Values is stacked."""
+    if isinstance(data, ArrayLike):
+        return data
+    if isinstance(data, list | tuple) and _holds_values(data):
+        return np.stack([as_array(item) for item in data])
+    if type(data) is not np.ndarray and np.any(getattr(data, "_mask", False)):
+        raise TypeError("A masked array has gaps. Fill them first, with array.filled(number).")
+    array = np.asarray(data)
+    if array.dtype.kind == "O":  # as pandas gives for mixed columns
+        if _holds_values(items := array.ravel().tolist()):
+            return as_array(items).reshape(array.shape)
+        array = np.array(array.tolist())
+    return _real(array)
+
+
+def as_operand(data: Any) -> Array:
+    """Like `as_array`, but Python numbers stay as they are, and so do not widen float32."""
+    return data if type(data) in (float, int, bool) else as_array(data)
+
+
+def _holds_values(items: Sequence[Any]) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, ArrayLike) for kind in kinds):
+        return True
+    nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return nested and any(_holds_values(i) for i in items if isinstance(i, list | tuple))
+
+
+def _real(array: Array) -> Array:
+    if array.dtype.kind not in "fiub":
+        found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind)
+        raise TypeError(f"minigrad computes with real numbers, but got {found or repr(array)}.")
+    return array
+
+
+def _own_copy(array: Array, dtype: np.dtype) -> Array:
+    copy = array.astype(dtype)
+    return copy[()] if type(copy) is np.ndarray and not copy.shape else copy
+
+
+def _secure_plain_arrays(args: Sequence[Any], arrays: list[Array], copy: bool) -> None:
+    """Check the plain arrays among `args`. Those that the graph will keep, the user may refill."""
+    for position, arg in enumerate(args):
+        if not isinstance(arg, Value | float | int):
+            _real(arg)
+            if copy:
+                arrays[position] = arg.copy("K") if type(arg) is np.ndarray else arg.copy()
