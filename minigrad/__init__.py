@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import random
 from .mode import no_grad
 from .ops.activations import (
+    gelu,
     leaky_relu,
     log_softmax,
     logsumexp,
@@ -30,6 +31,7 @@ _LAZY = {
 __all__ = [
     "State",
     "Value",
+    "gelu",
     "jit",
     "leaky_relu",
     "log_softmax",

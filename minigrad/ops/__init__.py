@@ -4,26 +4,18 @@ A rule is `rule(g, out, *args)`: from the gradient `g` of the result `out`, one 
 Rules use only supported functions, so they work on arrays, on `Value`s and while tracing.
 """
 
-from . import (
+from . import (  # noqa: F401 (importing a family registers its functions)
     activations,
     arithmetic,
     checks,
+    creation,
     indexing,
     logic,
     products,
     reductions,
+    selection,
     shapes,
+    sorting,
+    statistics,
     windows,
 )
-
-__all__ = [
-    "activations",
-    "arithmetic",
-    "checks",
-    "indexing",
-    "logic",
-    "products",
-    "reductions",
-    "shapes",
-    "windows",
-]

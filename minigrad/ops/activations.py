@@ -6,7 +6,9 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
+from .arithmetic import floats
+from .gaussian import normal_cdf
 from .reductions import Axes, axes_of, kept
 
 
@@ -37,12 +39,6 @@ _softplus = Primitive(
 )
 
 
-def floats(x: Any) -> Array:
-    """`x` as an array of floats, or as a `Value` of floats."""
-    x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
-
-
 @implements("relu")
 def relu(x: Any) -> Array:
     """max(x, 0), element by element. Its slope at 0 is 0."""
@@ -64,6 +60,12 @@ def sigmoid(x: Any) -> Array:
 def softplus(x: Any) -> Array:
     """log(1 + exp(x)), element by element."""
     return _softplus(floats(x))
+
+
+def gelu(x: Any) -> Array:
+    """x times the normal distribution function of x, element by element: the exact form."""
+    x = floats(x)
+    return x * normal_cdf(x)
 
 
 def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive
+from ..value import Primitive, Value, as_array
 from .ufuncs import ufunc
 
 add = ufunc(np.add, lambda g, out, a, b: g, lambda g, out, a, b: g, forward=operator.add)
@@ -30,6 +30,14 @@ log = ufunc(np.log, lambda g, out, x: g / x)
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
 square = ufunc(np.square, lambda g, out, x: 2 * g * x, forward=lambda x: x * x)
+# The square root in a length or a spread. Like abs, it has slope 0 at 0.
+root = Primitive(
+    lambda x: np.sqrt(x),
+    lambda g, out, x: g / np.where(out == 0, np.inf, 2 * out),
+    name="root",
+    elementwise=True,
+    inline=True,
+)
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
@@ -77,6 +85,14 @@ minimum = ufunc(
 )
 
 
+@implements(np.clip)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    for bound, limit in ((maximum, a_min), (maximum, min), (minimum, a_max), (minimum, max)):
+        if limit is not None:
+            a = bound(a, limit)
+    return a
+
+
 def _cast(x: Array, dtype: np.dtype) -> Array:
     return np.asarray(x).astype(dtype)[()]
 
@@ -92,3 +108,14 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
     if dtype.kind not in "fiub":
         raise TypeError(f"minigrad computes with real numbers, so it cannot convert to {dtype}.")
     return (cast if dtype.kind == "f" else truncate)(x, dtype=dtype)
+
+
+def floats(x: Any) -> Array:
+    """`x` as an array of floats, or as a `Value` of floats."""
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def detached(x: Array) -> Array:
+    """The numbers of `x`, through which no gradient flows."""
+    return x.detach() if isinstance(x, Value) else x

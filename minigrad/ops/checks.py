@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..dispatch import UNSUPPORTED
 from ..storage import Array
 from ..value import Primitive
 
@@ -15,3 +16,8 @@ def _check(x: Array, ok: Array, message: str, error: type[Exception] = ValueErro
 
 
 check = Primitive(_check, lambda g, out, x, ok, **_: g, None, name="check")
+
+
+def unsupported(what: str) -> TypeError:
+    """The error for a setting of a NumPy function that has no counterpart here."""
+    return TypeError(UNSUPPORTED.format(what))

@@ -98,7 +98,8 @@ assign = Primitive(_assign, joint_rule=_assign_rule, name="set")
 
 
 @implements("getitem")
-def _getitem(x: Array, index: Any) -> Array:
+def pick(x: Array, index: Any) -> Array:
+    """`x[index]`, also where `x` is a plain array and the index is not."""
     key, arrays = split(index)
     return getitem(x, *arrays, key=key)
 

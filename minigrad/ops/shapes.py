@@ -114,7 +114,7 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
 
 
 @implements(np.broadcast_to)
-def _broadcast_to(array: Array, shape: Any) -> Array:
+def broadcast_to(array: Array, shape: Any) -> Array:
     return broadcast(array, shape=_as_tuple(shape))
 
 
