@@ -1,0 +1,132 @@
+"""The picture of a computation: a card for each box, an arrow for each use."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import graphviz
+import numpy as np
+
+from ..storage import Array, read
+from ..value import Value
+from . import style
+from .outline import Box, Outline
+from .picture import Picture
+from .style import ALARM, CARDS, COLUMNS, GREY, INK, PAPER, cell, number, table, tag
+from .tape import Call
+
+# From the smallest gradient to the largest. Each is darker than the last, and takes dark text.
+HEAT = ("#fff7e3", "#feeab8", "#fdd585", "#fbbb55", "#f49d37")
+# A longer chain runs down the page, where it can be scrolled, instead of across.
+LONGEST_ROW = 12
+
+
+def draw_graph(outline: Outline, gradient: Callable[[Value], Array] | None = None) -> Picture:
+    """The outline's picture. `gradient(value)` is what to show, if not its `grad`; None is zero."""
+    gradients = {}
+    for box in outline.boxes:
+        if (value := box.value) is not None and value._needs_grad:
+            found = gradient(value) if gradient else read(value, "_grad")
+            gradients[box] = np.zeros(value.shape) if found is None else np.asarray(found)
+    if not any(g.any() for g in gradients.values()):
+        gradients = {}  # before backward(), rows of zeros would only be clutter
+    scale = Scale([_size(g) for g in gradients.values()])
+
+    sources = {b: dict.fromkeys(outline.box_of[v] for v in b.inputs) for b in outline.boxes}
+    chain: dict[Box, int] = {}
+    for box in outline.boxes:
+        chain[box] = 1 + max((chain.get(source, 0) for source in sources[box]), default=0)
+    picture = style.canvas(
+        rankdir="LR" if max(chain.values()) <= LONGEST_ROW else "TB",
+        ranksep="0.32",
+        nodesep="0.22",
+        nslimit="20",
+        label=style.caption(_key(outline) + scale.key(), outline.notes),
+    )
+
+    def place(graph: graphviz.Digraph, boxes: list[Box], level: int) -> None:
+        groups: dict[Call, list[Box]] = defaultdict(list)
+        for box in boxes:
+            if len(box.groups) > level:
+                groups[box.groups[level]].append(box)
+            else:
+                graph.node(box.id, id=box.id, **_card(outline, box, gradients.get(box), scale))
+        for call, inside in groups.items():
+            title = style.module_title(call.name, call.module)
+            cluster = graphviz.Digraph(
+                f"cluster_{inside[0].id}_{level}", graph_attr=style.group(title)
+            )
+            place(cluster, inside, level + 1)
+            graph.subgraph(cluster)
+
+    place(picture, outline.boxes, 0)
+    for box in outline.boxes:
+        for source in sources[box]:
+            picture.edge(source.id, box.id, id=f"{source.id}-{box.id}")
+    return picture
+
+
+class Scale:
+    """Colours for the sizes of gradients, logarithmic between the smallest and the largest."""
+
+    def __init__(self, sizes: list[float]) -> None:
+        usable = sorted(size for size in sizes if 0 < size < np.inf)
+        self.ends = [usable[0], usable[-1]] if usable else []
+
+    def colour(self, size: float) -> str:
+        if not 0 < size < np.inf:
+            return PAPER if size == 0 else ALARM
+        low, high = np.log(self.ends)
+        return HEAT[round((np.log(size) - low) / (high - low) * 4) if high > low else 2]
+
+    def key(self) -> list[str]:
+        if len(set(self.ends)) < 2:
+            return []
+        low, high = (cell(number(end, 2), GREY) for end in self.ends)
+        swatches = table([[tag("td", "", bgcolor=c, width=14) for c in HEAT]])
+        return [cell("   largest |grad|:", GREY), low, tag("td", swatches), high]
+
+
+def _size(gradient: Array) -> float:
+    return float(np.abs(gradient).max(initial=0))
+
+
+def _key(outline: Outline) -> list[str]:
+    kinds = {outline.kind(box) for box in outline.boxes} - {"left out"}
+    return [
+        cell(f" {kind} ", ink, bgcolor=fill, color=line, border=1, style=corners, align="center")
+        for kind, (fill, ink, line, corners) in CARDS.items()
+        if kind in kinds
+    ]
+
+
+def _card(outline: Outline, box: Box, gradient: Array, scale: Scale) -> dict[str, str]:
+    rows = [[cell(line, colspan=COLUMNS)] for line in outline.contents(box)]
+    if (value := box.value) is not None:
+        if value.shape:
+            rows.append(style.row("shape", str(value.shape)))
+        rows.append([cell("data", GREY), _numbers(outline.tape.data(value), f"{box.id}-data")])
+    if gradient is not None:
+        fill = scale.colour(_size(gradient))
+        rows.append([cell("grad", GREY), _numbers(gradient, f"{box.id}-grad", fill)])
+    if box.alarm:
+        rows.append([cell(box.alarm, PAPER, bold=True, colspan=COLUMNS, bgcolor=ALARM)])
+    attributes = style.card(outline.kind(box), outline.title(box), rows)
+    return attributes | ({"color": ALARM, "penwidth": "3"} if box.alarm else {})
+
+
+def _numbers(array: Array, name: str, fill: str | None = None) -> str:
+    """A cell with a few numbers, or with a summary of many."""
+    ink = PAPER if fill == ALARM else INK
+    # Graphviz writes a cell's id, by which the page finds it, only if it has a tooltip.
+    attributes = {
+        "id": name,
+        "tooltip": name.partition("-")[2],
+        "bgcolor": fill,
+        "colspan": COLUMNS - 1,
+    }
+    rows = style.grid(array, 4 if np.size(array) == 1 else 3, rows=4, columns=4)
+    if rows is None or np.size(array) == 1:
+        return cell(rows[0][0] if rows else style.summary(array), ink, width=56, **attributes)
+    # A space as wide as a digit stands for the missing sign, so that the columns line up.
+    cells = [[cell(t if t[0] == "−" else f"\u2007{t}", ink) for t in row] for row in rows]
+    return tag("td", table(cells, cellpadding=2), cellpadding=1, **attributes)

@@ -1,0 +1,101 @@
+"""A classifier's regions in the plane."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...mode import no_grad
+from ..style import INK, PAPER
+from . import axes, colour, evaluating, legend, literal, numbers
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MARKERS = "os^DvPX<>p"
+RESOLUTION = 200
+
+
+def boundary(
+    model: Any, X: Any, y: Any, ax: Axes | None = None, *, threshold: float | None = None
+) -> Axes:
+    """Plot where a model predicts each class, with the points `X` (N, 2) and their labels `y` (N,).
+
+    `model` is a module or function from (M, 2) to scores. Of scores (M, classes), the largest wins.
+    One score (M,) or (M, 1) is cut at `threshold`, which the legend shows. By default that is 0,
+    or 0.5 if the model was evidently fitted to the labels 0 and 1 themselves. Labels that
+    are not the scores' numbers are paired with them in sorted order.
+    """
+    points = numbers(X)
+    with no_grad():
+        labels = np.asarray(y)
+    if labels.ndim == 2:  # a column, or one-hot rows
+        labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
+    if points.shape[1:] != (2,) or labels.shape != points.shape[:1] or not len(points):
+        raise ValueError(
+            f"X must have shape (N, 2) and y (N,), but they have {points.shape} and {labels.shape}."
+        )
+    if not np.isfinite(points).all():
+        raise ValueError("X holds NaN or inf. Drop or fill those rows first.")
+
+    margin = 0.15 * np.ptp(points, axis=0)
+    margin[margin == 0] = 1
+    xs, ys = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, RESOLUTION).T
+    scores = _scores(model, np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2))
+    scores = scores.reshape(RESOLUTION, RESOLUTION, -1)
+    classes = np.unique(labels)
+    if len(classes) > max(2, scores.shape[2]):
+        raise ValueError(
+            f"y has {len(classes)} classes, but the model gives {scores.shape[2]} score(s)."
+        )
+    # A label that is the number of a score takes that score's colour, even if some are absent.
+    slots = range(max(2, scores.shape[2]))
+    numbered = all(label in slots for label in classes.tolist())
+    indices = classes.astype(int) if numbered else range(len(classes))
+
+    line = None
+    if scores.shape[2] == 1:
+        if threshold is None:
+            threshold = _threshold(_scores(model, points)[:, 0], labels) if numbered else 0.0
+        scores = np.concatenate([np.full_like(scores, threshold), scores], axis=2)
+        line = f"output = {threshold:g}"
+
+    ax = axes(ax)
+    for index in slots:
+        lead = scores[..., index] - np.delete(scores, index, axis=2).max(axis=2)
+        if (lead > 0).any():
+            ax.contourf(xs, ys, lead, [0, np.inf], colors=[colour(index)], alpha=0.2)
+            if (lead <= 0).any():
+                ax.contour(xs, ys, lead, [0], colors=INK, linewidths=1)
+    size = float(np.clip(4000 / len(points), 8, 120))
+    entries: list[tuple[Any, Any]] = []
+    for index, label in zip(indices, classes.tolist()):
+        marker = MARKERS[index % len(MARKERS)]
+        x1, x2 = points[labels == label].T
+        dots = ax.scatter(x1, x2, size, colour(index), marker=marker, ec=PAPER, lw=0.6, zorder=3)
+        entries.append((dots, f"{label:g}" if isinstance(label, float) else label))
+    if line:
+        entries.append((ax.plot([], [], color=INK, linewidth=1)[0], line))
+    legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    first, second = map(literal, getattr(X, "columns", ("x₁", "x₂")))
+    ax.set(xlabel=first, ylabel=second, xlim=xs[[0, -1]], ylim=ys[[0, -1]])
+    return ax
+
+
+def _scores(model: Any, points: np.ndarray) -> np.ndarray:
+    with evaluating(model):
+        scores = numbers(model(points))
+    if scores.ndim not in (1, 2) or len(scores) != len(points):
+        raise ValueError(
+            f"The model must give a score, or a row of scores, for each row of its input. "
+            f"For shape {points.shape} it gave {scores.shape}."
+        )
+    return scores.reshape(len(points), -1)
+
+
+def _threshold(scores: np.ndarray, labels: np.ndarray) -> float:
+    """For labels 0 and 1: whether the scores are logits or margins, or estimates of the label."""
+    at_zero, at_half = (np.sum((scores > cut) == labels) for cut in (0, 0.5))
+    near_labels = scores.min() >= -0.5 and scores.max() <= 1.5
+    return 0.5 if scores.min() >= 0 or (at_half, near_labels) > (at_zero, False) else 0.0
