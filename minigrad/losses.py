@@ -1,0 +1,230 @@
+"""Losses, `(prediction, target) -> scalar Value`, and penalties to add to them.
+
+A target is never broadcast: it has the shape that the loss asks for, give or take a last axis of
+size 1. Classes lie on the last axis. `weight` holds one number a sample, (N,) or any leading part
+of the prediction's shape, and a sample of weight 2 counts as two samples.
+"""
+
+from collections.abc import Iterable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .dispatch import ArrayLike
+from .nn.parameters import as_value, in_dtype
+from .nn.settings import amount
+from .ops.activations import log_softmax, relu, softplus
+from .ops.checks import check
+from .ops.shapes import Shape
+from .storage import Array
+from .value import Value, as_array
+
+MISMATCH = "A prediction of shape {} needs a target of shape {}, not {}."
+BAD_LABEL = "With {0} scores a sample, labels are the whole numbers from 0 to {1}; got {{}}."
+BAD_SIGN = "With one score a label, labels are either -1 and 1, or 0 and 1; got {}."
+BAD_PROBABILITY = "A target probability must be from 0 to 1; got {}."
+BAD_TOTAL = "A target shaped like the logits holds probabilities, but a row of it sums to {}."
+BAD_WEIGHT = "A sample's weight must be finite and not negative; got {}."
+BAD_ACTIVATION = "kl_sparsity needs activations from 0 to 1, such as a sigmoid's; got {}."
+
+
+def mse(prediction: Any, target: Any, weight: Any = None) -> Value:
+    """The mean squared difference, over all elements. Both have the same shape."""
+    error = _error(prediction, target)
+    return _mean(error**2, error.shape, weight)
+
+
+def half_sse(prediction: Any, target: Any, weight: Any = None) -> Value:
+    """Half the sum of the squared differences. Both have the same shape."""
+    return 0.5 * _sum(_error(prediction, target) ** 2, weight)
+
+
+def mae(prediction: Any, target: Any, weight: Any = None) -> Value:
+    """The mean absolute difference, over all elements. Both have the same shape."""
+    error = _error(prediction, target)
+    return _mean(abs(error), error.shape, weight)
+
+
+def huber(prediction: Any, target: Any, delta: float = 1.0, weight: Any = None) -> Value:
+    """The mean of half the squared difference, continued as a straight line beyond `delta`."""
+    if not isinstance(delta, ArrayLike) and amount("delta", delta) == 0:
+        raise ValueError("delta must be above 0. For the absolute error, use mae.")
+    error = _error(prediction, target)
+    size, delta = abs(error), in_dtype(delta, error.dtype)
+    terms = np.where(size <= delta, 0.5 * error**2, delta * (size - 0.5 * delta))
+    return _mean(terms, error.shape, weight)
+
+
+def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
+    """The mean negative log-likelihood under `softmax(logits)`, for logits (..., classes).
+
+    `target` holds class numbers, shaped (...), or probabilities, shaped like the logits.
+    """
+    logits, target = as_value(logits), as_array(target)
+    if target.shape != logits.shape or logits.shape[-1:] in ((), (1,)):
+        terms = np.where(_one_hot(logits, target), log_softmax(logits), 0)
+    else:
+        target = in_dtype(target, logits.dtype)
+        total = target.sum(axis=-1, keepdims=True)
+        target = target + 0 * check(total, abs(total - 1) < 0.01, message=BAD_TOTAL)
+        target = _probabilities(target, BAD_PROBABILITY)
+        log_p = log_softmax(logits)
+        terms = target * np.where((target == 0) & (log_p == -np.inf), 0, log_p)
+    return -_mean(terms, logits.shape[:-1], weight)
+
+
+def binary_cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
+    """The mean negative log-likelihood under `sigmoid(logits)`. Targets in [0, 1], same shape."""
+    logits = as_value(logits)
+    target = _probabilities(_paired(logits, target), BAD_PROBABILITY)
+    # Two terms that never cancel, so a small loss keeps its digits.
+    terms = target * softplus(-logits) + (1 - target) * softplus(logits)
+    return _mean(terms, logits.shape, weight)
+
+
+def hinge(scores: Any, target: Any, weight: Any = None) -> Value:
+    """max(0, 1 - margin), summed over classes and averaged over samples.
+
+    One score a sample, (N,) or (..., 1), takes labels -1 and 1, or 0 and 1. Several scores,
+    (..., classes), are each one class against the rest, and take class numbers shaped (...) or one
+    such two-valued label a score.
+    """
+    margins, samples = _margins(scores, target)
+    return _mean(relu(1 - margins), samples, weight)
+
+
+def squared_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
+    """max(0, 1 - margin)², the loss of an L2-SVM. Shapes and labels are those of `hinge`."""
+    margins, samples = _margins(scores, target)
+    return _mean(relu(1 - margins) ** 2, samples, weight)
+
+
+def perceptron(scores: Any, target: Any, weight: Any = None) -> Value:
+    """max(0, -margin), with the shapes and labels of `hinge`. A margin of 0 is a mistake."""
+    margins, samples = _margins(scores, target)
+    return _mean(np.where(margins > 0, 0, -margins), samples, weight)
+
+
+def multiclass_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
+    """The mean of max(0, 1 + the best wrong score - the right score).
+
+    `scores` is (..., classes) and `target` holds class numbers, shaped (...).
+    """
+    scores = as_value(scores)
+    if scores.shape[-1:] == (1,):
+        raise ValueError(f"Shape {scores.shape} has one score a sample. Use hinge for that.")
+    right = _one_hot(scores, target)
+    rival = np.where(right, -np.inf, scores).max(axis=-1)
+    return _mean(relu(1 + rival - np.where(right, scores, 0).sum(axis=-1)), rival.shape, weight)
+
+
+def l1(values: Any, weight: Any = None) -> Value:
+    """The sum of the absolute values of one `Value`, or of several: `l1(model.parameters())`."""
+    return as_value(sum(_sum(abs(value), weight) for value in _each(values)))
+
+
+def l2(values: Any, weight: Any = None) -> Value:
+    """The sum of the squares of one `Value`, or of several: `l2(model.parameters())`."""
+    return as_value(sum(_sum(value**2, weight) for value in _each(values)))
+
+
+def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> Value:
+    """How far each unit is from being on for a share `target` of the samples.
+
+    For activations (..., units) in [0, 1], this is the Kullback-Leibler divergence of each unit's
+    mean from `target`, summed over the units.
+    """
+    rho = amount("target", target, most=1)
+    activations = _probabilities(as_value(activations), BAD_ACTIVATION)
+    if not activations.shape:
+        raise ValueError("kl_sparsity needs activations of shape (..., units), not a scalar.")
+    on = _mean(activations, activations.shape[:-1], weight, keep=1)
+    tiny = float(np.finfo(on.dtype).eps)  # keeps a dead or saturated unit's penalty finite
+    sides = [(p, np.maximum(q, tiny)) for p, q in ((rho, on), (1 - rho, 1 - on)) if p]
+    return as_value(sum((p * np.log(p / q)).sum() for p, q in sides))
+
+
+def _each(values: Any) -> list[Value]:
+    several = isinstance(values, Iterable) and not hasattr(values, "shape")
+    return [as_value(value) for value in (values if several else [values])]
+
+
+def _pairs(a: Shape, b: Shape) -> bool:
+    return a == b or a == (*b, 1) or b == (*a, 1)
+
+
+def _shaped(target: Array, shape: Shape, prediction: Value) -> Array:
+    if target.shape == shape:
+        return target
+    if not _pairs(target.shape, shape):
+        raise ValueError(MISMATCH.format(prediction.shape, shape, target.shape))
+    return target.reshape(shape)
+
+
+def _paired(prediction: Value, target: Any) -> Array:
+    """`target` in the prediction's shape and dtype."""
+    return _shaped(in_dtype(target, prediction.dtype), prediction.shape, prediction)
+
+
+def _error(prediction: Any, target: Any) -> Value:
+    prediction = as_value(prediction)
+    return prediction - _paired(prediction, target)
+
+
+def _probabilities(p: Array, message: str) -> Array:
+    return check(p, (p >= 0) & (p <= 1), message=message)
+
+
+def _one_hot(scores: Value, target: Any) -> Array:
+    """Booleans shaped like `scores`, true at each sample's class."""
+    if not scores.shape:
+        raise ValueError("This loss needs scores of shape (..., classes), not a scalar.")
+    labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
+    ok = (labels >= 0) & (labels < classes)
+    if labels.dtype.kind == "f":
+        ok = ok & (labels == np.floor(labels))
+    labels = check(labels, ok, message=BAD_LABEL.format(classes, classes - 1))
+    return labels[..., None] == np.arange(classes)
+
+
+def _margins(scores: Any, target: Any) -> tuple[Value, Shape]:
+    """Each score times its label as -1 or 1, and the shape of the samples."""
+    scores, target = as_value(scores), as_array(target)
+    if _pairs(scores.shape, target.shape) or scores.shape[-1:] in ((), (1,)):
+        labels = _paired(scores, target)
+        negative = np.where((labels == -1).any(), -1, 0)
+        positive = check(labels, (labels == 1) | (labels == negative), message=BAD_SIGN) > 0
+        samples = scores.shape[:-1] if scores.ndim > 1 else scores.shape
+    else:
+        positive, samples = _one_hot(scores, target), scores.shape[:-1]
+    return scores * (2 * positive.astype(scores.dtype) - 1), samples
+
+
+def _weights(weight: Any, terms: Array, samples: Shape) -> Array:
+    """`weight` with axes of size 1 added, so that each sample's terms meet its number."""
+    weight = in_dtype(weight, terms.dtype)
+    axes = range(1 if samples else 0, len(samples) + 1)
+    shape = next((samples[:n] for n in axes if _pairs(weight.shape, samples[:n])), None)
+    if shape is None:
+        raise ValueError(
+            f"weight is one number a sample, so it needs shape {samples[:1]}, not {weight.shape}."
+        )
+    weight = check(weight, (weight >= 0) & (weight < np.inf), message=BAD_WEIGHT)
+    return weight.reshape(shape + (1,) * (terms.ndim - len(shape)))
+
+
+def _sum(terms: Array, weight: Any) -> Value:
+    return (terms if weight is None else terms * _weights(weight, terms, terms.shape)).sum()
+
+
+def _mean(terms: Array, samples: Shape, weight: Any, keep: int = 0) -> Value:
+    """The sum of `terms`, but for `keep` last axes, per sample. `samples` starts their shape."""
+    if not (n := prod(samples)):
+        raise ValueError(f"A loss needs at least one sample, but got shape {terms.shape}.")
+    axes = tuple(range(terms.ndim - keep)) if keep else None
+    if weight is None:
+        return terms.sum(axis=axes) / n
+    weight = _weights(weight, terms, samples)
+    total = weight.sum() * (n // weight.size)
+    return (terms * weight).sum(axis=axes) / np.where(total > 0, total, 1)

@@ -1,0 +1,49 @@
+"""Layers that disturb their input in training, and pass it on unchanged after `eval()`."""
+
+from typing import Any
+
+from .. import random
+from ..storage import Array
+from ..value import State
+from .module import Module
+from .parameters import as_value, in_dtype
+from .settings import amount
+
+
+class Dropout(Module):
+    """Zero each element with probability `p`, and scale the rest by 1 / (1 - p). Any shape."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = amount("p", p, most=1)
+
+    def forward(self, x: Any) -> Array:
+        x = as_value(x)
+        if not self.training or self.p == 0:
+            return x
+        kept = random.uniform(x.shape, "float32") >= self.p
+        return x * (kept.astype(x.dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
+
+    def describe(self) -> str:
+        return f"{self.p}"
+
+
+class GaussianNoise(Module):
+    """Add normal noise of standard deviation `std` to each element. Any shape.
+
+    `std` may be a scalar `State`, for noise that changes from step to step in compiled code.
+    """
+
+    def __init__(self, std: float | State) -> None:
+        if isinstance(std, State):
+            amount("std", std.item())
+        self.std = std if isinstance(std, State) else amount("std", std)
+
+    def forward(self, x: Any) -> Array:
+        x = as_value(x)
+        if not self.training:
+            return x
+        std = self.std.data if isinstance(self.std, State) else self.std
+        return x + in_dtype(std * random.normal(x.shape, x.dtype), x.dtype)
+
+    def describe(self) -> str:
+        return f"{self.std}"

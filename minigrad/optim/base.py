@@ -1,0 +1,150 @@
+"""`Optimizer`: everything about an optimizer but its formula."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..nn.settings import running_amount
+from ..nn.snapshots import restore, snapshot
+from ..storage import Array, read, write
+from ..value import State, Value
+
+# A rate, or a function from the number of steps taken so far to the rate of the next one.
+Rate = float | Callable[[Any], Any]
+
+NOT_A_LEAF = (
+    "Parameter {} is the result of an operation ({}), so updating it would train nothing. "
+    "Do the arithmetic first: Value(0.1 * array), not 0.1 * Value(array)."
+)
+
+
+class Optimizer:
+    """The base of all optimizers. A subclass names its `slots` and defines `update`.
+
+    `params` are `Value`s; one that is listed twice is updated once, and a frozen one never.
+    `lr` is a number or a schedule. Each parameter gets one array of zeros for each slot.
+    """
+
+    slots: tuple[str, ...] = ()
+
+    def __init__(self, params: Iterable[Value], lr: Rate) -> None:
+        self.params = distinct(params)
+        if not self.params:
+            raise ValueError("There is nothing to optimize: params is empty.")
+        if isinstance(self.slots, str):
+            raise TypeError(f"slots is a tuple of names. Write slots = ({self.slots!r},).")
+        self._slots = tuple(
+            tuple(State(np.zeros(p.shape, p.dtype), name) for name in self.slots)
+            for p in self.params
+        )
+        # The steps that each parameter spent frozen, which its own count leaves out.
+        self._missed = tuple(State(0, "missed") for _ in self.params)
+        self._t, self._lr = State(0, "t"), State(0.0, "lr")
+        self.schedule: Callable[[Any], Any] | None = None
+        self.lr = lr
+
+    def update(self, w: Array, g: Array, t: Any, *slots: Array) -> Any:
+        """`(new w, *new slots)`, from a weight, its gradient and its slots, all of one shape.
+
+        `t` is 1 at this weight's first update. Use NumPy's functions, and do not branch on these.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define update(w, g, t, *slots).")
+
+    @property
+    def t(self) -> int:
+        """The number of steps taken so far."""
+        return self._t.data
+
+    @property
+    def lr(self) -> Any:
+        """The rate of the next step. Assign a number or a schedule; either replaces a schedule."""
+        return self._lr.data
+
+    @lr.setter
+    def lr(self, lr: Rate) -> None:
+        schedule = lr if callable(lr) else None
+        self._lr.data = running_amount("lr", schedule(self.t) if schedule else lr)
+        if schedule is not self.schedule:
+            self.schedule = schedule
+
+    def zero_grad(self) -> None:
+        """Set every parameter's gradient to zero."""
+        for parameter in self.params:
+            write(parameter, "_grad", None)
+
+    def step(self) -> None:
+        """Update every parameter that is not frozen. If anything fails, nothing changes."""
+        t = self._t.data + 1
+        # Graphs share these arrays, and an `update` written elsewhere may well say `w -= ...`.
+        foreign = not self.update.__module__.startswith(f"{__package__}.")
+        changes: list[tuple[Value, Array]] = []
+        for parameter, slots, missed in zip(self.params, self._slots, self._missed):
+            if not parameter._needs_grad:
+                changes.append((missed, read(missed, "_data") + 1))
+                continue
+            owners = (parameter, *slots)
+            old = [read(owner, "_data") for owner in owners]
+            g = read(parameter, "_grad")
+            if g is None:
+                g = np.zeros(parameter.shape, parameter.dtype)[()]
+            g, w, *rest = [array.copy() for array in (g, *old)] if foreign else (g, *old)
+            new = self.update(w, g, t - missed.data, *rest)
+            if foreign:
+                new = self._checked_result(new, parameter)
+            changes += [(owner, b) for owner, a, b in zip(owners, old, new) if b is not a]
+        if self.schedule:
+            self._lr.data = running_amount("lr", self.schedule(t))
+        write(self._t, "_data", read(self._t, "_data") + 1)
+        for owner, array in changes:
+            write(
+                owner, "_data", array if array.dtype == owner.dtype else array.astype(owner.dtype)
+            )
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of the count, the rate and the slots, under names like "velocity.0"."""
+        return snapshot(self._states())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copy in what `state_dict()` gave. A wrong name or shape raises and changes nothing."""
+        restore(self._states(), state)
+
+    def __repr__(self) -> str:
+        hidden = ("params", "schedule", "slots")
+        settings = {"lr": self.schedule or self.lr} | vars(self)
+        shown = [f"{k}={v!r}" for k, v in settings.items() if k[0] != "_" and k not in hidden]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _states(self) -> dict[str, Value]:
+        states: dict[str, Value] = {"t": self._t, "lr": self._lr}
+        for i, (slots, missed) in enumerate(zip(self._slots, self._missed)):
+            states |= {f"{name}.{i}": slot for name, slot in zip(self.slots, slots)}
+            states[f"frozen_steps.{i}"] = missed
+        return states
+
+    def _checked_result(self, result: Any, parameter: Value) -> list[Array]:
+        parts = result if isinstance(result, tuple | list) else [result]
+        shapes = [None if part is None else np.shape(part) for part in parts]
+        if shapes != [parameter.shape] * (1 + len(self.slots)):
+            raise ValueError(
+                f"{type(self).__name__}.update must return ({', '.join(['w', *self.slots])}), "
+                f"each of shape {parameter.shape}, but returned shapes {shapes}."
+            )
+        return [parameter._shaped_like_me(part, "update") for part in parts]
+
+
+def distinct(params: Any) -> tuple[Value, ...]:
+    """One parameter or several as a tuple in which each appears once."""
+    if isinstance(params, set | frozenset):
+        raise TypeError(
+            "The order of a set changes from run to run. Pass the parameters as a list."
+        )
+    several = isinstance(params, Iterable) and not hasattr(params, "shape")
+    listed = list(params) if several else [params]
+    for i, parameter in enumerate(listed):
+        if not isinstance(parameter, Value):
+            found = type(parameter).__name__
+            raise TypeError(f"Parameters are Values, as model.parameters() gives; got a {found}.")
+        if parameter.op is not None:
+            raise ValueError(NOT_A_LEAF.format(i, parameter.op))
+    return tuple(dict.fromkeys(listed))

@@ -1,0 +1,38 @@
+"""Limits on gradients, applied between `backward()` and `step()`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..nn.parameters import in_dtype
+from ..nn.settings import running_amount
+from ..storage import Array, read, write
+from ..value import Value
+from .base import distinct
+
+
+def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Any:
+    """Scale the gradients so that, as one vector, they are at most `max_norm` long.
+
+    Returns their length before that, as a number. Frozen parameters are left out.
+    """
+    max_norm, gradients = running_amount("max_norm", max_norm), _gradients(params)
+    # In float64, since the squares of an exploding float32 gradient overflow.
+    norm = np.sqrt(sum((g.astype(np.float64) ** 2).sum() for g in gradients.values()))
+    scale = np.minimum(max_norm / (norm + 1e-6), 1)  # PyTorch's guard against a zero norm
+    for parameter, g in gradients.items():
+        write(parameter, "_grad", g * scale.astype(g.dtype))
+    return norm
+
+
+def clip_grad_value(params: Iterable[Value], limit: float) -> None:
+    """Bring each element of each gradient within [-limit, limit]."""
+    limit = running_amount("limit", limit)
+    for parameter, g in _gradients(params).items():
+        write(parameter, "_grad", in_dtype(np.minimum(np.maximum(g, -limit), limit), g.dtype)[()])
+
+
+def _gradients(params: Iterable[Value]) -> dict[Value, Array]:
+    gradients = {p: read(p, "_grad") for p in distinct(params) if p.requires_grad}
+    return {parameter: g for parameter, g in gradients.items() if g is not None}
