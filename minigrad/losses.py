@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .dispatch import ArrayLike
-from .nn.parameters import as_value, in_dtype
+from .nn.parameters import as_value, in_dtype, positions, probabilities
 from .nn.settings import amount
 from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check
@@ -68,7 +68,7 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
         target = in_dtype(target, logits.dtype)
         total = target.sum(axis=-1, keepdims=True)
         target = target + 0 * check(total, abs(total - 1) < 0.01, message=BAD_TOTAL)
-        target = _probabilities(target, BAD_PROBABILITY)
+        target = probabilities(target, BAD_PROBABILITY)
         log_p = log_softmax(logits)
         terms = target * np.where((target == 0) & (log_p == -np.inf), 0, log_p)
     return -_mean(terms, logits.shape[:-1], weight)
@@ -77,7 +77,7 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
 def binary_cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
     """The mean negative log-likelihood under `sigmoid(logits)`. Targets in [0, 1], same shape."""
     logits = as_value(logits)
-    target = _probabilities(_paired(logits, target), BAD_PROBABILITY)
+    target = probabilities(_paired(logits, target), BAD_PROBABILITY)
     # Two terms that never cancel, so a small loss keeps its digits.
     terms = target * softplus(-logits) + (1 - target) * softplus(logits)
     return _mean(terms, logits.shape, weight)
@@ -136,7 +136,7 @@ def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> V
     mean from `target`, summed over the units.
     """
     rho = amount("target", target, most=1)
-    activations = _probabilities(as_value(activations), BAD_ACTIVATION)
+    activations = probabilities(as_value(activations), BAD_ACTIVATION)
     if not activations.shape:
         raise ValueError("kl_sparsity needs activations of shape (..., units), not a scalar.")
     on = _mean(activations, activations.shape[:-1], weight, keep=1)
@@ -172,19 +172,12 @@ def _error(prediction: Any, target: Any) -> Value:
     return prediction - _paired(prediction, target)
 
 
-def _probabilities(p: Array, message: str) -> Array:
-    return check(p, (p >= 0) & (p <= 1), message=message)
-
-
 def _one_hot(scores: Value, target: Any) -> Array:
     """Booleans shaped like `scores`, true at each sample's class."""
     if not scores.shape:
         raise ValueError("This loss needs scores of shape (..., classes), not a scalar.")
     labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
-    ok = (labels >= 0) & (labels < classes)
-    if labels.dtype.kind == "f":
-        ok = ok & (labels == np.floor(labels))
-    labels = check(labels, ok, message=BAD_LABEL.format(classes, classes - 1))
+    labels = positions(labels, classes, BAD_LABEL.format(classes, classes - 1))
     return labels[..., None] == np.arange(classes)
 
 

@@ -1,4 +1,4 @@
-"""What layers share: making parameters, and bringing inputs to the right dtype and shape."""
+"""What layers and losses share: making parameters, and converting and checking inputs."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import random
 from ..ops.activations import floats
+from ..ops.checks import check
 from ..storage import Array
 from ..value import Value, as_array
 from .settings import float_type
@@ -43,3 +44,16 @@ def as_rows(x: Any, weight: Value, width: int, module: Any) -> Array:
             f"Its weight has shape {weight.shape}."
         )
     return x
+
+
+def probabilities(p: Array, message: str) -> Array:
+    """`p`, if all of it is in [0, 1]."""
+    return check(p, (p >= 0) & (p <= 1), message=message)
+
+
+def positions(i: Array, n: int, message: str, error: type[Exception] = ValueError) -> Array:
+    """`i`, if all of it is whole numbers from 0 to n - 1, in whatever dtype."""
+    ok = (i >= 0) & (i < n)
+    if i.dtype.kind == "f":
+        ok = ok & (i == np.floor(i))
+    return check(i, ok, message=message, error=error)

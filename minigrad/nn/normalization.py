@@ -1,0 +1,94 @@
+"""Layers that bring their input to mean 0 and variance 1, then scale and shift it."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..storage import Array
+from ..value import State
+from .module import Module
+from .parameters import as_value, filled, in_dtype
+from .settings import amount, count
+
+
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """The mean, `x` less that mean, and the variance, with the axes kept."""
+    mean = x.mean(axes, keepdims=True)
+    centered = x - mean
+    return mean, centered, (centered**2).mean(axes, keepdims=True)
+
+
+class LayerNorm(Module):
+    """Normalize each sample over its last axes, of sizes `shape`: (..., *shape) in and out.
+
+    `weight` and `bias` have that shape, and start at 1 and 0.
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], eps: float = 1e-5, *, dtype: Any = "float64"
+    ) -> None:
+        sizes = tuple(
+            count("shape", n) for n in (shape if isinstance(shape, Iterable) else [shape])
+        )
+        if not sizes:
+            raise ValueError("shape must hold the size of at least one axis to normalize over.")
+        self.eps = amount("eps", eps)
+        self.weight, self.bias = filled(sizes, 1, dtype, "weight"), filled(sizes, 0, dtype, "bias")
+
+    def forward(self, x: Any) -> Array:
+        x, shape = in_dtype(x, self.weight.dtype), self.weight.shape
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(f"{self} takes a shape that ends in {shape}, not {x.shape}.")
+        _, centered, variance = _moments(x, tuple(range(-len(shape), 0)))
+        return centered * (1 / np.sqrt(variance + self.eps)) * self.weight + self.bias
+
+    def describe(self) -> str:
+        return f"{self.weight.shape}"
+
+
+class BatchNorm(Module):
+    """Normalize each channel over the batch: (N, channels) or (N, channels, ...) in and out.
+
+    Training uses the batch's mean and variance, and moves `running_mean` and `running_var` a share
+    `momentum` of the way to them. After `eval()`, those are used instead. All are (channels,).
+    """
+
+    def __init__(
+        self, channels: int, eps: float = 1e-5, momentum: float = 0.1, *, dtype: Any = "float64"
+    ) -> None:
+        n = count("channels", channels)
+        self.eps, self.momentum = amount("eps", eps), amount("momentum", momentum, most=1)
+        self.weight, self.bias = filled(n, 1, dtype, "weight"), filled(n, 0, dtype, "bias")
+        self.running_mean = State(np.zeros(n, dtype), "running_mean")
+        self.running_var = State(np.ones(n, dtype), "running_var")
+
+    def forward(self, x: Any) -> Array:
+        x, channels = as_value(in_dtype(x, self.weight.dtype)), self.weight.shape
+        if x.shape[1:2] != channels:
+            raise ValueError(f"{self} takes shape (N, {channels[0]}, ...), not {x.shape}.")
+        column = channels + (1,) * (x.ndim - 2)
+        if self.training:
+            centered, variance = self._measure(x)
+        else:
+            centered = x - self.running_mean.reshape(column)
+            variance = self.running_var.reshape(column)
+        scale = self.weight.reshape(column) / np.sqrt(variance + self.eps)
+        return centered * scale + self.bias.reshape(column)
+
+    def _measure(self, x: Array) -> tuple[Array, Array]:
+        n = x.shape[0] * prod(x.shape[2:])
+        if n < 2:
+            raise ValueError(
+                f"In training, {self} needs two or more values a channel, but got shape {x.shape}. "
+                "Call eval() to predict, or choose a batch size that leaves no batch of one row."
+            )
+        mean, centered, variance = _moments(x, (0, *range(2, x.ndim)))
+        unbiased = variance.detach() * (n / (n - 1))
+        for running, now in (self.running_mean, mean.detach()), (self.running_var, unbiased):
+            running.data = (1 - self.momentum) * running + self.momentum * now.ravel()
+        return centered, variance
+
+    def describe(self) -> str:
+        return f"{self.weight.size}"
