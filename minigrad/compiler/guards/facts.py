@@ -1,0 +1,293 @@
+"""Facts about Python state: how each is tested, what to say when it breaks, how to restore it."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+import random
+import struct
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from keyword import iskeyword
+from types import CodeType
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from .kinds import is_model, is_table
+
+CHANGES = (
+    "The function changes `{}`, which its compiled calls would not do. Keep numbers that change "
+    "from call to call in an mg.State, or return the value and store it outside the function."
+)
+SWITCHES_MODE = (
+    "The function changes `{}`, which its compiled calls would not do. Call train() or eval() "
+    "outside the function, or switch back before it returns."
+)
+DRAWS = (
+    "The function draws from `{}`, so every compiled call would get the same numbers. "
+    "Draw from mg.random, or draw outside the function and pass the result as an argument."
+)
+CONSUMES = (
+    "The function takes items from the iterator `{}`, so every compiled call would get the same "
+    "ones. Take them outside the function and pass them as arguments."
+)
+
+MISSING: Any = object()
+_BY_VALUE = (int, float, complex, str, bytes)
+
+
+def _nothing(*_: Any) -> None:
+    pass
+
+
+class Place(NamedTuple):
+    """Somewhere that holds `value`, which `template.format(*names of operands)` reads again."""
+
+    value: Any
+    path: str
+    template: str = "{0}"
+    operands: tuple[Any, ...] = ()
+    restore: Callable[[], Any] = _nothing
+
+
+class Fact(NamedTuple):
+    """An expression, `template.format(*names of operands)`, that is true for now."""
+
+    path: str
+    template: str
+    operands: tuple[Any, ...]
+    undo: Callable[[], Any] = _nothing
+    # What is wrong if the function itself makes it false. Empty if nothing is.
+    complaint: str = CHANGES
+    nbytes: int = 0
+    # The path in more detail, which is known only once the fact is false.
+    detail: Callable[[], str] = str
+
+    def holds(self) -> bool:
+        names = tuple(f"_{i}" for i in range(len(self.operands)))
+        return _function(self.template.format(*names), dict(zip(names, self.operands)))()
+
+    def complain(self) -> str:
+        return self.complaint.format(self.path + self.detail())
+
+
+def conjunction(facts: Iterable[Fact]) -> Callable[[], bool]:
+    """A function that tests all the facts in one expression, several times faster than a loop."""
+    names: dict[int, str] = {}
+    operands: dict[str, Any] = {}
+
+    def name(operand: Any) -> str:
+        if operand is None or isinstance(operand, bool):
+            return repr(operand)
+        operands[names.setdefault(id(operand), f"_{len(names)}")] = operand
+        return names[id(operand)]
+
+    terms = [fact.template.format(*map(name, fact.operands)) for fact in facts]
+    return _function(" and ".join(terms) or "True", operands)
+
+
+def _function(expression: str, operands: dict[str, Any]) -> Callable[[], bool]:
+    namespace = {**operands, "same": same, "same_array": same_array, "same_items": same_items}
+    exec(_compiled(expression), namespace)
+    hold = namespace.pop("hold")
+    hold.__code__ = hold.__code__.replace()  # its own copy, which Python specialises for it
+    return hold
+
+
+@lru_cache(maxsize=64)
+def _compiled(expression: str) -> CodeType:
+    source = f"def hold():\n try: return {expression}\n except Exception: return False"
+    return compile(source, "<guards>", "exec")
+
+
+# Places
+
+
+def constant(value: Any, path: str) -> Place:
+    """A place that cannot change, such as an item of a tuple. What it holds still can."""
+    return Place(value, path, "{0}", (value,))
+
+
+def attribute(owner: Any, name: str, path: str) -> Place:
+    value = getattr(owner, name, MISSING)
+    own = getattr(owner, "__dict__", {})
+    was_own = name in own
+
+    def restore() -> None:
+        if value is MISSING or (name in own and not was_own):
+            delattr(owner, name)
+        elif was_own or inspect.isdatadescriptor(getattr(type(owner), name)):
+            setattr(owner, name, value)
+        else:
+            setattr(type(owner), name, value)
+
+    if value is not MISSING and name.isascii() and name.isidentifier() and not iskeyword(name):
+        return Place(value, path, "{0}." + name, (owner,), restore)
+    return Place(value, path, "getattr({0}, {1}, {2})", (owner, name, MISSING), restore)
+
+
+def definition(kind: type, name: str) -> Place:
+    """A member as the class holds it, unbound."""
+    member = vars(kind)[name]
+    restore = partial(setattr, kind, name, member)
+    return Place(member, f"{kind.__name__}.{name}", "{0}.__dict__[{1}]", (kind, name), restore)
+
+
+def item(owner: Any, key: Any, path: str) -> Place:
+    """`owner[key]`, of a mapping or of a sequence that is long enough."""
+    if isinstance(owner, Mapping) and key not in owner:
+        template = "({2} if {1} not in {0} else None)"
+        remove = partial(operator.delitem, cast(Any, owner), key)
+        return Place(MISSING, path, template, (owner, key, MISSING), remove)
+    value = owner[key]
+    return Place(
+        value, path, "{0}[{1}]", (owner, key), partial(operator.setitem, owner, key, value)
+    )
+
+
+def cell(owner: Any, path: str) -> Place:
+    try:
+        return attribute(owner, "cell_contents", path)
+    except ValueError:  # not assigned yet
+        return Place(MISSING, path, "({2} if {0} == {1} else 0)", (owner, type(owner)(), MISSING))
+
+
+# Facts
+
+
+def about(place: Place, test: str, *expected: Any, **fields: Any) -> Fact:
+    """The fact `test`, in which `{x}` is what the place holds and `{a}`, `{b}` are `expected`."""
+    slots = {name: f"{{{len(place.operands) + i}}}" for i, name in enumerate("ab")}
+    template = test.format(x=place.template, **slots)
+    fields.setdefault("undo", place.restore)
+    return Fact(place.path, template, (*place.operands, *expected), **fields)
+
+
+def unchanged(place: Place) -> Fact:
+    """The place holds the same: a number or text by value, an array by content, else itself."""
+    value = place.value
+    if isinstance(value, np.ndarray):
+        return _unchanged_array(place)
+    if is_table(value):
+        test = "type({x}) is type({a}) and {a}.equals({x})"
+        nbytes = int(np.sum(value.memory_usage()))
+        return about(place, test, value.copy(deep=True), nbytes=nbytes)
+    if type(value) in _BY_VALUE or isinstance(value, np.generic):
+        return about(place, "({x} is {a} or same({x}, {a}))", value)
+    complaint = SWITCHES_MODE if place.path.endswith(".training") else CHANGES
+    return about(place, "{x} is {a}", value, complaint=complaint)
+
+
+def _unchanged_array(place: Place) -> Fact:
+    array = place.value
+    # The bytes of an object array are addresses, which a copy keeps from being used again.
+    keep = array.copy() if array.dtype.hasobject else None
+    snapshot = (type(array), array.shape, array.dtype, bytearray(array.tobytes()), keep)
+
+    def undo() -> None:
+        if not same_array(array, snapshot):
+            before = np.ndarray(array.shape, array.dtype, snapshot[3]) if keep is None else keep
+            np.copyto(array, before)
+        place.restore()
+
+    return about(place, "same_array({x}, {a})", snapshot, undo=undo, nbytes=array.nbytes)
+
+
+def same_attribute_count(owner: Any, path: str) -> Fact:
+    """No attribute was added, such as one that hides a method."""
+    own, names = vars(owner), set(vars(owner))
+    test = f"len({{0}}) == {len(names)}"
+    if is_model(owner) and "training" not in own:  # `train()` may set it to the class's default
+        test = f"len({{0}}) - ('training' in {{0}}) == {len(names)}"
+
+    def undo() -> None:
+        for name in own.keys() - names:
+            del own[name]
+
+    def detail() -> str:
+        return "".join(f".{name}" for name in sorted((own.keys() ^ names) - {"training"})[:1])
+
+    return Fact(path, test, (own,), undo, detail=detail)
+
+
+def same_members(container: Any, path: str, in_full: bool) -> Fact:
+    """The container has the same keys or length and, `in_full`, the same items."""
+    members = list(container)
+    pairs = dict(container) if isinstance(container, Mapping) else None
+
+    def undo() -> None:
+        container.clear()
+        if isinstance(container, list | deque):
+            container.extend(members)
+        elif pairs is None:
+            container.update(members)
+        else:
+            for key, value in pairs.items():
+                container[key] = value
+
+    values = list(pairs.values()) if pairs and in_full else None
+    if pairs is None:
+        test = "same_items({x}, {a})" if in_full else f"len({{x}}) == {len(members)}"
+    else:
+        all_text = all(type(key) is str for key in members)
+        test = "[*{x}] == {a}" if all_text else "same_items({x}, {a})"
+        test += " and same_items({x}.values(), {b})" if values else ""
+    return about(constant(container, path), test, members, values, undo=undo)
+
+
+def undrawn(generator: Any, path: str) -> Fact:
+    """Nothing was drawn from this generator, or from the global one of this module."""
+    get: Callable[[], Any]
+    put: Callable[[Any], Any]
+    if isinstance(generator, np.random.BitGenerator):
+        get, put = lambda: generator.state, lambda state: setattr(generator, "state", state)
+    elif generator is random or isinstance(generator, random.Random):
+        get, put = generator.getstate, generator.setstate
+    else:
+        get, put = lambda: generator.get_state(legacy=False), generator.set_state
+    state: Any = get()
+    test = lambda: _equal_states(get(), state)  # noqa: E731
+    return Fact(path, "{0}()", (test,), lambda: put(state), DRAWS)
+
+
+def unconsumed(iterator: Any, path: str) -> Fact:
+    """An iterator that knows how many items it has left still has them all."""
+    operands = (operator.length_hint, iterator, operator.length_hint(iterator))
+    return Fact(path, "{0}({1}) == {2}", operands, complaint=CONSUMES)
+
+
+# Comparisons
+
+
+def same(new: Any, old: Any) -> bool:
+    """Numbers bit for bit, so that NaN is itself and -0.0 is not 0.0. Never `==` on a stranger."""
+    if new is old:
+        return True
+    if type(new) is not type(old):
+        return False
+    if isinstance(old, np.generic):
+        return new.dtype == old.dtype and new.tobytes() == old.tobytes()
+    if type(old) in (float, complex):
+        return struct.pack("dd", new.real, new.imag) == struct.pack("dd", old.real, old.imag)
+    return type(old) in _BY_VALUE and new == old
+
+
+def same_items(new: Any, old: Sequence[Any]) -> bool:
+    return len(new) == len(old) and (all(map(operator.is_, new, old)) or all(map(same, new, old)))
+
+
+def same_array(new: Any, snapshot: tuple[Any, ...]) -> bool:
+    kind, shape, dtype, content, _ = snapshot
+    if type(new) is not kind or new.shape != shape or new.dtype != dtype:
+        return False
+    # A bytearray compares itself with contiguous memory in place, and declines anything else.
+    equal = content.__eq__(new) if kind is np.ndarray else NotImplemented
+    return content == new.tobytes() if equal is NotImplemented else equal
+
+
+def _equal_states(new: Any, old: Any) -> bool:
+    if isinstance(old, dict):
+        return new.keys() == old.keys() and all(_equal_states(new[key], old[key]) for key in old)
+    return np.array_equal(new, old) if isinstance(old, np.ndarray) else new == old
