@@ -1,7 +1,8 @@
 """The picture of a computation: a card for each box, an arrow for each use."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import graphviz
 import numpy as np
@@ -20,7 +21,9 @@ HEAT = ("#fff7e3", "#feeab8", "#fdd585", "#fbbb55", "#f49d37")
 LONGEST_ROW = 12
 
 
-def draw_graph(outline: Outline, gradient: Callable[[Value], Array] | None = None) -> Picture:
+def draw_graph(
+    outline: Outline, gradient: Callable[[Value], Array] | None = None, across: bool = False
+) -> Picture:
     """The outline's picture. `gradient(value)` is what to show, if not its `grad`; None is zero."""
     gradients = {}
     for box in outline.boxes:
@@ -35,10 +38,11 @@ def draw_graph(outline: Outline, gradient: Callable[[Value], Array] | None = Non
     chain: dict[Box, int] = {}
     for box in outline.boxes:
         chain[box] = 1 + max((chain.get(source, 0) for source in sources[box]), default=0)
+    across = across or max(chain.values()) <= LONGEST_ROW
     picture = style.canvas(
-        rankdir="LR" if max(chain.values()) <= LONGEST_ROW else "TB",
+        rankdir="LR" if across else "TB",
         ranksep="0.32",
-        nodesep="0.22",
+        nodesep="0.28",
         nslimit="20",
         label=style.caption(_key(outline) + scale.key(), outline.notes),
     )
@@ -52,17 +56,32 @@ def draw_graph(outline: Outline, gradient: Callable[[Value], Array] | None = Non
                 graph.node(box.id, id=box.id, **_card(outline, box, gradients.get(box), scale))
         for call, inside in groups.items():
             title = style.module_title(call.name, call.module)
+            # On two lines, a title stays clear of the arrows that come from above.
+            lines = [title] if across else title.split(": ", 1)
             cluster = graphviz.Digraph(
-                f"cluster_{inside[0].id}_{level}", graph_attr=style.group(title)
+                f"cluster_{inside[0].id}_{level}", graph_attr=style.group(*lines)
             )
             place(cluster, inside, level + 1)
             graph.subgraph(cluster)
 
     place(picture, outline.boxes, 0)
+    beside = _beside(sources) if any(box.groups for box in outline.boxes) else set()
     for box in outline.boxes:
         for source in sources[box]:
-            picture.edge(source.id, box.id, id=f"{source.id}-{box.id}")
+            minlen = "0" if source in beside else None
+            picture.edge(source.id, box.id, id=f"{source.id}-{box.id}", minlen=minlen)
     return picture
+
+
+def _beside(sources: dict[Box, Any]) -> set[Box]:
+    """Leaves to put level with their only user, so that groups follow each other in one line."""
+    uses = Counter(source for box in sources for source in sources[box])
+    found = set()
+    for box, used in sources.items():
+        leaves = [s for s in used if not sources[s] and uses[s] == 1 and s.groups == box.groups]
+        if len(leaves) == 1 < len(used):
+            found.add(leaves[0])
+    return found
 
 
 class Scale:

@@ -6,7 +6,7 @@ from itertools import count as naturals
 from typing import Any
 
 from ..value import Value
-from .style import count, number, shorten
+from .style import count, folded, number, shorten
 from .tape import Call, Tape
 
 FORMULAS = {
@@ -121,7 +121,7 @@ class Outline:
             if fits := len(set(owners)) <= max_nodes:
                 break
         if level < asked:
-            self.notes.append(f"Modules are folded to depth {level}, to fit {max_nodes} nodes.")
+            self.notes.append(folded(level, max_nodes))
         if fits:
             return owners
 
@@ -146,7 +146,9 @@ class Outline:
         return "parameter" if value._needs_grad or value in self.tape.parameter_names else "input"
 
     def _given_name(self, value: Value) -> str:
-        return shorten(value.label or self.tape.parameter_names.get(value, ""))
+        path = self.tape.parameter_names.get(value, "")
+        # A layer's own label, "weight", says less than "layers.0.weight".
+        return shorten(path if str(value.label) in ("", path.rpartition(".")[2]) else value.label)
 
     def _name(self, values: list[Value]) -> dict[Value, str]:
         """Labels and the models' names. The others are numbered: in1, p1, v1, v2."""
@@ -166,8 +168,8 @@ class Outline:
         if not isinstance(argument, Value):
             return number(argument[()] if hasattr(argument, "shape") else argument)
         name = self.names[argument]
-        owner, _, last = name.rpartition(".")
-        from_model = owner and not argument.label and last.isidentifier()
+        last = name.rpartition(".")[2]
+        from_model = name == self.tape.parameter_names.get(argument) and last.isidentifier()
         return shorten(last if from_model else name, 20)
 
     def _formula(self, operation: Value) -> str:

@@ -89,9 +89,9 @@ def card(kind: str, title: str, rows: Iterable[Iterable[str]] = ()) -> dict[str,
     }
 
 
-def group(title: str) -> dict[str, str]:
+def group(*title: str) -> dict[str, str]:
     """The attributes of a cluster."""
-    label = f"<{table([[cell(title, GREY, bold=True)]], cellpadding=1)}>"
+    label = f"<{table([[cell(line, GREY, bold=True)] for line in title], cellpadding=1)}>"
     shade = {"color": "#88888866", "fillcolor": "#88888814"}
     return {"label": label, "labeljust": "l", "labelloc": "t", "style": "filled,rounded", **shade}
 
@@ -100,7 +100,7 @@ def caption(key: list[str], notes: Iterable[str] = ()) -> str:
     """The label under a picture: some notes, and a row of cells that explains the colours."""
     rows = [[cell(note, GREY, align="center")] for note in notes]
     if key:
-        rows.append([tag("td", table([key], cellspacing=2))])
+        rows.append([tag("td", table([key], cellspacing=5))])
     return f"<{table([[tag('td', '', height=6)], *rows], cellpadding=1)}>"
 
 
@@ -123,6 +123,8 @@ def grid(array: Array, digits: int, rows: int, columns: int) -> list[list[str]] 
 def summary(array: Array) -> str:
     """An array's range, and how many of its elements are NaN."""
     array = np.asarray(array)
+    if array.dtype == bool:
+        return f"{array.sum():,} of {array.size:,} True"
     known = array[array == array]
     if not known.size:
         return "all NaN" if array.size else "empty"
@@ -138,3 +140,11 @@ def count(n: int, noun: str) -> str:
 def module_title(name: str, module: Any) -> str:
     kind = type(module).__name__
     return shorten(name if name.startswith(kind) and "." not in name else f"{name}: {kind}")
+
+
+def function_name(function: Any) -> str:
+    return shorten(getattr(function, "__name__", type(function).__name__))
+
+
+def folded(depth: int, max_nodes: int) -> str:
+    return f"Modules are folded to depth {depth}, to fit max_nodes={max_nodes}."
