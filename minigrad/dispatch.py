@@ -81,6 +81,9 @@ class ArrayLike:
         """The bare numbers, or an error if `use` would lose something by taking them."""
         raise NotImplementedError
 
+    def _as_array(self) -> Array:
+        return self
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

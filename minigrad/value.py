@@ -101,13 +101,16 @@ class Value(ArrayLike):
     @property
     def requires_grad(self) -> bool:
         """Whether `backward()` reaches this value. Set it to False to freeze a parameter."""
+        if trace := current().trace:
+            trace.is_older(self)
         return self._needs_grad
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
         if flag and self.dtype.kind != "f":
             raise TypeError(f"A Value of {self.dtype} has no gradient. Use Value(v.data) instead.")
-        self._needs_grad = bool(flag)
+        if self.requires_grad != bool(flag):
+            self._needs_grad = bool(flag)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -253,6 +256,7 @@ class Primitive:
         elementwise: bool = False,
         joint_rule: Callable[..., Sequence[Array | None]] | None = None,
         inline: bool = False,
+        foreign: bool = False,
     ) -> None:
         self.forward, self.rules, self.elementwise = forward, rules, elementwise
         self.name = name or forward.__name__
@@ -260,6 +264,7 @@ class Primitive:
         self.joint_rule = joint_rule
         # `forward` is itself made of supported functions, so `jit` may compile it as written.
         self.inline = inline
+        self.foreign = foreign  # a user's
         self.differentiable = any(rules) or joint_rule is not None
 
     def __call__(self, *args: Any, **params: Any) -> Any:
@@ -323,7 +328,7 @@ def primitive(
                 raise TypeError(f"The primitive {name} must return one plain array or number.")
             return as_array(out).copy()[()]
 
-        op = Primitive(forward, *rules, name=name, elementwise=elementwise)
+        op = Primitive(forward, *rules, name=name, elementwise=elementwise, foreign=True)
 
         @functools.wraps(function)
         def call(*args: Any, **params: Any) -> Any:
@@ -344,8 +349,10 @@ def primitive(
 
 def as_array(data: Any) -> Array:
     """`data` as something with a shape and a real dtype. A list that holds Values is stacked."""
-    if isinstance(data, ArrayLike):
+    if type(data) is np.ndarray and data.dtype.kind == "f":
         return data
+    if hasattr(type(data), "_as_array"):
+        return data._as_array()
     if isinstance(data, list | tuple) and _holds_values(data):
         return np.stack([as_array(item) for item in data])
     if type(data) is not np.ndarray and np.any(getattr(data, "_mask", False)):
@@ -360,7 +367,8 @@ def as_array(data: Any) -> Array:
 
 def as_operand(data: Any) -> Array:
     """Like `as_array`, but Python numbers stay as they are, and so do not widen float32."""
-    return data if type(data) in (float, int, bool) else as_array(data)
+    is_ready = type(data) in (float, int, bool) or isinstance(data, ArrayLike)
+    return data if is_ready else as_array(data)
 
 
 def _holds_values(items: Sequence[Any]) -> bool:

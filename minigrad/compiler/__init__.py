@@ -1,5 +1,6 @@
-"""`jit`: trace -> plan (prune, fuse, lay out memory) -> LLVM IR -> run."""
+"""`jit`: trace -> lower -> fuse -> plan -> codegen -> program. docs/compiler.md walks through it."""
 
 from .errors import TraceError
+from .jit import Jitted, jit
 
-__all__ = ["TraceError"]
+__all__ = ["Jitted", "TraceError", "jit"]

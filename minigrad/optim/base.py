@@ -1,6 +1,7 @@
 """`Optimizer`: everything about an optimizer but its formula."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
 from ..storage import Array, read, write
-from ..value import State, Value
+from ..value import State, Value, node
 
 # A rate, or a function from the number of steps taken so far to the rate of the next one.
 Rate = float | Callable[[Any], Any]
@@ -54,12 +55,12 @@ class Optimizer:
     @property
     def t(self) -> int:
         """The number of steps taken so far."""
-        return self._t.data
+        return _number(self._t)
 
     @property
     def lr(self) -> Any:
         """The rate of the next step. Assign a number or a schedule; either replaces a schedule."""
-        return self._lr.data
+        return _number(self._lr)
 
     @lr.setter
     def lr(self, lr: Rate) -> None:
@@ -75,31 +76,24 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every parameter that is not frozen. If anything fails, nothing changes."""
-        t = self._t.data + 1
-        # Graphs share these arrays, and an `update` written elsewhere may well say `w -= ...`.
-        foreign = not self.update.__module__.startswith(f"{__package__}.")
-        changes: list[tuple[Value, Array]] = []
+        t = _number(self._t) + 1
+        ours = self.update.__module__.startswith(f"{__package__}.")
+        update = self.update if ours else self._foreign_update
+        changes: list[tuple[Value, Array]] = [(self._t, read(self._t, "_data") + 1)]
         for parameter, slots, missed in zip(self.params, self._slots, self._missed):
             if not parameter._needs_grad:
                 changes.append((missed, read(missed, "_data") + 1))
                 continue
-            owners = (parameter, *slots)
-            old = [read(owner, "_data") for owner in owners]
-            g = read(parameter, "_grad")
+            w, g = read(parameter, "_data"), read(parameter, "_grad")
             if g is None:
-                g = np.zeros(parameter.shape, parameter.dtype)[()]
-            g, w, *rest = [array.copy() for array in (g, *old)] if foreign else (g, *old)
-            new = self.update(w, g, t - missed.data, *rest)
-            if foreign:
-                new = self._checked_result(new, parameter)
-            changes += [(owner, b) for owner, a, b in zip(owners, old, new) if b is not a]
+                g = np.zeros(w.shape, w.dtype)[()]
+            new = update(w, g, t - _number(missed), *map(read, slots, repeat("_data")))
+            changes += zip((parameter, *slots), new)
         if self.schedule:
             self._lr.data = running_amount("lr", self.schedule(t))
-        write(self._t, "_data", read(self._t, "_data") + 1)
         for owner, array in changes:
-            write(
-                owner, "_data", array if array.dtype == owner.dtype else array.astype(owner.dtype)
-            )
+            dtype = owner._data.dtype  # a setting that is a NumPy float64 widens float32
+            write(owner, "_data", array if array.dtype is dtype else array.astype(dtype))
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the count, the rate and the slots, under names like "velocity.0"."""
@@ -122,15 +116,17 @@ class Optimizer:
             states[f"frozen_steps.{i}"] = missed
         return states
 
-    def _checked_result(self, result: Any, parameter: Value) -> list[Array]:
+    def _foreign_update(self, w: Array, g: Array, t: Any, *slots: Array) -> list[Array]:
+        """A user's `update`, on copies: graphs share these arrays, and it may say `w -= ...`."""
+        result = self.update(w.copy(), g.copy(), t, *[slot.copy() for slot in slots])
         parts = result if isinstance(result, tuple | list) else [result]
         shapes = [None if part is None else np.shape(part) for part in parts]
-        if shapes != [parameter.shape] * (1 + len(self.slots)):
+        if shapes != [w.shape] * (1 + len(slots)):
             raise ValueError(
                 f"{type(self).__name__}.update must return ({', '.join(['w', *self.slots])}), "
-                f"each of shape {parameter.shape}, but returned shapes {shapes}."
+                f"each of shape {w.shape}, but returned shapes {shapes}."
             )
-        return [parameter._shaped_like_me(part, "update") for part in parts]
+        return [node(w)._shaped_like_me(part, "update") for part in parts]
 
 
 def distinct(params: Any) -> tuple[Value, ...]:
@@ -148,3 +144,11 @@ def distinct(params: Any) -> tuple[Value, ...]:
         if parameter.op is not None:
             raise ValueError(NOT_A_LEAF.format(i, parameter.op))
     return tuple(dict.fromkeys(listed))
+
+
+def _number(state: State) -> Any:
+    """`state.data`, by a shorter way: a step asks for it twice for each parameter."""
+    held = read(state, "_data")
+    if type(held) is np.float64:
+        return float(held)
+    return int(held) if type(held) is np.int64 else state.data

@@ -1,0 +1,80 @@
+"""Trace one call: put stand-ins in the arguments, run the function, and take apart its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..mode import switched
+from ..value import Value, node
+from .arguments import Table, describe, outline, rebuild
+from .errors import TraceError
+from .guards import Guards
+from .trace import Trace, Tracer, contents
+
+
+class Capture(NamedTuple):
+    trace: Trace
+    inputs: list[Tracer | Value]  # the stand-ins, one for each of `describe`'s leaves
+    result: Any  # what the function returned, with tracers in it
+    guards: Guards
+    assumed: list[Any]  # the other arguments, which must live as long as their ids are relied on
+
+
+def capture(function: Callable[..., Any], args: Any, kwargs: Any, pin_values: bool) -> Capture:
+    guards = Guards(function, args, kwargs)
+    leaves: list[Any] = []
+    describe((args, kwargs), leaves, pin_values)
+    # Twins, made before the trace starts so that they count as older than it. They tell a Value
+    # that is used as an argument from the same Value reached through a closure.
+    twins = iter([_twin(leaf) for leaf in leaves if isinstance(leaf, Value)])
+    trace = Trace()
+    inputs: list[Tracer | Value] = []
+    assumed: list[Any] = []
+
+    def stand_in(item: Any) -> Any:
+        found: list[Any] = []
+        describe(item, found, pin_values)
+        if not found:
+            assumed.append(item)
+            return item
+        if isinstance(item, Value):
+            inputs.append(next(twins))
+            return inputs[-1]
+        (numbers,) = found
+        if type(numbers) is np.ndarray:
+            numbers = numbers.astype(numbers.dtype.newbyteorder("="), copy=False)
+        inputs.append(tracer := trace.input(numbers))
+        return tracer if isinstance(item, np.ndarray | np.generic | float) else Table(tracer)
+
+    arguments = rebuild((args, kwargs), stand_in)
+    before = outline(arguments)
+    try:
+        with switched(trace=trace):
+            result = function(*arguments[0], **arguments[1])
+    except BaseException as error:
+        trace.restore_frozen()
+        with suppress(TraceError):
+            guards.check_unchanged()  # for the undoing
+        # NumPy reports a failed `out[i] = x` as its own ValueError.
+        if isinstance(error, ValueError) and isinstance(error.__cause__, TraceError):
+            raise error.__cause__ from None
+        raise
+    flipped = trace.restore_frozen()
+    guards.check_unchanged()
+    trace.check_not_overwritten(inputs)
+    if flipped:
+        raise TraceError("The function changes a requires_grad for good. Do that outside jit.")
+    if outline(arguments) != before:
+        raise TraceError("The function changes a list or dict that it is given. Return a new one.")
+    return Capture(trace, inputs, result, guards, assumed)
+
+
+def _twin(value: Value) -> Value:
+    twin = node(contents(value, "_data"))
+    twin._needs_grad, twin.label = value._needs_grad, value.label
+    twin._grad = None if value._grad is None else contents(value, "_grad")
+    return twin

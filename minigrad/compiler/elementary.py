@@ -1,0 +1,186 @@
+"""The native form of each elementwise primitive, on vectors.
+
+LLVM has no vector exp, log or tanh, so these are series, good to a few units in the last place.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from math import factorial, inf, log, nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from .vector import Vector, where
+
+# ln 2 in two parts. The first has few digits, so its product with an exponent is exact.
+LN2_HIGH = 0.693359375
+LN2_LOW = -2.1219444005469058277e-4
+
+
+def _integers(x: Vector) -> np.dtype:
+    return np.dtype(f"i{x.dtype.itemsize}")
+
+
+def _fma(a: Vector, b: Vector | float, c: Vector | float) -> Vector:
+    return a.intrinsic("fmuladd", b, c)
+
+
+def _polynomial(x: Vector, coefficients: list[float]) -> Vector:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = _fma(result, x, coefficient)
+    return result
+
+
+def _clamp(x: Vector, low: float, high: float) -> Vector:
+    x = where(x < low, low, x)  # this way round, NaN stays
+    return where(x > high, high, x)
+
+
+def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
+    """The integer n and the small p for which exp(x) = 2**n * (1 + p)."""
+    shifter = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)  # adding it rounds to a whole number
+    shifted = _fma(x, 1 / log(2), shifter)
+    n = shifted - shifter
+    r = _fma(n, -LN2_LOW, _fma(n, -LN2_HIGH, x))
+    terms = 7 if x.dtype.itemsize == 4 else 13
+    p = _fma(r * r, _polynomial(r, [1 / factorial(k) for k in range(2, terms + 1)]), r)
+    return shifted.view(_integers(x)) - shifter.view(_integers(x)), p
+
+
+def _two_to(n: Vector, dtype: np.dtype) -> Vector:
+    info = np.finfo(dtype)
+    return ((n + (info.maxexp - 1)) << info.nmant).view(dtype)
+
+
+def _exp(x: Vector) -> Vector:
+    limit = 1.5 * np.finfo(x.dtype).maxexp * log(2)
+    n, p = _split_exponential(_clamp(x, -limit, limit))
+    half = n >> 1  # in two steps, so that overflow and subnormal results come out right
+    return (p + 1) * _two_to(half, x.dtype) * _two_to(n - half, x.dtype)
+
+
+def _moderate_expm1(x: Vector) -> Vector:
+    n, p = _split_exponential(x)
+    scale = _two_to(n, x.dtype)
+    return _fma(scale, p, scale - 1)
+
+
+def _expm1(x: Vector) -> Vector:
+    return where(x > 40, _exp(x), _moderate_expm1(_clamp(x, -40, 40)))
+
+
+def _tanh(x: Vector) -> Vector:
+    size = x.intrinsic("fabs")
+    e = _moderate_expm1(2 * where(size > 20, 20, size))
+    return (e / (e + 2)).intrinsic("copysign", x)
+
+
+def _log(x: Vector) -> Vector:
+    info, integers = np.finfo(x.dtype), _integers(x)
+    subnormal = x < info.tiny
+    bits = where(subnormal, x * 2.0**info.nmant, x).view(integers)
+    # x = 2**n * m, with m between sqrt(1/2) and sqrt(2).
+    exponent = (bits - x.like(sqrt(0.5)).view(integers)) >> info.nmant
+    m = (bits - (exponent << info.nmant)).view(x.dtype)
+    n = exponent.astype(np.dtype(np.int32)).astype(x.dtype)
+    n = where(subnormal, n - info.nmant, n)
+    s = (m - 1) / (m + 1)  # log(m) = 2 atanh(s)
+    terms = 5 if x.dtype.itemsize == 4 else 11
+    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(terms)])
+    result = _fma(n, LN2_HIGH, _fma(n, LN2_LOW, series))
+    special = where(x == 0, -inf, where(x < 0, nan, x))
+    return where((x > 0) & (x < inf), result, special)
+
+
+def _log1p(x: Vector) -> Vector:
+    u = x + 1
+    lost = (x - (u - 1)) / u  # what rounding took from x
+    return _log(u) + where((u > 0) & (u < inf), lost, 0)
+
+
+def _add(a: Vector, b: Vector) -> Vector:
+    return a | b if a.dtype.kind == "b" else a + b
+
+
+def _maximum(a: Vector, b: Vector) -> Vector:
+    larger = where(a > b, a, b)
+    return where(a != a, a, larger) if a.dtype.kind == "f" else larger
+
+
+def _minimum(a: Vector, b: Vector) -> Vector:
+    smaller = where(a < b, a, b)
+    return where(a != a, a, smaller) if a.dtype.kind == "f" else smaller
+
+
+def _absolute(x: Vector) -> Vector:
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else where(x < 0, -x, x)
+
+
+def _sign(x: Vector) -> Vector:
+    return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
+
+
+def _right_shift(x: Vector, count: Vector) -> Vector:
+    bits = 8 * x.dtype.itemsize
+    return where((count >= 0) & (count < bits), x >> count, (x >> (bits - 1)) >> 1)
+
+
+def _intrinsic(name: str) -> Callable[..., Vector]:
+    return lambda x, *others: x.intrinsic(name, *others)
+
+
+class Form(NamedTuple):
+    emit: Callable[..., Vector]
+    kinds: str = "fiub"  # of dtype, as in `np.dtype.kind`
+    cycles: float = 0.25  # roughly, for one vector
+
+
+COMPARISONS = {
+    "equal": Form(operator.eq),
+    "not_equal": Form(operator.ne),
+    "less": Form(operator.lt),
+    "less_equal": Form(operator.le),
+    "greater": Form(operator.gt),
+    "greater_equal": Form(operator.ge),
+}
+FLOAT_TESTS = {
+    "isnan": Form(lambda x: x != x),
+    "isinf": Form(lambda x: _absolute(x) == inf),
+    "isfinite": Form(lambda x: _absolute(x) < inf),
+}
+FORMS = {
+    **COMPARISONS,
+    **FLOAT_TESTS,
+    "copy": Form(lambda x: x, cycles=0),
+    "where": Form(where),
+    "skip_unused": Form(lambda share, g: where((g == 0) & (share != share), 0, share), "f", 1),
+    "add": Form(_add),
+    "subtract": Form(operator.sub, "fiu"),
+    "multiply": Form(operator.mul),
+    "divide": Form(operator.truediv, "f", 4),
+    "negative": Form(operator.neg, "fiu"),
+    "square": Form(lambda x: x * x),
+    "maximum": Form(_maximum, cycles=1),
+    "minimum": Form(_minimum, cycles=1),
+    "absolute": Form(_absolute),
+    "sign": Form(_sign, "fi"),
+    "floor": Form(_intrinsic("floor"), "f"),
+    "sqrt": Form(_intrinsic("sqrt"), "f", 6),
+    "exp": Form(_exp, "f", 8),
+    "expm1": Form(_expm1, "f", 14),
+    "tanh": Form(_tanh, "f", 10),
+    "log": Form(_log, "f", 12),
+    "log1p": Form(_log1p, "f", 16),
+    # These call the C library, lane by lane.
+    "sin": Form(_intrinsic("sin"), "f", 300),
+    "cos": Form(_intrinsic("cos"), "f", 300),
+    "power": Form(_intrinsic("pow"), "f", 400),
+    "right_shift": Form(_right_shift, "iu"),
+    **dict.fromkeys(["logical_and", "bitwise_and"], Form(operator.and_, "iub")),
+    **dict.fromkeys(["logical_or", "bitwise_or"], Form(operator.or_, "iub")),
+    **dict.fromkeys(["logical_xor", "bitwise_xor"], Form(operator.xor, "iub")),
+    **dict.fromkeys(["logical_not", "invert"], Form(operator.invert, "iub")),
+}

@@ -1,0 +1,67 @@
+"""What `explain()` says about a compiled function."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from .guards import Guards
+from .machine import Target
+from .plan import Plan, Step
+from .program import Program
+from .statements import Call, Kernel, Reduce
+
+MOST_LINES = 60
+_REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "flip": "transpose"}
+
+
+class Report(NamedTuple):
+    headline: str
+    details: list[str]
+
+    def text(self, traces: int) -> str:
+        return "\n".join([f"{self.headline} Traces so far: {traces}.", *self.details])
+
+
+def summarize(
+    plan: Plan, program: Program, guards: Guards, target: Target, seconds: float
+) -> Report:
+    scalars = sum(type(step.action) is Kernel and _is_scalar(step.action) for step in plan.steps)
+    others = [s for s in plan.steps if type(s.action) is Call or not _is_scalar(s.action)]
+    native = Counter(_fused(step) for step in others if type(step.action) is Kernel)
+    calls = [step.action for step in others if type(step.action) is Call]
+    numpy = Counter(f"{call.op}: {call.reason}" for call in calls if call.reason)
+
+    details = ["Native loops, in order, each with what is fused in it:", *_listed(native)]
+    details.append(f"  and {scalars} scalar operation(s), {len(calls) - numpy.total()} check(s)")
+    details += ["Run by NumPy:", *_listed(numpy)] if numpy else ["Run by NumPy: nothing."]
+    if guards.snapshots:
+        details.append("Compared with a copy at every call (pass it as an argument to save that):")
+        details += [f"  {path}: {size:,} bytes" for path, size in guards.snapshots]
+    headline = (
+        f"{len(plan.steps)} steps on {program.threads} thread(s) for {target.cpu}, with "
+        f"{plan.arena_bytes:,} bytes of scratch memory.\n"
+        f"Compiled in {seconds * 1000:.0f} ms, making {program.compiled_now} new kernel(s)."
+    )
+    return Report(headline, details)
+
+
+def _is_scalar(kernel: Kernel) -> bool:
+    return not kernel.shape and not kernel.depth
+
+
+def _fused(step: Step) -> str:
+    names = [
+        statement.op
+        if type(statement) is not Reduce
+        else ("matmul" if len(statement.operands) == 2 else _REDUCTIONS[statement.op])
+        for statement in step.statements
+    ]
+    target = step.statements[-1].target
+    return f"{target.dtype}{list(target.shape)} = {', '.join(names)}"
+
+
+def _listed(counts: Counter[str]) -> list[str]:
+    lines = [f"  {line}" + (f" ({n} times)" if n > 1 else "") for line, n in counts.items()]
+    left_out = len(lines) - MOST_LINES
+    return lines if left_out <= 0 else [*lines[:MOST_LINES], f"  ... and {left_out} more"]

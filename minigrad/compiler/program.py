@@ -1,0 +1,148 @@
+"""Stage 6: a plan with its machine code and its memory, ready to run."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import NamedTuple
+
+import numpy as np
+
+from ..mode import switched
+from . import codegen, driver
+from .driver import POOL_OF_THREADS
+from .errors import TraceError
+from .machine import Library, Target
+from .memory import View, aligned
+from .plan import Plan
+from .statements import Call, Kernel
+from .tiling import best_tiling
+
+CYCLES_PER_THREAD = 8_000  # less work than this does not pay for moving data to another core
+MOST_KERNELS = 4096  # kept for later programs
+
+
+class Compiled(NamedTuple):
+    address: int
+    library: Library
+
+
+_compiled: dict[tuple[Kernel, Target], Compiled] = {}
+
+
+def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[dict[Kernel, Compiled], int]:
+    """Machine code for each kernel, and for how many of them it had to be made now."""
+    found = {kernel: _compiled.get((kernel, target)) for kernel in kernels}
+    missing = [kernel for kernel, code in found.items() if code is None]
+    if missing:
+        library = Library(codegen.module(missing, target), target)
+        if len(_compiled) > MOST_KERNELS:
+            _compiled.clear()
+        for number, kernel in enumerate(missing):
+            code = Compiled(library.address(f"kernel{number}"), library)
+            found[kernel] = _compiled[kernel, target] = code
+    return found, len(missing)  # type: ignore[return-value]
+
+
+class Program:
+    """Point its slots at arrays, then `run` it. It has one arena, so one thread may use it."""
+
+    def __init__(self, plan: Plan, slots: int, target: Target) -> None:
+        # Equal kernels are mostly the same object, and ids are far quicker to hash.
+        kernels = {
+            id(step.action): step.action for step in plan.steps if type(step.action) is Kernel
+        }
+        self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
+        limit = driver.thread_limit()
+        heads = {key: self._head(kernel, target, limit) for key, kernel in kernels.items()}
+        self.threads = max([head[-1] for head in heads.values()], default=1)
+
+        words: list[int] = []
+        self._calls: dict[int, Call] = {}
+        for action, views, _ in plan.steps:
+            if type(action) is Call:
+                self._calls[len(words)] = action
+                words += [0, 4, action.skip_if.memory.slot, _byte_offset(action.skip_if)]
+            else:
+                words += heads[id(action)]
+                words += [(v.memory.slot << codegen.OFFSET_BITS) + _byte_offset(v) for v in views]
+        self._table = np.array(words, np.int64)
+
+        self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
+        self._slots, self._strides = (ctypes.c_int64 * slots)(), (ctypes.c_int64 * slots)()
+        self.point(0, aligned((plan.arena_bytes,), np.dtype(np.uint8)))
+        for memory in plan.constants:
+            self._array(View(memory, 0, (memory.size,), (1,)))[...] = np.ravel(memory.constant)  # type: ignore[arg-type]
+            memory.constant = None
+
+        self._first = self._table.ctypes.data
+        self._context = context = (ctypes.c_int64 * 8)()
+        context[driver.POSITION] = context[driver.FIRST] = self._first
+        context[driver.END] = self._first + self._table.nbytes
+        context[driver.SLOTS] = ctypes.addressof(self._slots)
+        context[driver.STRIDES] = ctypes.addressof(self._strides)
+        # A program that needs no help locks a word of its own, and leaves the pool to others.
+        self._pool = POOL_OF_THREADS.memory if self.threads > 1 else np.zeros(1, np.int64)
+        context[driver.POOL] = self._pool.ctypes.data
+        self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
+
+    def _head(self, kernel: Kernel, target: Target, limit: int) -> list[int]:
+        units = codegen.units(kernel, target)
+        worth = int(best_tiling(kernel, target).cycles // CYCLES_PER_THREAD)
+        threads = max(1, min(limit, units, worth))
+        return [self._code[kernel].address, 4 + len(kernel.operands), units, threads]
+
+    def point(self, slot: int, array: np.ndarray) -> None:
+        """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
+        self._arrays[slot], self._slots[slot] = array, array.ctypes.data
+
+    def run(self) -> None:
+        if self.threads > 1:
+            POOL_OF_THREADS.wake(self.threads)
+        self._context[driver.POSITION] = self._first
+        while self._run(self._address):
+            self._call_numpy()
+
+    def scan(self, count: int, stacks: dict[int, np.ndarray]) -> None:
+        """Run `count` times, with each of these slots moving along its array's first axis."""
+        before = {slot: self._arrays[slot] for slot in stacks}
+        try:
+            for slot, stack in stacks.items():
+                self.point(slot, stack)
+                self._strides[slot] = stack.nbytes // count
+            self._context[driver.MOVING] = max(stacks, default=0) + 1
+            self._context[driver.REPEATS] = count - 1
+            self.run()
+        finally:
+            self._context[driver.REPEATS] = 0
+            for slot, array in before.items():
+                self._strides[slot] = 0
+                if array is not None:
+                    self.point(slot, array)
+
+    def _call_numpy(self) -> None:
+        call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
+        with switched(recording=False), np.errstate(all="ignore"):
+            result = call.function(*[self._array(view).copy()[()] for view in call.operands])
+        if call.reason:
+            result, target = np.asarray(result), call.target
+            if result.shape != target.shape or result.dtype != target.dtype:
+                raise TraceError(
+                    f"{call.op} gave {result.dtype}{list(result.shape)}, but when traced it gave "
+                    f"{target.dtype}{list(target.shape)}. Under jit, data must not decide shapes."
+                )
+            self._array(target)[...] = result
+        self._context[driver.POSITION] += 4 * 8
+        POOL_OF_THREADS.wake(self.threads)
+
+    def _array(self, view: View) -> np.ndarray:
+        slot, itemsize = view.memory.slot, view.dtype.itemsize
+        owner = self._arrays[slot]
+        if owner is None or not view.size:
+            return np.empty(view.shape, view.dtype)
+        scanned = self._slots[slot] - owner.ctypes.data if self._strides[slot] else 0
+        strides = [stride * itemsize for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, owner, scanned + _byte_offset(view), strides)
+
+
+def _byte_offset(view: View) -> int:
+    return view.memory.offset + view.start * view.memory.dtype.itemsize

@@ -1,0 +1,157 @@
+"""Choose how a kernel walks its elements, by a rough count of the cycles that each way takes.
+
+A kernel works on one tile of rows by columns at a time, and its vectors run along the columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from .elementary import FORMS
+from .machine import Target
+from .statements import Kernel, Operand
+
+LATENCY = 4  # cycles before an accumulator can be added to again
+NEAR = 4  # up to this stride, a vector is read as one wide load and a shuffle
+ENOUGH_UNITS = 64  # to share evenly among threads
+
+
+class Tiling(NamedTuple):
+    cycles: float
+    lanes: int
+    column_axis: int | None
+    columns: int
+    row_axis: int | None
+    rows: int
+    along_depth: bool = False  # the reduction's vectors run along the reduced axis instead
+
+
+def size(kernel: Kernel, axis: int | None) -> int:
+    return 1 if axis is None else kernel.shape[axis]
+
+
+def stride(operand: Operand, axis: int | None) -> int:
+    return 0 if axis is None else operand.strides[axis]
+
+
+def blocks(length: int, block: int) -> int:
+    return -(-length // block)
+
+
+@lru_cache(maxsize=4096)
+def best_tiling(kernel: Kernel, target: Target) -> Tiling:
+    return min(_candidates(kernel, target), key=lambda tiling: tiling.cycles)
+
+
+def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
+    """The loops over tiles as (axis, count), outermost first, and how many threads may split."""
+    tiled = [(tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)]
+    if kernel.reduction:  # go down the rows first, so that one panel of columns stays in cache
+        tiled.reverse()
+    nest = [(axis, n) for axis, n in enumerate(kernel.shape) if axis not in dict(tiled)]
+    outer = len(nest)
+    nest += [(axis, blocks(kernel.shape[axis], n)) for axis, n in tiled if axis is not None]
+
+    target = kernel.operands[kernel.stores[-1][0]]
+    if target.offsets is not None:  # two threads might write to one place
+        return nest, 0
+    if kernel.accumulate:
+        spans = [(n - 1) * abs(step) for n, step in zip(kernel.shape, target.strides)]
+        return nest, int(
+            outer > 0 and abs(target.strides[nest[0][0]]) > sum(spans) - spans[nest[0][0]]
+        )
+    shared = 0
+    while shared < len(nest) and prod(count for _, count in nest[:shared]) < ENOUGH_UNITS:
+        shared += 1
+    return nest, shared
+
+
+def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
+    dtypes = [dtype for _, dtype, _ in kernel.body]
+    main = dtypes[:1] if kernel.reduction else [d for d in dtypes if d.kind == "f"] or dtypes
+    lanes = target.vector_bytes // max(4, min(dtype.itemsize for dtype in main))
+    axes: list[int | None] = [*range(len(kernel.shape))][::-1] or [None]
+
+    if kernel.reduction == "flip":
+        source = kernel.operands[kernel.body[0][2][0]]
+        row_axis = source.strides.index(1, 0, len(kernel.shape) - 1)
+        rows, cycles = min(lanes, kernel.shape[row_axis]), 6 * prod(kernel.shape) / lanes
+        yield Tiling(cycles, lanes, axes[0], lanes, row_axis, rows)
+        return
+
+    destination = kernel.operands[kernel.stores[-1][0]]
+    if destination.offsets is not None:  # writes to one place must keep their order
+        axes = axes[:1]
+        if kernel.accumulate and stride(kernel.operands[destination.offsets], axes[0]):
+            lanes = 1
+    for column_axis in axes:
+        others = [axis for axis in range(len(kernel.shape))[::-1] if axis != column_axis]
+        finish = _finishing_cycles(kernel, column_axis, lanes)
+        if kernel.reduction:
+            for row_axis in others or [None]:  # type: ignore[list-item]
+                yield from _reductions(kernel, target, finish, lanes, column_axis, row_axis)
+        else:
+            row_axis = others[0] if others else None
+            # Whole rows, unless there are too few to share. Order matters to an indexed write.
+            whole = size(kernel, row_axis) >= ENOUGH_UNITS or destination.offsets is not None
+            columns = lanes * (blocks(size(kernel, column_axis), lanes) if whole else 64)
+            rows = _even(size(kernel, row_axis), 1 + 1024 // size(kernel, column_axis))
+            yield Tiling(finish, lanes, column_axis, columns, row_axis, rows)
+
+
+def _reductions(
+    kernel: Kernel, target: Target, finish: float, lanes: int, column: int | None, row: int | None
+) -> Iterator[Tiling]:
+    factors = [kernel.operands[i] for i in kernel.body[0][2]]
+    height, width, depth = size(kernel, row), size(kernel, column), prod(kernel.depth)
+    outer = prod(kernel.shape) // (height * width)
+
+    def round_cycles(rows: int, vectors: int, axis: int | None, used: int) -> float:
+        """One step along the reduced axes, for a whole tile."""
+        loads = sum(
+            (rows if stride(f, row) else 1)
+            * (vectors * _access_cycles(kernel, f, axis, used) if stride(f, axis) else 0.5)
+            for f in factors
+        )
+        return max(rows * vectors / 2, loads, LATENCY) + loads / 8
+
+    for vectors in range(1, min(4, blocks(width, lanes)) + 1):
+        rows = _even(height, min(12, (target.registers - vectors - 2) // vectors))
+        full, rest = divmod(width, vectors * lanes)
+        cycles = full * round_cycles(rows, vectors, column, lanes)
+        if rest:
+            cycles += round_cycles(rows, blocks(rest, lanes), column, min(rest, lanes))
+        total = outer * blocks(height, rows) * (depth * cycles + 20 * (full + bool(rest)))
+        yield Tiling(total + finish, lanes, column, vectors * lanes, row, rows)
+
+    if kernel.depth:
+        rows, last = _even(height, 8), kernel.depth[-1]
+        rounds = depth // last * blocks(last, lanes)
+        cycles = rounds * round_cycles(rows, 1, -1, min(last, lanes)) + 5 * rows
+        total = outer * blocks(height, rows) * width * cycles
+        yield Tiling(total + finish, lanes, column, lanes, row, rows, along_depth=True)
+
+
+def _even(length: int, most: int) -> int:
+    """The block size, up to `most`, that covers `length` with the least to spare."""
+    return blocks(length, blocks(length, most))
+
+
+def _finishing_cycles(kernel: Kernel, axis: int | None, lanes: int) -> float:
+    """The cost of everything but the reduction itself."""
+    width = size(kernel, axis)
+    used = [args[0] for op, _, args in kernel.body if op == "load"] + [i for i, _ in kernel.stores]
+    each = sum(_access_cycles(kernel, kernel.operands[i], axis, min(width, lanes)) for i in used)
+    each += sum(FORMS[op].cycles if op in FORMS else 0.25 for op, _, _ in kernel.body)
+    return prod(kernel.shape) // width * (blocks(width, lanes) * each + 1)
+
+
+def _access_cycles(kernel: Kernel, operand: Operand, axis: int | None, lanes: int) -> float:
+    step = stride(operand, axis)
+    gathered = operand.offsets is not None and stride(kernel.operands[operand.offsets], axis)
+    if gathered or not 0 <= step <= NEAR:
+        return 3 * lanes
+    return 0.5 if step <= 1 else step

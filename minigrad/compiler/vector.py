@@ -1,0 +1,207 @@
+"""Write LLVM IR with Python's operators. Plain text is ten times as quick as llvmlite's builder."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+BOOL, BYTE, INT = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
+
+
+def element_type(dtype: np.dtype) -> str:
+    if dtype.kind == "f":
+        return "float" if dtype.itemsize == 4 else "double"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def _binary(floats: str, signed: str, unsigned: str = "", compares: bool = False) -> Any:
+    def method(self: Vector, other: Any) -> Vector:
+        op = {"f": floats, "i": signed}.get(self.dtype.kind, unsigned or signed)
+        text = f"{op} {self}, {self.like(other).name}"
+        return self.code.value(text, BOOL if compares else self.dtype, self.lanes)
+
+    return method
+
+
+def _reflected(method: Any) -> Any:
+    return lambda self, other: method(self.like(other), self)
+
+
+class Vector:
+    """An SSA value of `lanes` elements, or a scalar if `lanes` is 0."""
+
+    def __init__(self, code: Code, name: str, dtype: np.dtype, lanes: int) -> None:
+        self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
+        self.type = f"<{lanes} x {element_type(dtype)}>" if lanes else element_type(dtype)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def suffix(self) -> str:
+        """How this type is spelled in the name of an intrinsic."""
+        scalar = (
+            f"f{8 * self.dtype.itemsize}" if self.dtype.kind == "f" else element_type(self.dtype)
+        )
+        return f"v{self.lanes}{scalar}" if self.lanes else scalar
+
+    def like(self, other: Any) -> Vector:
+        if isinstance(other, Vector):
+            return other
+        return self.code.constant(other, self.dtype, self.lanes)
+
+    __add__ = __radd__ = _binary("fadd", "add")
+    __mul__ = __rmul__ = _binary("fmul", "mul")
+    __sub__, __truediv__ = _binary("fsub", "sub"), _binary("fdiv", "")
+    __rsub__, __rtruediv__ = _reflected(__sub__), _reflected(__truediv__)
+    __floordiv__, __mod__ = _binary("", "udiv"), _binary("", "urem")  # for loop counters
+    __and__, __or__, __xor__ = _binary("", "and"), _binary("", "or"), _binary("", "xor")
+    __lshift__, __rshift__ = _binary("", "shl"), _binary("", "ashr", "lshr")
+    __lt__ = _binary("fcmp olt", "icmp slt", "icmp ult", compares=True)
+    __le__ = _binary("fcmp ole", "icmp sle", "icmp ule", compares=True)
+    __gt__, __ge__ = _reflected(__lt__), _reflected(__le__)
+    __eq__ = _binary("fcmp oeq", "icmp eq", compares=True)
+    __ne__ = _binary("fcmp une", "icmp ne", compares=True)
+
+    def __invert__(self) -> Vector:
+        return self ^ -1
+
+    def __neg__(self) -> Vector:
+        if self.dtype.kind != "f":
+            return 0 - self
+        return self.code.value(f"fneg {self}", self.dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Any) -> Vector:
+        arguments = [str(self.like(argument)) for argument in (self, *others)]
+        text = self.code.call(self.type, f"llvm.{name}.{self.suffix}", arguments)
+        return self.code.value(text, self.dtype, self.lanes)
+
+    def astype(self, dtype: np.dtype) -> Vector:
+        """Convert as NumPy does."""
+        old = self.dtype
+        if dtype.kind == "b" and old.kind != "b":
+            return self != 0
+        if element_type(old) == element_type(dtype):
+            return Vector(self.code, self.name, dtype, self.lanes)
+        grows = old.kind == "b" or dtype.itemsize > old.itemsize
+        if old.kind == dtype.kind == "f":
+            return self._converted("fpext" if grows else "fptrunc", dtype)
+        if dtype.kind == "f":
+            return self._converted("sitofp" if old.kind == "i" else "uitofp", dtype)
+        if old.kind == "f":  # frozen, so that a number out of range gives some fixed integer
+            whole = self._converted("fptoui" if dtype == np.uint64 else "fptosi", INT)
+            return self.code.value(f"freeze {whole}", INT, self.lanes).astype(dtype)
+        return self._converted(("sext" if old.kind == "i" else "zext") if grows else "trunc", dtype)
+
+    def view(self, dtype: np.dtype) -> Vector:
+        """The same bits as another type."""
+        return self._converted("bitcast", dtype)
+
+    def _converted(self, op: str, dtype: np.dtype) -> Vector:
+        wanted = Vector(self.code, "", dtype, self.lanes).type
+        return self.code.value(f"{op} {self} to {wanted}", dtype, self.lanes)
+
+    def shuffle(self, lanes: Iterable[int], other: Any = 0) -> Vector:
+        """Pick lanes by number. Those of `other` are numbered after our own."""
+        picked = [f"i32 {lane}" for lane in lanes]
+        text = (
+            f"shufflevector {self}, {self.like(other)}, <{len(picked)} x i32> <{', '.join(picked)}>"
+        )
+        return self.code.value(text, self.dtype, len(picked))
+
+    def padded(self, lanes: int, fill: Any = 0) -> Vector:
+        if lanes == self.lanes:
+            return self
+        return self.shuffle([min(lane, self.lanes) for lane in range(lanes)], fill)
+
+
+Index = Vector | int  # arithmetic on an index that is known while compiling emits nothing
+
+
+def where(condition: Vector | bool, yes: Any, no: Any) -> Any:
+    if not isinstance(condition, Vector):
+        return yes if condition else no
+    model = next((x for x in (yes, no) if isinstance(x, Vector)), None)
+    model = condition.code.constant(0, INT, condition.lanes) if model is None else model
+    text = f"select {condition}, {model.like(yes)}, {model.like(no)}"
+    return model.code.value(text, model.dtype, model.lanes)
+
+
+class Code:
+    """The body of one function."""
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self.lines = ["entry:"]
+        self.block = "entry"
+        self.declarations = declarations  # of the module's intrinsics
+
+    def emit(self, text: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def value(self, text: str, dtype: np.dtype, lanes: int = 0) -> Vector:
+        return Vector(self, self.emit(text), dtype, lanes)
+
+    def constant(self, number: Any, dtype: np.dtype, lanes: int = 0) -> Vector:
+        if dtype.kind == "f":
+            text = "0x" + struct.pack(">d", dtype.type(number)).hex()
+        else:
+            text = str(bool(number)).lower() if dtype.kind == "b" else str(int(number))
+        return Vector(
+            self, f"splat ({element_type(dtype)} {text})" if lanes else text, dtype, lanes
+        )
+
+    def table(self, numbers: Sequence[int], dtype: np.dtype) -> Vector:
+        elements = ", ".join(str(self.constant(number, dtype)) for number in numbers)
+        return Vector(self, f"<{elements}>", dtype, len(numbers))
+
+    def call(self, returns: str, name: str, arguments: list[str]) -> str:
+        """The text of a call. Each argument is its type, a space and its value."""
+        types = [a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments]
+        self.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
+        return f"call {returns} @{name}({', '.join(arguments)})"
+
+    def advance(self, pointer: str, dtype: np.dtype, count: Index) -> str:
+        """The address `count` elements on. A vector of counts gives a vector of addresses."""
+        if isinstance(count, int):
+            if count == 0:
+                return pointer
+            count = self.constant(count, INT)
+        return self.emit(f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {count}")
+
+    def loop(self, start: Index, stop: Index, body: Callable[..., Any], carried: Any = ()) -> Any:
+        """`for i in range(start, stop): carried = body(i, *carried)`, and the last `carried`.
+
+        The range may be empty only if both ends are known.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
+            return body(start, *carried) if stop > start else carried
+        before, head = self.block, f"loop{len(self.lines)}"
+        self._start(head, f"br label %{head}")
+        first = [self.constant(0, INT).like(start), *carried]
+        top = len(self.lines)
+        counter, *values = [self.value("phi", value.dtype, value.lanes) for value in first]
+        results = body(counter, *values) or ()
+        following = counter + 1
+        for i, (phi, a, b) in enumerate(zip([counter, *values], first, [following, *results])):
+            self.lines[top + i] += f" {phi.type} [{a.name}, %{before}], [{b.name}, %{self.block}]"
+        self._start(f"{head}.end", f"br {following < stop}, label %{head}, label %{head}.end")
+        return results
+
+    def when(self, condition: Vector | bool, body: Callable[[], Any]) -> None:
+        if not isinstance(condition, Vector):
+            if condition:
+                body()
+            return
+        label = f"then{len(self.lines)}"
+        self._start(label, f"br {condition}, label %{label}, label %{label}.end")
+        body()
+        self._start(f"{label}.end", f"br label %{label}.end")
+
+    def _start(self, block: str, jump: str) -> None:
+        self.lines += [f"  {jump}", f"{block}:"]
+        self.block = block
