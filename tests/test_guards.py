@@ -14,7 +14,7 @@ from minigrad.compiler.guards import Guards
 NS = types.SimpleNamespace
 
 PRELUDE = """
-import collections, dataclasses, enum, itertools, logging, random
+import collections, contextlib, dataclasses, enum, itertools, logging, random
 import minigrad as mg
 from minigrad import Value
 class Config:
@@ -128,6 +128,7 @@ CHANGES = [
     ("return g(x)", "g = mg.no_grad()(times_k)", "K = 3.0"),
     ("return g(x)", "g = functools.singledispatch(times_k)", "K = 3.0"),
     ("return g(x)", "g = mg.primitive(None)(times_k)", "K = 3.0"),
+    ("return g()", "g = contextlib.contextmanager(lambda: (yield K))()(dict)", "K = 3.0"),
     ("return g('lr')", "g = d.get", "d['lr'] = 1"),
     ("return alpha_of(cfg)", "", "cfg.alpha = 3.0"),
     ("return alpha_of(slots)", "", "slots.alpha = 3.0"),
@@ -194,6 +195,7 @@ HARMLESS = [
     ("return len(cfg.big) + cfg.big.shape[0]", "", UNREAD),
     ("return w * x", "w = Value([1.0])", "w.data += 1; w.grad = 3; w.requires_grad = False"),
     ("return w.data", "w = mg.State([1.0])", "w.data = [2.0]"),
+    ("return 'm' in sys.modules", "", "A[0] = 1"),
     ("return mg.random.normal(3)", "", "mg.seed(1)"),
     ("return np.random.default_rng(0).normal()", "", "np.random.rand(); random.random()"),
     ("return rng.normal() if not x else 0", "", "rng.normal()"),

@@ -22,18 +22,11 @@ from .bytecode import EVERY_NAME, paths
 
 # Like the standard library, these keep no settings of the user's in their code or globals.
 LIBRARIES = {
-    "minigrad",
-    "numpy",
-    "scipy",
-    "pandas",
-    "sklearn",
-    "matplotlib",
-    "tqdm",
-    "torch",
-    "jax",
+    *("minigrad", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "tqdm", "torch", "jax"),
+    *("pytest", "_pytest"),  # which rewrites each `assert` into calls of its own
 }
 # Objects from these modules keep caches and bookkeeping, and nothing that reaches a result.
-OPAQUE = {"abc", "contextlib", "_io", "logging", "pathlib", "re", "threading", "typing"}
+OPAQUE = {"abc", "_io", "logging", "pathlib", "re", "threading", "typing"}
 # Objects of exactly these types have no insides to guard.
 INERT = {type(None), bool, int, float, complex, str, bytes, range, object, np.ufunc, Value, State}
 
@@ -141,6 +134,8 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
         return _enclosed(value) if is_library(value) else None
     if isinstance(value, ModuleType):
         return () if is_library(value) else None
+    if value is sys.modules:  # the whole program
+        return ()
     if isinstance(value, Primitive):
         return value.forward, *value.rules, value.joint_rule
     if isinstance(value, partial):
@@ -157,6 +152,8 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
         return None
     if isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__")):
         return (value.__wrapped__,)  # `jit`, `lru_cache`, `staticmethod`
+    if type(value).__module__ == "contextlib":  # as a decorator, it makes a new generator each time
+        return [getattr(value, name, None) for name in ("func", "args", "kwds")]
     opaque = type(value).__module__.partition(".")[0] in OPAQUE or _is_compilers(value)
     plain = isinstance(value, ArrayLike | np.generic | np.dtype) or is_table(value)
     return () if opaque or plain else None

@@ -238,11 +238,8 @@ class Walk:
             self._pin(_function_of(facts.attribute(value, name, path)))
             self._follow_method(declared.__func__, constant(kind, owner.path))
             return None
-        if (
-            is_class
-            or kinds.is_stored(declared)
-            or (is_own and not inspect.isdatadescriptor(declared))
-        ):
+        hidden = is_own and not inspect.isdatadescriptor(declared)
+        if is_class or hidden or kinds.is_stored(declared):
             if (place := _if_steady(partial(facts.attribute, value, name, path))) is not None:
                 return place
             self._mention(name)  # computed by `__getattr__`, from who knows what
@@ -330,27 +327,26 @@ class Walk:
         value = place.value
         kind: type = type(value)
         own = getattr(value, "__dict__", {})
-        if type(own) is dict and hasattr(value, "__dict__"):
-            self._opened += [] if isinstance(value, FunctionType | ModuleType) else [place]
-        needed = set(kinds.library_reads(kind))
-        if EVERY_NAME in needed:
-            needed.update(own)
-        if kinds.is_model(value):
-            needed.update(name for name in own if kinds.may_hold_weights(own[name]))
-            self._walk(place, [("attr", "training")])
-
+        if kind.__dictoffset__ and not isinstance(value, FunctionType | ModuleType):
+            self._opened.append(place)
         bases = [base for base in kind.__mro__ if not is_library(base)]
-        members = {
+        members = dict(own) | {
             name: member
-            for base in reversed(kind.__mro__[:-1])
+            for base in reversed(kind.__mro__)
             for name, member in vars(base).items()
             if base in bases or isinstance(member, MemberDescriptorType)
         }
-        for name, member in {**own, **members}.items():
+
+        needed = set(kinds.library_reads(kind))
+        if EVERY_NAME in needed:
+            needed.update(members)
+        if kinds.is_model(value):
+            needed.update(name for name in own if kinds.may_hold_weights(own[name]))
+            self._walk(place, [("attr", "training")])
+        for name, member in members.items():
             if name not in CONSTRUCTORS:
-                self._when_used(
-                    name, member, needed, partial(self._read_member, place, name, bases)
-                )
+                read = partial(self._read_member, place, name, bases)
+                self._when_used(name, member, needed, read)
 
     def _read_member(self, owner: Place, name: str, bases: list[type]) -> None:
         if (place := self._attribute(owner, name)) is not None:
@@ -377,10 +373,13 @@ class Walk:
         self, name: str, member: Any, needed: Collection[str], read: Callable[[], Any]
     ) -> None:
         """Read a member now if Python or a library may use it, else once the user's code does."""
-        if not is_special(name):
-            self._todo.append(read) if name in needed else self._once_mentioned(name, read)
-        elif callable(member) and not isinstance(member, type):
-            self._once_mentioned(name, read) if name in INCIDENTAL else self._todo.append(read)
+        special = is_special(name)
+        if special and (isinstance(member, type) or not callable(member)):
+            return
+        if name not in INCIDENTAL if special else name in needed:
+            self._todo.append(read)
+        else:
+            self._once_mentioned(name, read)
 
     # Bookkeeping
 
@@ -399,16 +398,16 @@ class Walk:
         return self._done.setdefault(key, subjects) is subjects
 
     def _once_mentioned(self, name: str, action: Callable[[], Any]) -> None:
-        now = name in self._mentioned or (EVERY_NAME in self._mentioned and not is_special(name))
-        (self._todo if now else self._on_mention[name]).append(action)
+        (self._todo if self._is_mentioned(name) else self._on_mention[name]).append(action)
 
     def _mention(self, name: str) -> None:
         self._mentioned.add(name)
-        everything = (
-            [n for n in self._on_mention if not is_special(n)] if name == EVERY_NAME else []
-        )
-        for due in (name, *everything):
-            self._todo.extend(self._on_mention.pop(due, ()))
+        for due in list(self._on_mention) if name == EVERY_NAME else [name]:
+            if self._is_mentioned(due):
+                self._todo.extend(self._on_mention.pop(due, ()))
+
+    def _is_mentioned(self, name: str) -> bool:
+        return name in self._mentioned or (EVERY_NAME in self._mentioned and not is_special(name))
 
     def _mention_steps(self, steps: Iterable[Step]) -> None:
         for kind, key in steps:
