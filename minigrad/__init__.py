@@ -21,24 +21,36 @@ from .value import State, Value, primitive
 if TYPE_CHECKING:
     from . import plot
     from .compiler import jit
+    from .training import EarlyStopping, History, fit, load, predict, pretrain, save
     from .viz import draw
 
 __version__ = "0.1.0"
 
 # Names whose modules load on first use, which keeps `import minigrad` light.
 _LAZY = {
+    "EarlyStopping": ".training",
+    "History": ".training",
     "draw": ".viz",
+    "fit": ".training",
     "jit": ".compiler",
+    "load": ".training",
     "plot": ".plot",
+    "predict": ".training",
+    "pretrain": ".training",
+    "save": ".training",
 }
 
 __all__ = [
+    "EarlyStopping",
+    "History",
     "State",
     "Value",
     "draw",
+    "fit",
     "gelu",
     "jit",
     "leaky_relu",
+    "load",
     "log_softmax",
     "logsumexp",
     "losses",
@@ -46,9 +58,12 @@ __all__ = [
     "no_grad",
     "optim",
     "plot",
+    "predict",
+    "pretrain",
     "primitive",
     "random",
     "relu",
+    "save",
     "seed",
     "sigmoid",
     "softmax",

@@ -1,0 +1,14 @@
+"""Training in one call, prediction, pre-training and saving.
+
+`fitting` is the place to start: it runs a `step` in a `loop` over checked `data`, and between
+epochs attends to `metrics`, `stopping` and the `checkpoint`.
+"""
+
+from .fitting import fit
+from .history import History
+from .prediction import predict
+from .pretraining import pretrain
+from .saving import load, save
+from .stopping import EarlyStopping
+
+__all__ = ["EarlyStopping", "History", "fit", "load", "predict", "pretrain", "save"]

@@ -1,0 +1,100 @@
+"""Saving a run after each epoch, and going on from there only if it is the same run."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import archive
+from .archive import FilePath
+from .data import Dataset
+from .rehearsal import signature
+from .run import Run
+from .saving import notes_on
+
+
+class Checkpoint:
+    """The file at `path`, for a run on this data with these `settings` of `fit`."""
+
+    def __init__(
+        self,
+        path: FilePath,
+        run: Run,
+        data: Dataset,
+        held_out: Dataset | None,
+        batch_size: int,
+        **settings: Any,
+    ) -> None:
+        self.path, self.run, self.data, self.batch_size = Path(path), run, data, batch_size
+        self._fixed = {"data": _digest(data), "validation data": _digest(held_out or ())}
+        self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
+        self._at_start = self._settings()
+
+    def save(self) -> None:
+        step = self.run.step
+        step.check_finite(self.run.history.epochs)  # never replace a good file with a useless one
+        about = {
+            "at_start": self._at_start,
+            "now": self._settings(),  # a callback may have changed the rate, say
+            "signature": signature(step, self.data, self.batch_size),
+        }
+        notes = notes_on(step.model, step.optimizer)
+        archive.write(self.path, self.run.state(), fit=json.dumps(about), **notes)
+
+    def resume(self, epochs: int) -> None:
+        """Load the file, if there is one. After a refusal, the caller must restore the run."""
+        if not self.path.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            return
+        arrays, notes = archive.read(self.path)
+        if "fit" not in notes:
+            raise self._refusal("is a saved model, not a checkpoint of fit")
+        about = json.loads(notes["fit"])
+        for name, ours in self._at_start.items():
+            if ours not in (theirs := about["at_start"].get(name), about["now"].get(name)):
+                detail = "" if name.endswith("data") else f": {theirs}, where this call has {ours}"
+                raise self._refusal(f"was made with different {name}{detail}")
+        self._at_start = about["at_start"]
+
+        self.run.set_state(arrays)
+        done = self.run.history.epochs
+        if done > epochs:
+            raise self._refusal(f"is already at epoch {done}, past epochs={epochs}")
+        now, then = signature(self.run.step, self.data, self.batch_size), about["signature"]
+        # Not exactly, since another machine rounds differently.
+        if len(now) != len(then) or not np.allclose(now, then, 1e-4, 1e-9, equal_nan=True):
+            raise self._refusal("was made with a different loss, penalty, schedule or forward pass")
+        print(f"Resuming from checkpoint {self.path} after epoch {done}.", file=sys.stderr)
+
+    def _settings(self) -> dict[str, str]:
+        model, optimizer = self.run.step.model, self.run.step.optimizer
+        described = {
+            "layers": [f"{type(m).__name__}({m.describe()})" for _, m in model.named_modules()],
+            "shapes": [f"{k} {a.dtype}{list(a.shape)}" for k, a in model._leaves().items()],
+            "frozen parameters": [k for k, p in model.named_parameters() if not p.requires_grad],
+            "optimized parameters": notes_on(model, optimizer)["optimized"],
+            "optimizer settings": optimizer,
+        }
+        # An address in a function's repr differs from one process to the next.
+        return self._fixed | {k: re.sub(r" at 0x\w+", "", str(v)) for k, v in described.items()}
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint {self.path} {reason}. To start afresh, delete it or choose another "
+            "path. To start from its weights, mg.load it first, then use another path."
+        )
+
+
+def _digest(arrays: Any) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        if array is not None:
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(array)
+    return digest.hexdigest()

@@ -1,0 +1,191 @@
+"""`fit`: check everything, then run epochs and attend to what happens between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, Literal
+
+import numpy as np
+
+from .. import random
+from ..nn import Module
+from ..nn.settings import count, flag
+from ..optim import Optimizer
+from .archive import FilePath
+from .checkpoint import Checkpoint
+from .data import dataset, held_out, weigh_classes
+from .history import History
+from .loop import Loop
+from .metrics import Measures, Metrics
+from .prediction import evaluating
+from .progress import Progress
+from .rehearsal import check_weights_count, rehearse
+from .run import Run
+from .step import Loss, Penalty, Step
+from .stopping import EarlyStopping
+
+Callback = Callable[[History], Any]
+Switch = bool | Literal["auto"]
+
+
+def fit(
+    model: Module,
+    X: Any,
+    y: Any,
+    *,
+    loss: str | Loss,
+    optimizer: Optimizer,
+    epochs: int,
+    batch_size: int | None = 32,
+    shuffle: bool = True,
+    validation: tuple[Any, ...] | None = None,
+    metrics: Metrics = (),
+    sample_weight: Any = None,
+    class_weight: str | Mapping[Any, float] | None = None,
+    penalty: Penalty | None = None,
+    clip_norm: float | None = None,
+    early_stopping: int | EarlyStopping | None = None,
+    checkpoint: FilePath | None = None,
+    callbacks: Iterable[Callback] = (),
+    jit: Switch = "auto",
+    progress: Switch = "auto",
+) -> History:
+    """Train `model` on inputs `X`, (N, ...), and targets `y`, (N, ...), and return the history.
+
+    Both may be arrays, lists or data frames. Bad data or settings raise and change nothing; a loss
+    that turns NaN or inf raises `FloatingPointError`.
+
+    loss            a function `(prediction, target) -> scalar Value`, or its name in `losses`
+    batch_size      rows a step, the last batch having what is left; None for all rows at once
+    validation      held-out `(X, y)` or `(X, y, sample_weight)`, which gives the curve "val_loss"
+    metrics         "accuracy", names in `losses`, or functions of arrays `(prediction, target)`
+    sample_weight   (N,), passed to the loss as `weight=`
+    class_weight    `{label: weight}` or "balanced"; it multiplies `sample_weight`
+    penalty         `penalty(model, x)` is added to the loss of each batch `x`
+    clip_norm       the greatest length of the gradient, over all parameters
+    early_stopping  an `EarlyStopping`, or just its patience; the best weights are restored
+    checkpoint      a file to save to after each epoch, and to go on from if it exists
+    callbacks       each is called with the history after each epoch, and may return True to stop
+    jit             whether to compile; "auto" does if the job is long enough and can be traced
+    progress        whether to show a bar; "auto" does in a terminal or a notebook
+    """
+    step = Step(model, loss, optimizer, penalty, clip_norm)
+    epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
+    compiling, shown = _switch("jit", jit), _switch("progress", progress)
+    callbacks = _functions(callbacks)
+
+    data = dataset(X, y, sample_weight)
+    if class_weight is not None:
+        data = weigh_classes(data, class_weight)
+    spare = None if validation is None else held_out(validation, X, y)
+    size = len(data.X) if batch_size is None else min(count("batch_size", batch_size), len(data.X))
+    if data.weight is not None or (spare is not None and spare.weight is not None):
+        step.check_takes_weights()
+
+    measures = Measures(step, metrics, data, spare, size)
+    history = History({name: [] for name in ["loss", *measures.names]})
+    stopping = _stopping(early_stopping, list(history.curves))
+
+    run = Run(step, history)
+    shuffled = shuffle and size < len(data.X)
+    with _training(step), _undone_if_refused(run) as started:
+        work = rehearse(step, data, size)
+        if size == 1 and data.weight is not None:
+            check_weights_count(step, data, data.weight)
+        if spare is not None:
+            with evaluating(model):
+                rehearse(step, spare, size)
+        if shuffled:
+            run.seed = int(random.integers(2**53))
+        file = None
+        if checkpoint is not None:
+            settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
+            file = Checkpoint(
+                checkpoint, run, data, spare, size, metrics=measures.names, **settings
+            )
+            file.resume(epochs)
+        if run.halted:  # whatever made a callback stop the saved run may have passed
+            run.halted = _any_halts(callbacks, history)
+
+        loop = Loop(step, data, size, work, run.seed if shuffled else None, epochs, compiling)
+        attended = measures.names or stopping or file or callbacks
+        with closing(Progress(shown, history, epochs, loop.steps)) as bar:
+            while history.epochs < epochs and not run.halted:
+                if stopping and stopping.exhausted(history):
+                    break
+                at_once = 1 if attended else min(loop.epochs_at_once, epochs - history.epochs)
+                history.loss.extend(loop.run(history.epochs, at_once, bar.tick))
+                history.compiled = loop.compiled
+                for name, figure in measures().items():
+                    history.curves[name].append(figure)
+                started()
+                if stopping and stopping.improved(history):
+                    history.best_epoch, run.best = history.epochs, model.state_dict()
+                bar.show_epoch()
+                run.halted = _any_halts(callbacks, history)
+                if file:
+                    file.save()
+
+    if run.best:
+        model.load_state_dict(run.best)
+    step.check_finite(history.epochs)
+    return history
+
+
+@contextmanager
+def _training(step: Step) -> Iterator[None]:
+    """Training mode and zero gradients. A part that was set to `eval()` on its own stays so."""
+    modes = [(module, module.training) for _, module in step.model.named_modules()]
+    if not step.model.training:
+        step.model.train()
+    step.zero_grad()
+    try:
+        yield
+    finally:
+        step.zero_grad()
+        for module, mode in modes:
+            module.training = mode
+
+
+@contextmanager
+def _undone_if_refused(run: Run) -> Iterator[Callable[[], None]]:
+    """Undo everything on an error, until the function that this gives is called.
+
+    Only a whole epoch shows every row to the model and the loss, which may refuse any of them.
+    """
+    before = run.state()
+    try:
+        yield before.clear
+    except Exception as error:
+        if before and not isinstance(error, FloatingPointError):
+            run.set_state(before)
+        raise
+
+
+def _any_halts(callbacks: list[Callback], history: History) -> bool:
+    answers = [callback(history) for callback in callbacks]
+    return any(answer is True or answer is np.True_ for answer in answers)
+
+
+def _functions(callbacks: Any) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in listed:
+        if not callable(callback):
+            hint = " Pass it as early_stopping=." * isinstance(callback, EarlyStopping)
+            raise TypeError(f"A callback is a function of the history, not {callback!r}.{hint}")
+    return listed
+
+
+def _stopping(rule: int | EarlyStopping | None, curves: list[str]) -> EarlyStopping | None:
+    if rule is None or rule is False:
+        return None
+    if not isinstance(rule, EarlyStopping):
+        rule = EarlyStopping() if rule is True else EarlyStopping(rule)
+    return rule.among(curves)
+
+
+def _switch(name: str, setting: Any) -> bool | str:
+    if not isinstance(setting, bool | np.bool_) and setting != "auto":
+        raise ValueError(f'{name} must be True, False or "auto", not {setting!r}.')
+    return setting

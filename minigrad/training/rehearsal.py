@@ -1,0 +1,101 @@
+"""A forward pass before training, to find mistakes early and to size up the job.
+
+The sizes choose between eager and compiled steps. A clock never does, so a run repeats exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .. import random
+from ..mode import switched
+from ..storage import read, write
+from ..value import Primitive, State, Value
+from .data import Dataset
+from .step import Step
+
+
+class Work:
+    """What a forward pass computes, and from that, rough costs of a whole step in nanoseconds."""
+
+    def __init__(self, parameters: tuple[Value, ...]) -> None:
+        self.operations = len(parameters)
+        self.elements = sum(parameter.size for parameter in parameters)
+        self.products = 0
+
+    def forward(self, op: Primitive, arrays: list[Any], value: Value) -> None:
+        self.operations += 1
+        self.elements += value.size
+        if op.name == "matmul":
+            self.products += value.size * arrays[0].shape[-1]
+
+    def backward(self, *_: Any) -> None:
+        """A derivative within the loss: its operations have been counted as they ran."""
+
+    @property
+    def eager(self) -> float:
+        return 6000 * self.operations + 1.5 * self.elements + 0.05 * self.products
+
+    @property
+    def compiled(self) -> float:
+        return 100 * self.operations + 0.5 * self.elements + 0.05 * self.products
+
+    def repays_compiling(self, steps: int, shapes: int) -> bool:
+        """Whether `steps` steps win back the compile time for that many shapes of batch."""
+        return steps * (self.eager - self.compiled) > 1.5e8 + shapes * 1.5e7 * self.operations
+
+
+def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
+    """Compute the objective on the rows with the extreme targets, and change nothing.
+
+    If any label is out of range one of those is, and the loss will say so.
+    """
+    extremes = np.unravel_index([data.y.argmin(), data.y.argmax()], data.y.shape)[0]
+    if batch_size >= len(data.X):
+        batches = [np.arange(len(data.X))]
+    else:
+        batches = list(np.resize(extremes, (2 if batch_size == 1 else 1, batch_size)))
+    for rows in batches:
+        work = Work(step.parameters)
+        with _harmless(step), switched(watch=work):
+            step.terms(*data.take(rows))
+    return work
+
+
+def signature(step: Step, data: Dataset, batch_size: int) -> list[float]:
+    """Numbers that tell one model, loss, penalty or schedule from another, even among lambdas."""
+    with _harmless(step):
+        terms = step.terms(*data.take(np.arange(batch_size) * len(data.X) // batch_size))
+    schedule = step.optimizer.schedule
+    return [*(term.item() for term in terms), float(schedule(step.optimizer.t)) if schedule else 0]
+
+
+def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
+    """For batches of one row, where a weighted mean divides its only weight out again."""
+    if len(np.unique(weight[weight > 0])) > 1:
+        x, y, _ = data.take(np.arange(1))
+        with _harmless(step):
+            prediction = step.model(x) + 0.5  # off target, so that the loss is not zero
+            once, twice = (step.loss_of(prediction, y, np.array([w])).item() for w in (1.0, 2.0))
+        if once == twice != 0:
+            raise ValueError(
+                "With batch_size=1 the weights would do nothing, because this loss is a weighted "
+                "mean over the batch. Use larger batches, or a loss that sums."
+            )
+
+
+@contextmanager
+def _harmless(step: Step) -> Iterator[None]:
+    """Put back the random generator and the model's `State`s, such as running statistics."""
+    leaves = [random.counter(), *step.model._leaves().values()]
+    states = {leaf: read(leaf, "_data") for leaf in leaves if isinstance(leaf, State)}
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        for state, array in states.items():
+            write(state, "_data", array)

@@ -1,0 +1,75 @@
+"""A model, and its optimizer if wanted, to a file and back."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ..nn import Module
+from ..optim import Optimizer
+from . import archive
+from .archive import Arrays, FilePath
+
+# A model's own names start with an attribute's, so they cannot start like these.
+OPTIMIZER, FIT = "optimizer/", "fit/"
+
+
+def save(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Write the model's `state_dict()`, and the optimizer's if given, to one safetensors file.
+
+    The save is atomic: if it fails or is interrupted, a file already at `path` stays whole.
+    """
+    check_kinds(model, optimizer)
+    archive.write(path, state_of(model, optimizer), **notes_on(model, optimizer))
+
+
+def load(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> None:
+    """Copy a saved file or a checkpoint into a model, and an optimizer, built like the saved ones.
+
+    A file that does not fit raises `ValueError` and changes nothing. No code in it is run.
+    """
+    check_kinds(model, optimizer)
+    arrays, notes = archive.read(path)
+    if optimizer is not None and "optimized" not in notes:
+        raise ValueError(f"{path} holds no optimizer. Load the model alone: mg.load(path, model).")
+    before = state_of(model, optimizer)
+    try:
+        set_state(model, optimizer, arrays)
+        for key, ours in notes_on(model, optimizer).items():
+            if notes[key] != ours:
+                raise ValueError(f"It {key} {notes[key]}, in that order, not {ours}.")
+    except (TypeError, ValueError) as error:
+        set_state(model, optimizer, before)
+        raise ValueError(f"{path} does not fit. {error}") from None
+
+
+def state_of(model: Module, optimizer: Optimizer | None) -> Arrays:
+    """Copies of all their numbers, under the names that they have in a file."""
+    slots = {} if optimizer is None else optimizer.state_dict()
+    return model.state_dict() | archive.prefixed(OPTIMIZER, slots)
+
+
+def set_state(model: Module, optimizer: Optimizer | None, arrays: Mapping[str, Any]) -> None:
+    """The inverse of `state_of`."""
+    model.load_state_dict({k: a for k, a in arrays.items() if not k.startswith((OPTIMIZER, FIT))})
+    if optimizer is not None:
+        optimizer.load_state_dict(archive.section(arrays, OPTIMIZER))
+
+
+def notes_on(model: Module, optimizer: Optimizer | None) -> dict[str, str]:
+    """Which parameter each of the optimizer's slots belongs to: it knows them by position only."""
+    if optimizer is None:
+        return {}
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    return {"optimized": json.dumps([names.get(parameter) for parameter in optimizer.params])}
+
+
+def check_kinds(model: Any, optimizer: Any = None) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(
+            f"model must be an nn.Module, not {type(model).__name__}. Check the order of the "
+            "arguments, or subclass nn.Module and keep the parameters in attributes."
+        )
+    if not isinstance(optimizer, Optimizer | None):
+        raise TypeError(
+            f"optimizer must be like optim.Adam(model.parameters()), not {optimizer!r}."
+        )

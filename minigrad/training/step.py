@@ -1,0 +1,135 @@
+"""One training step, written once for eager and for compiled runs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import losses
+from ..nn import Module
+from ..nn.module import name_of
+from ..nn.parameters import as_value
+from ..nn.settings import amount
+from ..ops.checks import check
+from ..optim import Optimizer, clip_grad_norm
+from ..storage import Array, read, write
+from ..value import Value
+from .saving import check_kinds
+
+Loss = Callable[..., Any]
+Penalty = Callable[[Any, Any], Any]
+
+DIVERGED = "{} NaN or inf in epoch {}. Try a lower learning rate, or standardize the data."
+LOSS_DIVERGED = DIVERGED.format("The loss became", "{}")
+NO_GRADIENT = (
+    "The loss depends on no trainable parameter. Compute it with NumPy's functions, without .data "
+    "or .item(), outside mg.no_grad(), and leave some parameter unfrozen."
+)
+
+NAMED_LOSSES = {
+    name: function
+    for name, function in vars(losses).items()
+    if inspect.isfunction(function) and not name.startswith("_")
+    if function.__code__.co_varnames[1:2] == ("target",) and function is not losses.kl_sparsity
+}
+
+
+class Step:
+    """Objective, gradient, update. Data comes as arguments, so that `jit` need not guard it."""
+
+    def __init__(
+        self,
+        model: Module,
+        loss: str | Loss,
+        optimizer: Optimizer,
+        penalty: Penalty | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        check_kinds(model, optimizer or "None")
+        if set(optimizer.params).isdisjoint(model.parameters()):
+            raise ValueError(
+                "The optimizer holds none of this model's parameters, so nothing would train. "
+                "Make it from model.parameters()."
+            )
+        if penalty is not None and not callable(penalty):
+            raise TypeError(f"penalty is a function of (model, x), not {penalty!r}.")
+        self.model, self.optimizer, self.penalty = model, optimizer, penalty
+        self.loss = named_loss(loss)
+        self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
+        self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
+
+    def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
+        """`on_batch`, for the batch that has these row numbers."""
+        return self.on_batch(epoch, X[rows], y[rows], None if weight is None else weight[rows])
+
+    def on_batch(self, epoch: Array, x: Array, y: Array, weight: Array) -> Array:
+        """Update the weights, and return the objective as it was before."""
+        objective = self.gradient(x, y, weight)
+        check(epoch, abs(objective) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
+        if self.clip_norm is not None:
+            clip_grad_norm(self.optimizer.params, self.clip_norm)
+        self.optimizer.step()
+        self.zero_grad()  # last, so that compiled code never stores a gradient
+        return objective
+
+    def gradient(self, x: Array, y: Array, weight: Array) -> Array:
+        """Add the objective's gradient to each parameter's `grad`, and return the objective."""
+        loss, *penalties = self.terms(x, y, weight)
+        if not loss.requires_grad:
+            raise ValueError(NO_GRADIENT)
+        objective = sum(penalties, loss)
+        objective.backward()
+        return read(objective, "_data")
+
+    def terms(self, x: Array, y: Array, weight: Array) -> list[Value]:
+        """The loss on a batch, and the penalty if there is one."""
+        loss = self.loss_of(self.model(x), y, weight)
+        if self.penalty is None:
+            return [loss]
+        return [loss, _scalar(self.penalty(self.model, x), "penalty")]
+
+    def loss_of(self, prediction: Any, y: Array, weight: Array = None) -> Value:
+        if weight is None:
+            return _scalar(self.loss(prediction, y), "loss")
+        return _scalar(self.loss(prediction, y, weight=weight), "loss")
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            write(parameter, "_grad", None)
+
+    def check_finite(self, epoch: int) -> None:
+        """A bad gradient in the last step shows in no loss, so look at the weights themselves."""
+        if not all(np.isfinite(read(p, "_data")).all() for p in self.parameters if p.requires_grad):
+            raise FloatingPointError(DIVERGED.format("The weights became", epoch))
+
+    def check_takes_weights(self) -> None:
+        try:
+            inspect.signature(self.loss).bind_partial(weight=None)
+        except TypeError:
+            raise TypeError(
+                f"Weights were given, but the loss {name_of(self.loss)} has no argument `weight`. "
+                "Define it as loss(prediction, target, weight=None)."
+            ) from None
+
+
+def named_loss(loss: str | Loss) -> Loss:
+    """A function, or the one of that name in `losses`."""
+    if callable(loss):
+        return loss
+    if not isinstance(loss, str):
+        raise TypeError(f"Expected a function of (prediction, target) or a name, not {loss!r}.")
+    if loss not in NAMED_LOSSES:
+        raise ValueError(f"{loss!r} is unknown. Pass a function, or: {', '.join(NAMED_LOSSES)}.")
+    return NAMED_LOSSES[loss]
+
+
+def _scalar(term: Any, name: str) -> Value:
+    if term is None:
+        raise TypeError(f"The {name} returned None. It must return a scalar Value.")
+    term = as_value(term)
+    if term.size != 1:
+        raise ValueError(f"The {name} must be one number, not shape {term.shape}. Take its mean.")
+    return term.reshape(()) if term.shape else term
