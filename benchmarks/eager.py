@@ -1,0 +1,15 @@
+"""A training step on tensors, with nothing compiled."""
+
+from .networks import library
+from .timing import OURS, Bench, Times, table
+from .workloads import MLPS, Workload
+
+PEERS = ("PyTorch", "MyGrad", "autograd")
+
+
+def steps(bench: Bench) -> None:
+    def race(w: Workload) -> Times:
+        peers = {name: library(name).steps(w) for name in PEERS}
+        return bench.race({OURS: library(OURS).steps(w, jit=False), **peers})
+
+    table("Eager training, a step", PEERS, ((w, race(w)) for w in bench.chosen(MLPS.values())))

@@ -1,0 +1,49 @@
+"""A compiled training step, called once for each step."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from .networks import library
+from .timing import OURS, Bench, Times, check_agreement, heading, line, repeated, table
+from .workloads import MLPS, WORKLOADS, Workload, random_workloads, variants_of
+
+PEERS = ("JAX", "PyTorch", "NumPy by hand")
+
+
+def race(bench: Bench, w: Workload) -> Times:
+    runs = {name: library(name).steps(w) for name in (OURS, *PEERS[: 2 if w.convolves else 3])}
+    if not w.dropout:
+        return bench.race(runs)
+    # Each library draws its own masks, so only the mean of many losses can be compared.
+    means = {name: np.mean([run(1) for _ in range(40)]) for name, run in runs.items()}
+    check_agreement(means, tolerance=0.1)
+    return bench.race(runs, tolerance=np.inf)
+
+
+def report(bench: Bench, title: str, workloads: Iterable[Workload]) -> None:
+    table(title, PEERS, ((w, race(bench, w)) for w in bench.chosen(workloads)))
+
+
+def steps(bench: Bench) -> None:
+    report(bench, "`jit`, a step", WORKLOADS.values())
+
+
+def variants(bench: Bench) -> None:
+    workloads = [variant for w in MLPS.values() for variant in variants_of(w)]
+    report(bench, "`jit`, a step: variants", workloads)
+    report(
+        bench, f"`jit`, a step: random shapes (`--seed {bench.seed}`)", random_workloads(bench.seed)
+    )
+
+
+def share_of_peak(bench: Bench) -> None:
+    """The peak is what BLAS reaches on one large float32 product."""
+    n = 2048
+    a, out = np.ones((n, n), np.float32), np.empty((n, n), np.float32)
+    product = repeated(lambda: np.matmul(a, a, out=out), len)
+    peak = 2 * n**3 / bench.race({"BLAS": product}, trial=1)["BLAS"]
+    heading(f"`jit`, share of the peak of {peak / 1e9:.0f} GFLOP/s", ["MFLOP a step", OURS, *PEERS])
+    for w in bench.chosen([MLPS["mnist"], MLPS["tang"]]):
+        shares = [f"{w.flops / seconds / peak:.0%}" for seconds in race(bench, w).values()]
+        line(w, f"{w.flops / 1e6:.0f}", *shares)
