@@ -81,7 +81,7 @@ class Optimizer:
         update = self.update if ours else self._foreign_update
         changes: list[tuple[Value, Array]] = [(self._t, read(self._t, "_data") + 1)]
         for parameter, slots, missed in zip(self.params, self._slots, self._missed):
-            if not parameter._needs_grad:
+            if not parameter.requires_grad:
                 changes.append((missed, read(missed, "_data") + 1))
                 continue
             w, g = read(parameter, "_data"), read(parameter, "_grad")
