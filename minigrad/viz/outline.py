@@ -56,7 +56,7 @@ class Outline:
 
         boxes: dict[Any, Box] = {}
         self.box_of: dict[Value, Box] = {}
-        for value, owner in zip(values, owners):
+        for value, owner in owners.items():
             if owner not in boxes:
                 calls = () if owner is LEFT_OUT else tape.calls.get(value, ())
                 groups = calls[: calls.index(owner)] if isinstance(owner, Call) else calls
@@ -109,16 +109,17 @@ class Outline:
             return []
         tally = Counter(value.op or self._role(value) for value in box.members).most_common()
         lines = [f"{n:,} × {shorten(name)}" for name, n in tally[:5]]
-        return lines + [count(sum(n for _, n in tally[5:]), "other")] * (len(tally) > 5)
+        lines += [count(sum(n for _, n in tally[5:]), "other")] * (len(tally) > 5)
+        return [*lines, f"giving {_listed([*map(self._term, box.outputs)])}"]
 
-    def _fit(self, values: list[Value], depth: int | None, max_nodes: int) -> list[Any]:
+    def _fit(self, values: list[Value], depth: int | None, max_nodes: int) -> dict[Value, Any]:
         """For each value, what its box stands for. Folds modules first, and then leaves out."""
         calls = [self.tape.calls.get(value, ()) for value in values]
         deepest = max(map(len, calls))
         asked = deepest if depth is None else min(depth, deepest)
         for level in range(asked, -1, -1):
-            owners = [c[level] if len(c) > level else value for value, c in zip(values, calls)]
-            if fits := len(set(owners)) <= max_nodes:
+            owners = {v: c[level] if len(c) > level else v for v, c in zip(values, calls)}
+            if fits := self._fits(owners, max_nodes):
                 break
         if level < asked:
             self.notes.append(folded(level, max_nodes))
@@ -127,18 +128,25 @@ class Outline:
 
         # The last operations; then the leaves that they use, and those that have a name.
         room = max(1, max_nodes // 8)
-        owner_of = dict(zip(values, owners))
         kept: set[Any] = set()
         used: list[Value] = []
         for operation in reversed(self.tape.arguments):
-            if owner_of[operation] not in kept and len(kept) == room:
+            if owners[operation] not in kept and len(kept) == room:
                 break
-            kept.add(owner_of[operation])
+            kept.add(owners[operation])
             used += [parent for parent in self.tape.parents(operation) if not parent._op]
         named = [leaf for leaf in self.tape.leaves if self._given_name(leaf)]
-        leaves = [leaf for leaf in dict.fromkeys(used + named) if owner_of[leaf] is leaf]
+        leaves = [leaf for leaf in dict.fromkeys(used + named) if owners[leaf] is leaf]
         kept.update(leaves[:room])
-        return [owner if owner in kept else LEFT_OUT for owner in owners]
+        return {value: owner if owner in kept else LEFT_OUT for value, owner in owners.items()}
+
+    def _fits(self, owners: dict[Value, Any], max_nodes: int) -> bool:
+        """Whether there are few enough boxes, and arrows: those are what a layout takes long on."""
+        if len(set(owners.values())) > max_nodes:
+            return False
+        tape = self.tape
+        pairs = {(owners[p], owners[op]) for op in tape.arguments for p in tape.parents(op)}
+        return sum(source is not target for source, target in pairs) <= 2 * max_nodes
 
     def _role(self, value: Value) -> str:
         if value._op:

@@ -14,7 +14,7 @@ import pygraphviz
 # Graphviz keeps its state in globals.
 _ONE_AT_A_TIME = threading.Lock()
 # Sharp on a slide, and within the largest bitmap that Graphviz makes without a warning.
-_BITMAP = {"dpi": "144", "size": "60,60"}
+_BITMAP = {"dpi": "144", "size": "100,100"}
 
 
 class Picture(graphviz.Digraph):

@@ -152,8 +152,9 @@ def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[
     def product(sign: str, local: Array, note: str = "", equals: str = "=") -> list[Any]:
         return [upstream, sign, _term(name + note, "local derivative", local), equals]
 
-    if op.elementwise or op.name in GATES:
-        local = np.broadcast_to(_apply(node, position, np.ones_like(g)), node.shape)
+    if (op.elementwise or op.name in GATES) and op.rules and (rule := op.rules[position]):
+        slopes = rule(np.ones_like(g)[()], *node._seen, **node._params)
+        local = np.broadcast_to(slopes, node.shape)
         equals = "=" if parent.size == node.size else "summed ="
         return product("×" if node.size == 1 else "⊙", local, equals=equals)
     if op.name == "matmul" and node._seen[2].ndim == 2 and node._seen[1].ndim in (1, 2):
@@ -163,7 +164,7 @@ def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[
         return line if position == 0 else [*line[2::-1], "="]
     if node.size == 1 or 0 < node.size <= LARGEST_GRID >= parent.size:
         units = np.eye(node.size, dtype=node.dtype).reshape(-1, *node.shape)
-        rows = [_sum([_apply(node, position, unit)], parent) for unit in units]
+        rows = [_share(outline, node, position, unit) for unit in units]
         if node.size == 1:
             return product("×", rows[0])
         upstream = _term(_slope(outline, node), "upstream", np.ravel(g))
@@ -172,12 +173,13 @@ def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[
     return [upstream, "@", _words(name, "local derivative", *words), "="]
 
 
-def _apply(node: Value, position: int, g: Array) -> Array:
-    """What the operation's own rule sends to one argument, were `g` to arrive."""
-    op: Any = node._op
-    if op.joint_rule:
-        return op.joint_rule(g[()], *node._seen, **node._params)[position]
-    return op.rules[position](g[()], *node._seen, **node._params)
+def _share(outline: Outline, node: Value, position: int, g: Array) -> Array:
+    """What the backward pass sends to one argument of `node`, were `g` to arrive there."""
+    parent, recorder = node._inputs[position], Recorder(outline)
+    with switched(watch=recorder):
+        propagate(node, g[()], among={parent})
+    sent = recorder.sent[outline.box_of[node]]
+    return _sum([share for _, place, share in sent if place == position], parent)
 
 
 def _sum(shares: list[Array], parent: Value) -> Array:

@@ -36,7 +36,7 @@ _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uff
 
 def canvas(**attributes: str) -> Picture:
     """An empty picture in the house style."""
-    font = {"fontname": "Helvetica", "fontsize": "11", "fontcolor": INK}
+    font = {"fontname": "Arial,Helvetica,sans-serif", "fontsize": "11", "fontcolor": INK}
     return Picture(
         graph_attr={**font, "bgcolor": "transparent", "pad": "0.15", **attributes},
         node_attr={**font, "shape": "box", "margin": "0", "width": "0", "height": "0"},

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...mode import no_grad
 from ...value import Value
-from ..style import GREY, INK, PAPER, number
+from ..style import GREY, INK, PAPER
 from . import axes, colour, legend, literal, numbers
 
 if TYPE_CHECKING:
@@ -109,10 +109,10 @@ def loss_surface(
     # Levels at quantiles show the floor of a valley as well as its walls.
     levels = np.unique(np.quantile(heights.compressed(), np.linspace(0, 1, 13) ** 2))
     if len(levels) > 2:
-        greys = [(shade,) * 3 for shade in np.linspace(1, 0.72, len(levels) - 1)]
-        ax.contourf(xs, ys, heights, levels, colors=greys)
-        lines = ax.contour(xs, ys, heights, levels[1:-1], colors=GREY, linewidths=0.5)
-        ax.clabel(lines, levels[1:-1][1::2], fmt=lambda x: number(x, 3), fontsize=8, colors=INK)
+        greys = [(shade,) * 3 for shade in np.linspace(1, 0.66, len(levels) - 1)]
+        bands = ax.contourf(xs, ys, heights, levels, colors=greys)
+        ax.contour(xs, ys, heights, levels[1:-1], colors=GREY, linewidths=0.5)
+        ax.figure.colorbar(bands, ax=ax, label="loss", format="%.3g")
     entries = []
     for index, (name, points) in enumerate(paths.items()):
         x, y = plane @ (points.reshape(len(points), -1) - origin).T

@@ -1,0 +1,190 @@
+"""The step-by-step page, driven in headless Chromium."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import Value, losses, nn
+
+CHROMIUM = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), ""
+)
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+
+# The panel's lines. A sign is a string, and a term is [role, name, rows].
+READ_LINES = """() => [...document.querySelectorAll(".line")].map((line) =>
+  [...line.children].map((item) => item.dataset.role ? [
+    item.dataset.role,
+    item.querySelector(".name").textContent,
+    [...item.querySelectorAll("tr")].map((row) => [...row.children].map((c) => c.textContent)),
+  ] : item.textContent))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a value's page offline. Then checks that it loaded nothing else and never failed."""
+    page = browser.new_page(offline=True)
+    errors, requests = [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+
+    def visit(value, **options):
+        mg.draw(value, tmp_path / "steps.html", **options)
+        page.goto((tmp_path / "steps.html").as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert not errors and len(requests) == 1
+
+
+def matrix(rows):
+    return np.array([[float(text.replace("−", "-")) for text in row] for row in rows])
+
+
+def close(shown, exact):
+    return np.allclose(np.ravel(shown), np.ravel(exact), rtol=3e-3, atol=3e-3)
+
+
+def backward_lines(page):
+    lines = []
+    while page.is_enabled("#next"):
+        page.keyboard.press("ArrowRight")
+        if page.text_content("#phase") == "backward":
+            lines += [line for line in page.evaluate(READ_LINES) if len(line) > 1]
+    return lines
+
+
+def gradient_on(page, name):
+    """The gradient that can be seen on a card."""
+    card = page.locator(".node", has=page.get_by_text(name, exact=True))
+    return [text.strip() for text in card.locator("[id$=grad] text:visible").all_text_contents()]
+
+
+def scalars():
+    a, b = Value(2.0, "a"), Value(-0.3, "b")
+    return (a * b + a * a / 8).tanh() - b**3 / a, {"a": a, "b": b}
+
+
+def network():
+    mg.seed(0)
+    model = nn.MLP(2, [2, 1], output="tanh")
+    loss = losses.half_sse(model([[0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0])
+    return loss, dict(model.named_parameters())
+
+
+def mixture():
+    x, m = Value([0.5, -1.0, 2.0], "x"), Value([[1.0, -2.0], [0.5, 0.3], [0.2, 0.9]], "m")
+    picked = np.stack([x[[2, 0, 2]].max(), x[1], x @ x])
+    spread = np.broadcast_to(x, (2, 3)).at[0].set(x[0]).sum()
+    scores = mg.relu(picked @ m) * mg.softmax(m.T @ x)
+    return np.where([True, False], scores, m.sum(axis=0)).mean() + spread, {"x": x, "m": m}
+
+
+@pytest.mark.parametrize("make", [scalars, network, mixture])
+def test_the_numbers_are_those_of_the_backward_pass(make, visit):
+    loss, leaves = make()
+    page = visit(loss)
+    loss.backward()
+
+    added = dict.fromkeys(leaves, 0)
+    for first, sign, second, equals, (_, target, rows), *_ in backward_lines(page):
+        assert {first[0], second[0]} == {"upstream", "local derivative"}
+        left, right, share = matrix(first[2]), matrix(second[2]), matrix(rows)
+        product = left @ right if sign == "@" else left * right
+        assert close(product.sum(axis=0) if equals == "summed =" else product, share)
+        if (name := target.removeprefix("to ")) in leaves:
+            added[name] += share
+    final = {name: matrix(rows) for ((_, name, rows),) in page.evaluate(READ_LINES)}
+    for name, leaf in leaves.items():
+        assert close(added[name], leaf.grad)
+        assert np.allclose(final[f"∂result/∂{name}"], leaf.grad, rtol=5e-4, atol=1e-12)
+        assert np.allclose(matrix([gradient_on(page, name)]), np.ravel(leaf.grad), rtol=5e-3)
+
+
+def test_folded_boxes_pass_on_the_right_gradient(visit):
+    x, model = Value([0.5, -1.0], "x"), nn.MLP(2, [3, 1])
+    loss = model(x).sum()
+    loss.backward()
+    *_, (_, target, rows) = backward_lines(visit(loss, depth=0))[-1]
+    assert target == "to x" and close(matrix(rows), x.grad)
+
+
+def test_a_graph_that_is_cut_still_adds_up(visit):
+    x = y = Value(1.0, "x")
+    for _ in range(999):
+        y = y + x
+    page = visit(y, max_nodes=16)
+    assert backward_lines(page)[-1][-1] == ["so far", "∂result/∂x", [["1000"]]]
+
+
+def test_an_array_result_starts_from_the_gradient_it_was_given(visit):
+    y = Value([1.0, 2.0], "x") * 3
+    y.backward([1, 10])
+    page = visit(y)
+    page.click("#last")
+    assert gradient_on(page, "x") == ["3", "30"]
+
+
+def test_buttons_and_keys_step_both_ways(visit):
+    x = Value(3.0, "x")
+    page = visit(x * 2 + x)
+    seen = []
+    for _ in range(6):
+        page.click("#next")
+        seen.append((page.text_content("#phase"), gradient_on(page, "x")))
+    forward, backward = [("forward", [])] * 2, [("backward", g) for g in ([], ["1"], ["3"])]
+    assert seen == [*forward, *backward, ("done", ["3"])]
+    page.keyboard.press("ArrowLeft")
+    page.click("#back")
+    assert (page.text_content("#title"), gradient_on(page, "x")) == ("result = v1 + x", ["1"])
+    page.keyboard.press("Home")
+    assert page.is_disabled("#back") and not page.is_visible("#a_n2-data")
+
+
+def test_pan_and_zoom(visit):
+    page = visit(Value(3.0) * 2)
+    card = page.locator("#n0")
+    page.click("#fit")
+    start = card.bounding_box()
+    page.mouse.move(300, 200)
+    page.mouse.down()
+    page.mouse.move(350, 230)
+    page.mouse.up()
+    moved = card.bounding_box()
+    assert (moved["x"], moved["y"]) == pytest.approx((start["x"] + 50, start["y"] + 30), abs=1)
+    page.mouse.wheel(0, -300)
+    wider = f"document.querySelector('#n0').getBoundingClientRect().width > {1.5 * start['width']}"
+    page.wait_for_function(wider, timeout=5000)
+    page.click("#fit")
+    assert card.bounding_box() == pytest.approx(start, abs=1)
+
+
+@pytest.mark.parametrize("label", ["</script><b>", "<!--<script>", "</title><b>$css", "\\N &lt;"])
+def test_labels_stay_text(label, visit):
+    y = np.exp(Value(1.0, label))
+    y.label = label
+    page = visit(y)
+    page.keyboard.press("ArrowRight")
+    assert page.text_content("#title") == f"{label} = exp({label})"
+    assert page.text_content("#n0 text") == label and page.title().endswith(label)
+    assert page.locator("b").count() == 0
+
+
+def test_the_page_works_in_a_notebooks_frame(browser, tmp_path):
+    picture = mg.draw(np.exp(Value(1.0, '"&lt;')), tmp_path / "steps.html")
+    page = browser.new_page(offline=True)
+    page.set_content(picture._repr_mimebundle_()["text/html"] * 2)
+    first, second = page.frames[1:]
+    second.click("#next")
+    assert second.text_content("#title") == 'result = exp("&lt;)'
+    assert first.text_content("#phase") == "start"
+    page.close()
