@@ -329,6 +329,29 @@ def test_data_fixed_by_a_partial_is_guarded():
         assert not guards.hold()
 
 
+def test_a_named_tuple_argument_is_data_with_methods():
+    setup = "class Batch(collections.namedtuple('B', 'x')):\n  def scaled(self): return K * self.x"
+    script, _ = program("pass", setup)
+    guards = Guards(lambda batch: batch.scaled(), (script["Batch"](np.ones(2)),), {})
+    assert guards.snapshots == []
+    script["K"] = 3.0
+    assert not guards.hold()
+
+
+def test_a_jitted_function_is_followed_but_its_cache_is_not_state():
+    pytest.importorskip("llvmlite")
+    setup = "inner = mg.jit(times_k)\nConfig.scaled = mg.jit(Config.scaled)"
+    script, guards = program("return inner(x) + cfg.scaled(x)", setup)
+    assert script["f"]() == 3
+    guards.check_unchanged()
+    exec(UNREAD, script)
+    assert guards.hold()
+    for change in ["K = 3.0", "cfg.alpha = 3.0"]:
+        guards = Guards(script["f"], (), {})
+        exec(change, script)
+        assert not guards.hold()
+
+
 def test_a_parameter_that_is_rebound():
     def step(cfg):
         cfg = other

@@ -18,6 +18,7 @@ import numpy as np
 
 from ...dispatch import ArrayLike
 from ...value import Primitive, State, Value
+from .. import arguments
 from .bytecode import EVERY_NAME, paths
 
 # Like the standard library, these keep no settings of the user's in their code or globals.
@@ -82,8 +83,9 @@ def is_array(value: Any) -> bool:
 
 def is_data(argument: Any) -> bool:
     """Whether `jit` itself looks at this argument, rather than only at its identity."""
-    plain = type(argument) in INERT or type(argument) in (list, tuple, dict)
-    return plain or isinstance(argument, np.ndarray | np.generic | ArrayLike)
+    return (
+        type(argument) in INERT or arguments.is_container(argument) or arguments.is_table(argument)
+    )
 
 
 def is_container(value: Any) -> bool:

@@ -113,6 +113,7 @@ class Walk:
         elif not kinds.is_data(arg):
             self._escape(constant(arg, path))
         elif isinstance(arg, list | tuple | dict):
+            self._escape(constant(type(arg), path))  # a named tuple may have methods
             for key, part in arg.items() if isinstance(arg, dict) else enumerate(arg):
                 self._argument(part, f"{path}[{key!r}]")
 
