@@ -1,0 +1,222 @@
+"""`save`, `load` and checkpoints."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from fit_cases import X, both_ways, network, numbers, same, train, y
+
+import minigrad as mg
+from minigrad import losses, nn, optim
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+class Square(nn.Module):
+    def __init__(self, w):
+        self.w = mg.Value(w)
+        self.opt = optim.SGD(self.parameters(), lr=0.1, momentum=0.9)
+
+    def descend(self):
+        self.opt.zero_grad()
+        (self.w * self.w).backward()
+        self.opt.step()
+        return self.w.data
+
+
+def test_training_goes_on_from_a_saved_model_and_optimizer(path):
+    first, second = Square(1.0), Square(7.0)
+    assert [first.descend(), first.descend()] == pytest.approx([0.8, 0.46])
+    mg.save(path, first, first.opt)
+    mg.load(str(path), second, second.opt)
+    path.write_bytes(bytes(path.stat().st_size))  # nothing may still be mapped from the file
+    assert [second.descend(), second.descend()] == pytest.approx([0.062, -0.3086])
+
+
+def test_a_file_of_format_1_still_loads():
+    model = Square(7.0)
+    mg.load(HERE / "fixtures" / "format_1.safetensors", model, model.opt)
+    assert (model.w.data, model.opt.t) == (pytest.approx(0.46), 2)
+    assert model.descend() == pytest.approx(0.062)
+
+
+def test_other_tools_read_the_parameters_by_name_even_transposed_ones(path):
+    model = network()
+    model.layers[0].weight = mg.Value(np.arange(15.0).reshape(5, 3).T)
+    mg.save(path, model)
+    stored = safetensors.numpy.load_file(path)
+    assert set(stored) == set(dict(model.named_parameters()))
+    assert all(np.array_equal(stored[name], p.data) for name, p in model.named_parameters())
+
+
+def rewritten(path, **metadata):
+    arrays = safetensors.numpy.load(path.read_bytes())
+    path.write_bytes(safetensors.numpy.save(arrays, metadata or None))
+
+
+def saved_with(path, model, make=optim.SGD):
+    mg.save(path, model, make(model.parameters(), 0.1))
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("The file was unpickled.",)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "truncated"),
+        (lambda path: path.write_bytes(path.read_bytes()[:50]), "truncated"),
+        (lambda path: path.write_bytes(b""), "truncated"),
+        (lambda path: path.write_bytes(pickle.dumps(Trap())), "not a safetensors file"),
+        (rewritten, "not one that minigrad wrote"),
+        (lambda path: rewritten(path, format="minigrad", version="2"), "version 2, newer"),
+        (lambda path: saved_with(path, network(1, [5, 4])), r"layers.1.weight has shape \(5, 3\)"),
+        (lambda path: saved_with(path, network(1, [5, 3, 3])), "unexpected.*layers.2"),
+        (lambda path: saved_with(path, network(1), optim.Adam), "missing.*velocity"),
+        (lambda path: mg.save(path, network(1)), "holds no optimizer"),
+    ],
+)
+def test_a_file_that_does_not_fit_changes_nothing(path, spoil, message):
+    saved_with(path, network(1))
+    spoil(path)
+    model = network()
+    opt = optim.SGD(model.parameters(), 0.5)
+    before = numbers(model, opt)
+    with pytest.raises(ValueError, match=message):
+        mg.load(path, model, opt)
+    assert np.array_equal(numbers(model, opt), before)
+
+
+def test_slots_are_not_given_to_other_parameters_of_the_same_shape(path):
+    model = network(sizes=[3, 3], bias=False)
+    saved_with(path, model)
+    with pytest.raises(ValueError, match="in that order"):
+        mg.load(path, model, optim.SGD(model.parameters()[::-1], 0.1))
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_litter(path, monkeypatch):
+    def disk_full(_):
+        raise OSError("No space left")
+
+    mg.save(path, network())
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        mg.save(path, network(1))
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permission bits and links")
+def test_saving_again_keeps_links_and_permissions(path):
+    mg.save(path, network())
+    path.chmod(0o600)
+    (link := path.with_name("latest")).symlink_to(path)
+    mg.save(link, network(1))
+    mg.load(path, model := network(2))
+    assert same(model, network(1)) and path.stat().st_mode & 0o777 == 0o600
+
+
+def eventful_run(checkpoint, jit, *, seed=0, interrupt=lambda epoch: None):
+    """Dropout, running statistics, a rate set by a callback, and a parameter outside the model."""
+    mg.seed(seed)
+    model = nn.Sequential(nn.Layer(3, 4), nn.BatchNorm(4), nn.Dropout(0.2), nn.Layer(4, 3))
+    scale = mg.Value(1.0)
+    opt = optim.Adam([*model.parameters(), scale], 0.3)
+
+    def slow_down(history):
+        interrupt(history.epochs)
+        opt.lr *= 0.9
+
+    history = train(
+        model,
+        loss=lambda scores, labels: losses.cross_entropy(scale * scores, labels),
+        optimizer=opt,
+        epochs=30,
+        validation=(X[:6], y[5::-1]),
+        early_stopping=4,
+        callbacks=[slow_down],
+        checkpoint=checkpoint,
+        jit=jit,
+    )
+    return history, [*numbers(model, opt), scale.data, mg.random.uniform()]
+
+
+@both_ways
+def test_a_killed_run_ends_bit_for_bit_like_one_that_was_not(path, jit, capsys):
+    code = (
+        f"import os, test_saving; test_saving.eventful_run({str(path)!r}, {jit}, "
+        "interrupt=lambda epoch: epoch == 4 and os._exit(9))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=HERE).returncode == 9
+    expected = eventful_run(None, jit)
+    assert 4 <= expected[0].epochs < 30
+    # Another seed, as an unseeded program would have. The second time, nothing is left to do.
+    for epoch in (3, expected[0].epochs):
+        assert eventful_run(path, jit, seed=1) == expected
+        assert f"after epoch {epoch}" in capsys.readouterr().err
+
+
+@both_ways
+def test_epochs_count_from_the_first_and_a_checkpoint_loads_as_a_model(tmp_path, jit):
+    path = tmp_path / "new folder" / "run"
+    expected = train(whole := network(dropout=0.2), epochs=6, jit=jit)
+    train(network(dropout=0.2), epochs=2, checkpoint=path, jit=jit)
+    assert train(network(1, dropout=0.2), epochs=6, checkpoint=path, jit=jit) == expected
+    mg.load(path, model := network(2), opt := optim.SGD(model.parameters(), 1))
+    assert same(model, whole) and opt.t == 18
+
+
+def test_a_run_that_a_callback_ended_goes_on_only_if_it_agrees(path):
+    for limit in (2, 2, 4):
+        stop = [lambda history, limit=limit: history.epochs >= limit]
+        assert train(network(), epochs=9, checkpoint=path, callbacks=stop).epochs == limit
+
+
+def ridge(strength):
+    return lambda model, x: strength * losses.l2(model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("layers", "settings", "message"),
+    [
+        ({}, {"X": X[::-1]}, "different data"),
+        ({}, {"sample_weight": 1 + y}, "different data"),
+        ({}, {"validation": (X, y)}, "different validation data"),
+        ({}, {"batch_size": 4}, "different batch_size: 8, where this call has 4"),
+        ({}, {"shuffle": False}, "different shuffle"),
+        ({}, {"lr": 0.2}, "different optimizer settings.*lr=0.1.*lr=0.2"),
+        ({}, {"loss": "hinge"}, "different loss"),
+        ({}, {"penalty": ridge(0.002)}, "different loss, penalty"),
+        ({}, {"epochs": 2}, "already at epoch 3"),
+        ({"activation": "relu"}, {}, "different layers"),
+        ({"dropout": 0.1}, {}, "different layers"),
+        ({"dtype": "float32"}, {}, "different shapes"),
+    ],
+)
+def test_a_checkpoint_of_another_run_is_refused_and_kept(path, layers, settings, message):
+    train(network(), penalty=ridge(0.001), checkpoint=path)
+    before, model = path.read_bytes(), network(1, **layers)
+    with pytest.raises(ValueError, match=message):
+        train(model, checkpoint=path, **{"penalty": ridge(0.001), "epochs": 5} | settings)
+    assert path.read_bytes() == before and same(model, network(1, **layers))
+
+
+def test_fit_overwrites_no_file_but_its_own_checkpoint(path):
+    for write in (lambda: mg.save(path, network()), lambda: path.write_text("notes")):
+        write()
+        before = path.read_bytes()
+        with pytest.raises(ValueError, match=r"not a (checkpoint|safetensors)"):
+            train(network(), checkpoint=path)
+        assert path.read_bytes() == before
