@@ -26,6 +26,11 @@ class Patch(NamedTuple):
     index: Any
 
 
+def unchanged(g: Array, *seen: Array, **params: Any) -> Array:
+    """The rule for an argument whose slope is 1. It is so common that the loop saves the call."""
+    return g
+
+
 @np.errstate(all="ignore")
 def propagate(
     root: Value,
@@ -38,52 +43,59 @@ def propagate(
     The pass enters only the nodes `among`, if given. Rules get the arrays that the forward pass
     saw. If `seen_by(node)` gives `Value`s instead, they record a graph of the gradients.
     """
-    watch, float64 = current().watch, np.float64
+    watch, scalar = current().watch, np.float64
     gradients: dict[Value, Array] = {root: seed}
     patches: dict[Value, list[Patch]] = {}
     # Youngest first: by a node's turn, everything that used it has sent its share.
-    waiting = [(-root._birth, root)]
+    waiting: list[tuple[int, Any]] = [(-root._birth, root)] if root._op else []
     while waiting:
         node = heappop(waiting)[1]
         if patches and node in patches:
-            dense = FUNCTIONS["assemble"](patches.pop(node), node.shape)
-            gradients[node] = dense if gradients[node] is None else gradients[node] + dense
-        op = node._op
-        if op is None:
-            continue
-        g, params = gradients[node], node._params
-        seen = seen_by(node) if seen_by else node._seen
-        shares = op.joint_rule(g, *seen, **params) if op.joint_rule else None
+            _add_patches(gradients, node, patches.pop(node))
+        op, g, params = node._op, gradients[node], node._params
+        arguments = (g,) + (seen_by(node) if seen_by else node._seen)
+        shares = op.joint_rule and op.joint_rule(*arguments, **params)
 
-        for position, parent in enumerate(node._inputs):
-            if not getattr(parent, "_needs_grad", False):
+        position = -1
+        for parent in node._inputs:
+            position += 1  # noqa: SIM113 (a tenth of the loop's time is saved on enumerate)
+            if not getattr(parent, "_needs_grad", False) or (
+                among is not None and parent not in among
+            ):
                 continue
-            if among is not None and parent not in among:
-                continue
-            if shares is not None:
-                share = shares[position]
-                if share is None:
+            if shares:
+                if (share := shares[position]) is None:
                     continue
-            elif rule := op.rules[position]:
-                share = rule(g, *seen, **params)
-            else:
+            elif (rule := op.rules[position]) is unchanged:
+                share = g
+            elif rule is None:
                 continue
+            else:
+                share = rule(*arguments, **params) if params else rule(*arguments)
 
-            kind = type(share)
-            if not (kind is float64 and type(parent._data) is float64 and share == share):
+            if not (type(share) is type(parent._data) is scalar and (share is g or share == share)):
                 share = _tidy(share, g, node, parent)
             if watch:
                 watch.backward(node, position, g, share)
-
-            if parent not in gradients:
-                gradients[parent] = None
-                heappush(waiting, (-parent._birth, parent))
-            if kind is Patch:
+            if type(share) is Patch:
                 patches.setdefault(parent, []).append(share)
-            else:
+                share = None
+            if parent not in gradients:
+                gradients[parent] = share
+                if parent._op:
+                    heappush(waiting, (-parent._birth, parent))
+            elif share is not None:
                 before = gradients[parent]
                 gradients[parent] = share if before is None else before + share
+
+    for leaf, parts in patches.items():
+        _add_patches(gradients, leaf, parts)
     return gradients
+
+
+def _add_patches(gradients: dict[Value, Array], node: Value, patches: list[Patch]) -> None:
+    dense = FUNCTIONS["assemble"](patches, node.shape)
+    gradients[node] = dense if gradients[node] is None else gradients[node] + dense
 
 
 def _tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
@@ -99,7 +111,9 @@ def _tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
     like = parent._data
     if share.shape != like.shape:
         share = _unbroadcast(share, like.shape, node)
-    return share if share.dtype == like.dtype else share.astype(like.dtype)
+    if share.dtype != like.dtype:
+        share = share.astype(like.dtype)
+    return share[()] if type(share) is np.ndarray and not share.shape else share
 
 
 def _may_hold_nan(share: Array) -> bool:

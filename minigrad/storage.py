@@ -58,6 +58,8 @@ def lend(owner: Any, field: str) -> Array:
     if trace is not None:
         return trace.lend(owner, field)
     held = getattr(owner, field)
+    if type(held) is np.float64:
+        return float(held)
     if not held.shape:
         number = held.array[()] if type(held) is Buffer else held
         return number if number.dtype == np.float32 else number.item()

@@ -6,12 +6,14 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from .backward import propagate
-from .dispatch import ArrayLike
+from .dispatch import FUNCTIONS, ArrayLike
 from .mode import current
 from .storage import Array, Buffer, lend, read, write
 
@@ -28,6 +30,33 @@ NOTHING_TRAINABLE = (
 
 # A value is always younger than its parents, so age gives the order of the backward pass.
 next_birth = itertools.count().__next__
+
+_new = object.__new__
+_NUMBERS, _ARRAYS, _ONE = (float, int), (np.generic, ArrayLike, bool), float64(1)
+_NO_PARAMS: dict[str, Any] = {}
+
+
+def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    """An operator that records the commonest case itself, in a third of `Primitive`'s time."""
+
+    def method(self: Value, other: Any) -> Any:
+        op: Any = FUNCTIONS[ufunc]
+        kind, mode = type(other), current()
+        if kind is Value or kind is float or kind is int:
+            a, b = self._data, other._data if kind is Value else other
+            usual = self._needs_grad and mode.recording and not (mode.trace or mode.watch)
+            if usual and type(a) is not Buffer and type(b) is not Buffer:
+                if reflected:
+                    self, other, a, b = other, self, b, a
+                value = _new(Value)
+                value._data = out = op.forward(a, b)
+                value._birth, value._grad, value.label = next_birth(), None, ""
+                value._op, value._inputs, value._needs_grad = op, (self, other), True
+                value._seen, value._params, value._scope = (out, a, b), _NO_PARAMS, mode.scope
+                return value
+        return op(other, self) if reflected else op(self, other)
+
+    return method
 
 
 class Value(ArrayLike):
@@ -63,7 +92,10 @@ class Value(ArrayLike):
     def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
         self.label, self._needs_grad = label, bool(requires_grad)
         self._grad, self._op, self._inputs = None, None, ()
-        source = np.float64(data) if type(data) is float else as_array(data)
+        if type(data) is float or (type(data) is int and requires_grad):
+            self._data, self._birth = float64(data), next_birth()
+            return
+        source = as_array(data)
         if isinstance(source, Value):
             if source._needs_grad and requires_grad and current().recording:
                 # Made from other Values: become one more step of their graph.
@@ -73,29 +105,37 @@ class Value(ArrayLike):
             source = read(source, "_data")
         dtype = source.dtype.newbyteorder("=")
         if dtype.kind == "f" or requires_grad:
-            dtype = np.dtype(np.float32 if dtype.char in "ef" else np.float64)
+            dtype = np.dtype(np.float32 if dtype.char in "ef" else float64)
         self._data = _own_copy(source, dtype)
         self._birth = next_birth()
 
     @property
     def data(self) -> Any:
         """The numbers: a float for a scalar, else an array. Writable."""
+        if type(self._data) is float64 and not current().trace:
+            return float(self._data)
         return lend(self, "_data")
 
     @data.setter
     def data(self, data: Any) -> None:
-        write(self, "_data", self._shaped_like_me(data, "data"))
+        if type(data) is float and type(self._data) is float64 and not current().trace:
+            self._data = float64(data)
+        else:
+            write(self, "_data", self._shaped_like_me(data, "data"))
 
     @property
     def grad(self) -> Any:
         """The gradient that `backward()` left here, with this value's shape and dtype. Writable."""
-        if (current().trace is not None or self._grad is None) and read(self, "_grad") is None:
+        trace = current().trace
+        if type(self._grad) is float64 and not trace:
+            return float(self._grad)
+        if (trace or self._grad is None) and read(self, "_grad") is None:
             write(self, "_grad", np.zeros(self.shape, self.dtype)[()])
         return lend(self, "_grad")
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        zero = grad is None or (type(grad) in (int, float) and grad == 0)
+        zero = grad is None or (isinstance(grad, _NUMBERS) and grad == 0)
         write(self, "_grad", None if zero else self._shaped_like_me(grad, "grad"))
 
     @property
@@ -139,6 +179,8 @@ class Value(ArrayLike):
             raise RuntimeError(NOTHING_TRAINABLE)
         if grad is not None:
             seed = self._shaped_like_me(grad, "grad")
+        elif type(self._data) is float64:
+            seed = _ONE
         elif self.size == 1:
             seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
         else:
@@ -148,14 +190,13 @@ class Value(ArrayLike):
             )
         # Finish the pass first, so that a rule which fails changes no gradient.
         gradients = propagate(self, seed)
-        tracing = current().trace is not None
+        tracing = current().trace
         for node, gradient in gradients.items():
-            if node._op is not None and not tracing:
+            if not tracing and (node._op or node._grad is None):
                 node._grad = gradient
-            elif node._op is not None or (before := read(node, "_grad")) is None:
-                write(node, "_grad", gradient)
             else:
-                write(node, "_grad", before + gradient)
+                before = None if node._op else read(node, "_grad")
+                write(node, "_grad", gradient if before is None else before + gradient)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -177,10 +218,7 @@ class Value(ArrayLike):
 
     def _shaped_like_me(self, data: Any, name: str) -> Array:
         """A copy of `data` in this value's dtype. A single number fills the whole shape."""
-        dtype = self._data.dtype
-        if isinstance(data, float) and type(self._data) is np.float64:
-            return np.float64(data)
-        array = as_array(data)
+        array, dtype = as_array(data), self.dtype
         if isinstance(array, Value):
             array = read(array, "_data")
         if array.dtype.kind == "f" and dtype.kind != "f":
@@ -190,6 +228,11 @@ class Value(ArrayLike):
                 raise ValueError(f"{name} must have shape {self.shape}, not {array.shape}.")
             array = np.broadcast_to(array, self.shape)
         return _own_copy(array, dtype)
+
+    __add__, __radd__ = _arithmetic(np.add), _arithmetic(np.add, reflected=True)
+    __sub__, __rsub__ = _arithmetic(np.subtract), _arithmetic(np.subtract, reflected=True)
+    __mul__, __rmul__ = _arithmetic(np.multiply), _arithmetic(np.multiply, reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic(np.divide), _arithmetic(np.divide, reflected=True)
 
     def __bool__(self) -> bool:
         return bool(read(self, "_data"))
@@ -202,7 +245,7 @@ class Value(ArrayLike):
 
     def __repr__(self) -> str:
         name, array = type(self).__name__, read(self, "_data")
-        text = np.array2string(array, prefix=f"{name}(") if type(array) is np.ndarray else array
+        text = np.array2string(array, prefix=f"{name}(") if type(array) is ndarray else array
         return f"{name}({text!s}, label={self.label!r})" if self.label else f"{name}({text!s})"
 
     def __copy__(self) -> Value:
@@ -238,7 +281,7 @@ class State(Value):
 
 def node(array: Array) -> Value:
     """A constant `Value` around an array that nobody writes to, with no copy and no checks."""
-    value = object.__new__(Value)
+    value = _new(Value)
     value._data, value._birth = array, next_birth()
     value._grad = value._op = None
     value._inputs, value._needs_grad, value.label = (), False, ""
@@ -282,7 +325,7 @@ class Primitive:
                 continue
             kind = type(arg)
             if kind is not float and kind is not int:
-                if kind is not np.ndarray and not isinstance(arg, np.generic | ArrayLike | bool):
+                if kind is not ndarray and not isinstance(arg, _ARRAYS):
                     return self(*map(as_operand, args), **params)
                 any_loose = True
             arrays.append(arg)
@@ -293,7 +336,7 @@ class Primitive:
         if not any_value:
             return out
 
-        if type(out) is np.ndarray and not out.shape:
+        if type(out) is ndarray and not out.shape:
             out = out[()]
         value = node(out)
         if needs_grad and mode.recording and self.differentiable:
@@ -323,7 +366,7 @@ def primitive(
 
         def forward(*arrays: Array, **params: Any) -> Array:
             # The function is a stranger: it may write to its arguments, or keep its result.
-            out = function(*(a.copy() if type(a) is np.ndarray else a for a in arrays), **params)
+            out = function(*(a.copy() if type(a) is ndarray else a for a in arrays), **params)
             if isinstance(out, tuple | ArrayLike):
                 raise TypeError(f"The primitive {name} must return one plain array or number.")
             return as_array(out).copy()[()]
@@ -339,7 +382,7 @@ def primitive(
                 )
             if any(isinstance(setting, ArrayLike) for setting in params.values()):
                 raise TypeError(f"Keywords of the primitive {name} are static: not for Values.")
-            static = {k: v.copy() if type(v) is np.ndarray else v for k, v in params.items()}
+            static = {k: v.copy() if type(v) is ndarray else v for k, v in params.items()}
             return op(*args, **static)
 
         return call
@@ -349,19 +392,21 @@ def primitive(
 
 def as_array(data: Any) -> Array:
     """`data` as something with a shape and a real dtype. A list that holds Values is stacked."""
-    if type(data) is np.ndarray and data.dtype.kind == "f":
+    if type(data) is ndarray and data.dtype.kind == "f":
         return data
     if hasattr(type(data), "_as_array"):
         return data._as_array()
     if isinstance(data, list | tuple) and _holds_values(data):
         return np.stack([as_array(item) for item in data])
-    if type(data) is not np.ndarray and np.any(getattr(data, "_mask", False)):
+    if type(data) is not ndarray and hasattr(data, "filled") and data.mask.any():
         raise TypeError("A masked array has gaps. Fill them first, with array.filled(number).")
     array = np.asarray(data)
     if array.dtype.kind == "O":  # as pandas gives for mixed columns
         if _holds_values(items := array.ravel().tolist()):
             return as_array(items).reshape(array.shape)
         array = np.array(array.tolist())
+        if array.dtype.kind == "O" and all(isinstance(item, Real) for item in items):
+            array = array.astype(float)  # fractions, and integers too large for int64
     return _real(array)
 
 
@@ -388,13 +433,13 @@ def _real(array: Array) -> Array:
 
 def _own_copy(array: Array, dtype: np.dtype) -> Array:
     copy = array.astype(dtype)
-    return copy[()] if type(copy) is np.ndarray and not copy.shape else copy
+    return copy[()] if type(copy) is ndarray and not copy.shape else copy
 
 
 def _secure_plain_arrays(args: Sequence[Any], arrays: list[Array], copy: bool) -> None:
     """Check the plain arrays among `args`. Those that the graph will keep, the user may refill."""
     for position, arg in enumerate(args):
-        if not isinstance(arg, Value | float | int):
+        if not isinstance(arg, (Value, float, int)):
             _real(arg)
             if copy:
-                arrays[position] = arg.copy("K") if type(arg) is np.ndarray else arg.copy()
+                arrays[position] = arg.copy("K") if type(arg) is ndarray else arg.copy()

@@ -231,7 +231,9 @@ def _elementwise(ir: Lowering, node: Tracer) -> View:
     name, dtype = node.op.name, node.dtype
     if name in elementary.COMPARISONS:
         dtype = np.result_type(*[getattr(arg, "example", arg) for arg in node.args])
-        dtype = INT if dtype.kind in "iub" and dtype != np.uint64 else dtype
+        if any(getattr(arg, "dtype", None) == np.uint64 for arg in node.args):
+            return _no_native_form(ir, node, "no one type holds both uint64 and negative numbers")
+        dtype = dtype if dtype.kind == "f" else INT  # so that `small >= -1` and `small < 300` hold
     elif name in elementary.FLOAT_TESTS:
         dtype = node.args[0].dtype if node.args[0].dtype.kind == "f" else FLOAT
     if dtype.kind not in elementary.FORMS[name].kinds:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ..backward import unchanged
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive, Value, as_array
 from .ufuncs import ufunc
 
-add = ufunc(np.add, lambda g, out, a, b: g, lambda g, out, a, b: g, forward=operator.add)
-subtract = ufunc(np.subtract, lambda g, out, a, b: g, lambda g, out, a, b: -g, forward=operator.sub)
+add = ufunc(np.add, unchanged, unchanged, forward=operator.add)
+subtract = ufunc(np.subtract, unchanged, lambda g, out, a, b: -g, forward=operator.sub)
 multiply = ufunc(
     np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a, forward=operator.mul
 )
@@ -22,7 +23,7 @@ divide = ufunc(
     forward=operator.truediv,
 )
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
-copy = ufunc(np.positive, lambda g, out, x: g, forward=lambda x: x)  # nothing writes in place
+copy = ufunc(np.positive, unchanged, forward=lambda x: x)  # nothing writes in place
 
 exp = ufunc(np.exp, lambda g, out, x: g * out)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
@@ -45,9 +46,7 @@ cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 sign, floor = ufunc(np.sign), ufunc(np.floor)
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
 floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
-remainder = ufunc(
-    np.remainder, lambda g, out, a, b: g, lambda g, out, a, b: -g * (a // b), forward=operator.mod
-)
+remainder = ufunc(np.remainder, unchanged, lambda g, out, a, b: -g * (a // b), forward=operator.mod)
 
 
 def _base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
@@ -98,7 +97,7 @@ def _cast(x: Array, dtype: np.dtype) -> Array:
 
 
 # The backward pass itself gives each gradient its value's dtype.
-cast = Primitive(_cast, lambda g, out, x, dtype: g, name="astype")
+cast = Primitive(_cast, unchanged, name="astype")
 truncate = Primitive(_cast, name="astype")
 
 

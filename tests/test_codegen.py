@@ -1,0 +1,158 @@
+"""Generated code against NumPy, on each instruction set that this processor can run."""
+
+import numpy as np
+import pytest
+from random_programs import RandomProgram, assert_same
+
+import minigrad as mg
+from minigrad.compiler import machine, program
+from minigrad.compiler.machine import Target
+
+llvm = pytest.importorskip("llvmlite.binding")
+HOST = machine.host()
+INSTRUCTION_SETS = {
+    "avx512f": Target(HOST.triple, "x86-64-v4", "", 64, 32),
+    "avx2": Target(HOST.triple, "x86-64-v3", "", 32, 16),
+    "sse2": Target(HOST.triple, "x86-64", "", 16, 16),
+}
+
+
+@pytest.fixture(params=["host", *INSTRUCTION_SETS])
+def instruction_set(request, monkeypatch):
+    if request.param != "host":
+        if not llvm.get_host_cpu_features().get(request.param):
+            pytest.skip(f"this processor has no {request.param}")
+        monkeypatch.setattr(machine, "host", lambda: INSTRUCTION_SETS[request.param])
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def quiet_numpy():
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_programs_match_eager(instruction_set, dtype):
+    first = 1000 * ["host", *INSTRUCTION_SETS].index(instruction_set) + 100 * dtype().itemsize
+    for seed in range(first, first + 16):
+        function = RandomProgram(seed, dtype, special=seed % 3 == 0)
+        assert_same(mg.jit(function.__call__)(*function.inputs), function(*function.inputs))
+
+
+def test_code_for_neon_compiles(monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    neon = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32)
+    compile_kernels, listings = program.compile_kernels, []
+
+    def also_for_neon(kernels, target):
+        module, arm = machine.prepare(program.codegen.module(kernels, neon), neon)
+        listings.append(arm.emit_assembly(module))
+        return compile_kernels(kernels, target)
+
+    monkeypatch.setattr(program, "compile_kernels", also_for_neon)
+    for seed in range(8):
+        function = RandomProgram(seed, [np.float32, np.float64][seed % 2])
+        mg.jit(function.__call__)(*function.inputs)
+    assert "fmla\tv" in "".join(listings)
+
+
+def whole_range(dtype):
+    """Random bit patterns, which cover every exponent, then the common range and the edges."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    patterns = np.frombuffer(rng.bytes(20_000 * info.bits // 8), dtype)
+    limit = np.log(info.max)
+    edges = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    common = [rng.normal(size=20_000), 1 + rng.normal(size=5000) / 100]
+    return np.concatenate([patterns, *common, np.linspace(-1.2 * limit, 1.2 * limit, 20_001), edges]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "function", [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos, np.sqrt]
+)
+def test_elementary_functions_are_good_to_four_ulp(instruction_set, function, dtype):
+    x = whole_range(dtype)
+    got, want = mg.jit(function)(x), function(x.astype(np.longdouble)).astype(dtype)
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    assert (abs(got - want)[finite] <= 4 * abs(np.spacing(want[finite]))).all()
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [(1, 3000, 1), (5000, 3, 2), (3, 5001, 40), (300, 1100, 130), (201, 257, 515), (0, 3, 2), (2, 0, 3)],
+)
+def test_products_of_all_proportions(instruction_set, m, k, n):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(m, k)).astype(np.float32), rng.normal(size=(k, n)).astype(np.float32)
+
+    def products(a, b, a_flipped, b_flipped):
+        return [a @ b, a_flipped.T @ b, a @ b_flipped.T, a_flipped.T @ b_flipped.T]
+
+    inputs = (a, b, a.T.copy(), b.T.copy())
+    assert_same(mg.jit(products)(*inputs), products(*inputs))
+
+
+def test_a_long_float32_sum_keeps_its_digits():
+    x = np.full(20_000_000, 0.1, np.float32)
+    assert mg.jit(np.sum)(x) == pytest.approx(2e6, rel=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64", "uint64"])
+def test_integers_and_booleans_follow_numpy(dtype):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-100, 100, (2, 5, 19)).astype(dtype)
+
+    def mixed(a, b):
+        return [
+            *[a + b, a * b, a & b, a ^ b, ~a, a < b, a >= -3, a == 300, a / 4, abs(a), a >> 2],
+            *[np.maximum(a, b), np.logical_and(a, b), np.where(a, b, 0.5), a.astype("float32")],
+            *[a.sum(0), a.max(1), a.min(), a.mean(), a.any(0), a.all(1), a @ b.T, a.T.ravel()],
+        ]
+
+    for got, want in zip(mg.jit(mixed)(a, b), mixed(a, b), strict=True):
+        assert got.dtype == want.dtype
+        np.testing.assert_allclose(got, want, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda i, j: (i, j),
+        lambda i, j: (slice(None), i, j),
+        lambda i, j: (i, slice(None), j),
+        lambda i, j: (1, slice(None), j),
+        lambda i, j: (slice(None), i, ..., j, 1),
+        lambda i, j: (None, ..., i[:, None], j),
+        lambda i, j: (slice(None, None, -1), i[0], None, j),
+        lambda i, j: (i[:0], ...),
+        lambda i, j: (np.array([True, False, True]), j[:2]),
+    ],
+)
+def test_advanced_indexing_follows_numpy(index):
+    x = np.random.default_rng(0).normal(size=(3, 4, 5, 6))
+    i, j = np.array([2, -3, 2]), np.array([-1, 0, -1], np.int8)
+
+    def pick_and_put(x, i, j):
+        v = mg.Value(x)
+        part = v[index(i, j)]
+        return [part.data, v.at[index(i, j)].add(part).data, v.at[index(i, j)].set(2 * part).data]
+
+    got = mg.jit(pick_and_put)(x, i, j)
+    np.testing.assert_array_equal(got[0], x[index(i, j)])
+    assert_same(got, pick_and_put(x, i, j))
+
+
+def test_the_number_of_threads_changes_no_bit(monkeypatch):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(3000, 70)), rng.normal(size=(70, 130))
+    results = []
+    for threads in (1, 2, 3, 5):
+        monkeypatch.setattr(program.driver, "thread_limit", lambda n=threads: n)
+        function = mg.jit(lambda a, b: (np.tanh(a @ b), a.T @ np.tanh(a @ b), (a * a).sum()))
+        results += [function(a, b) for _ in range(3)]
+        assert f"on {threads} thread" in function.explain()
+    for result in results[1:]:
+        np.testing.assert_equal(result, results[0])
