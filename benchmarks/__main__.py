@@ -1,6 +1,7 @@
 """Time minigrad beside its peers, and print the results as Markdown tables.
 
-A ratio is the fastest peer's time over minigrad's, so more than 1 means that minigrad is faster.
+The peers come with `pip install ".[bench]"`. A ratio is the fastest peer's time over minigrad's,
+so more than 1 means that minigrad is faster.
 """
 
 import argparse
@@ -8,7 +9,7 @@ import os
 import platform
 import random
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 # Each section is a function in the file of its interface.
 SECTIONS = {
@@ -18,7 +19,8 @@ SECTIONS = {
     "jit": "jit.steps",
     "jit-variants": "jit.variants",
     "peak": "jit.share_of_peak",
-    "fit": "fit.loops",
+    "fit": "fit.full_batch",
+    "fit-shuffled": "fit.mini_batches",
     "fit-variants": "fit.variants",
     "short-fit": "fit.short_jobs",
     "transforms": "transforms.eager",
@@ -46,7 +48,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("--rows", default="", help="only rows that match this regular expression")
     parser.add_argument("--seed", type=int, help="draws the random shapes (default: a new one)")
-    parser.add_argument("--rounds", type=int, default=5, help="timings for each median")
+    parser.add_argument("--rounds", type=int, default=3, help="timings for each median")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section is named {unknown.pop()}; choose from {', '.join(SECTIONS)}")
@@ -60,7 +62,8 @@ def main() -> None:
 
     seed = random.randrange(10**6) if options.seed is None else options.seed
     bench = Bench(options.rows, options.rounds, seed)
-    print(hardware(), ", ".join(f"{name} {version(name)}" for name in PACKAGES) + ".")
+    versions = [f"{name} {d.version}" for name in PACKAGES for d in [*distributions(name=name)][:1]]
+    print(hardware(), ", ".join(versions) + ".")
     for section in options.sections or SECTIONS:
         module, function = SECTIONS[section].split(".")
         getattr(import_module(f".{module}", __package__), function)(bench)

@@ -11,26 +11,29 @@ PEERS = ("JAX", "PyTorch", "scikit-learn")
 
 
 def race(bench: Bench, w: Workload, batches: int) -> Times:
-    """Seconds a step, with the cost of starting each loop spread over its steps."""
+    """Seconds a step in the steady state. `short_jobs` shows what it costs to start."""
     x, y = w.data(batches)
     runs = {OURS: library(OURS).epochs(w, x, y, jit=True)}
     for name in PEERS[: 2 if w.convolves or w.dropout else 3]:
         runs[name] = library(name).epochs(w, x, y)
     # Each library shuffles in its own way.
     trial, tolerance = (10, 1e-3) if batches == 1 else (2, 0.1)
-    times = bench.race(runs, trial, tolerance, span=0.08)
+    times = bench.race(runs, trial, tolerance, span=0.05, slow_to_start=True)
     return {name: seconds / batches for name, seconds in times.items()}
 
 
 def report(bench: Bench, title: str, workloads: Iterable[Workload], shuffled: bool = True) -> None:
     def batches(w: Workload) -> int:
-        return max(4, 2000 // w.batch) if shuffled else 1
+        return max(4, 1000 // w.batch) if shuffled else 1
 
     table(title, PEERS, ((w, race(bench, w, batches(w))) for w in bench.chosen(workloads)))
 
 
-def loops(bench: Bench) -> None:
+def full_batch(bench: Bench) -> None:
     report(bench, "`fit` on one full batch, a step", WORKLOADS.values(), shuffled=False)
+
+
+def mini_batches(bench: Bench) -> None:
     report(bench, "`fit` in shuffled mini-batches, a step", WORKLOADS.values())
 
 

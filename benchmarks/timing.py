@@ -33,32 +33,35 @@ class Bench:
         return (row for row in rows if re.search(self.pattern, str(row)))
 
     def race(
-        self, runs: Mapping[str, Run], trial: int = 10, tolerance: float = 1e-3, span: float = 0.03
+        self,
+        runs: Mapping[str, Run],
+        trial: int = 10,
+        tolerance: float = 1e-3,
+        span: float = 0.03,
+        slow_to_start: bool = False,
     ) -> Times:
         """Seconds for one repetition, from timings of about `span` seconds each.
 
         First each contestant does `trial` repetitions, and all must arrive at the same result.
+        With `slow_to_start`, what a run costs however short it is does not count.
         """
         check_agreement({name: run(trial) for name, run in runs.items()}, tolerance)
         gc.collect()
         gc.freeze()  # or each collection would also search every library that is loaded
-        counts = {name: _repetitions(run, span) for name, run in runs.items()}
         timings: dict[str, list[float]] = {name: [] for name in runs}
         for _ in range(self.rounds):
             for name, run in runs.items():
                 gc.collect()
                 _let_threads_sleep()
-                if counts[name] > 1:
-                    run(max(1, counts[name] // 4))  # wakes its own threads and fills the caches
-                timings[name].append(timed(run, counts[name])[0] / counts[name])
+                timings[name].append(_steady_time(run, span, slow_to_start))
         return {name: median(seconds) for name, seconds in timings.items()}
 
     def race_once(
         self, jobs: Mapping[str, Callable[[], tuple[float, Any]]], tolerance: float = 1e-3
     ) -> Times:
-        """For slow jobs that time themselves and return (seconds, result): at most three rounds."""
+        """For jobs that cannot be warmed up. Each times itself and returns (seconds, result)."""
         _let_threads_sleep()
-        rounds = [{name: job() for name, job in jobs.items()} for _ in range(min(self.rounds, 3))]
+        rounds = [{name: job() for name, job in jobs.items()} for _ in range(self.rounds)]
         check_agreement({name: result for name, (_, result) in rounds[0].items()}, tolerance)
         return {name: median(results[name][0] for results in rounds) for name in jobs}
 
@@ -101,11 +104,17 @@ def check_agreement(results: Mapping[str, Any], tolerance: float) -> None:
             raise AssertionError(f"{name} and {first} do different work: {found} and {expected}.")
 
 
-def _repetitions(run: Run, span: float) -> int:
-    n = 1
-    while (seconds := timed(run, n)[0]) < 0.7 * span:
-        n = max(n + 1, int(n * min(span / seconds, 30)))
-    return n
+def _steady_time(run: Run, span: float, slow_to_start: bool) -> float:
+    """Ever longer runs, until one fills the span. Those before it wake threads and fill caches."""
+    first = timed(run, 1)[0]
+    if first > 0.5:  # too long for warming up to matter
+        return first
+    start = min(first, timed(run, 1)[0]) if slow_to_start else 0.0
+    span = max(span, 3 * start)  # so that the start's own scatter matters little
+    n = 1 if first > span else 2
+    while (seconds := timed(run, n + slow_to_start)[0] - start) < 0.7 * span:
+        n = max(n + 1, int(n * span / max(seconds, span / 10)))
+    return seconds / n
 
 
 def _let_threads_sleep() -> None:
@@ -134,7 +143,7 @@ def table(title: str, peers: Sequence[str], rows: Iterable[tuple[Any, Times]]) -
             heading(title, [OURS, *peers, "ratio"])
         ratio = min(times[name] for name in peers if name in times) / times[OURS]
         cells = [duration(times[name]) if name in times else "" for name in (OURS, *peers)]
-        line(label, *cells, f"**{ratio:.2f}**" if ratio < 100 else f"**{ratio:.0f}**")
+        line(label, *cells, f"**{ratio:.3g}**" if ratio < 999 else f"**{ratio:.0f}**")
 
 
 def duration(seconds: float) -> str:

@@ -80,22 +80,34 @@ def steps(w: Workload) -> Run:
 
 
 def epochs(w: Workload, x: np.ndarray, y: np.ndarray) -> Run:
+    """Native loops, except that XLA runs a convolution several times slower inside one."""
     state, data = start(w, x, y)
-
-    def epoch(data: Any, i: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
-        if len(x) == w.batch:
-            return step(w, carry[0], data)
-        order = jax.random.permutation(jax.random.key(i), len(x)).reshape(-1, w.batch)
-        state, losses = lax.scan(partial(step, w), carry[0], (data[0][order], data[1][order]))
-        return state, losses.mean()
+    rng = np.random.default_rng(0)  # jax.random.permutation sorts, which is far slower
 
     @partial(jax.jit, donate_argnums=0)
-    def train(state: State, data: Any, n: int) -> tuple[State, jax.Array]:
-        return lax.fori_loop(0, n, partial(epoch, data), (state, jnp.zeros((), w.dtype)))
+    def repeat(state: State, data: Any, n: int) -> tuple[State, jax.Array]:
+        first = (state, jnp.zeros((), w.dtype))
+        return lax.fori_loop(0, n, lambda _, carry: step(w, carry[0], data), first)
+
+    def step_on(data: Any, state: State, rows: jax.Array) -> tuple[State, jax.Array]:
+        return step(w, state, (data[0][rows], data[1][rows]))
+
+    one_step = jax.jit(step_on, donate_argnums=1)
+    scan = jax.jit(lambda data, *rest: lax.scan(partial(step_on, data), *rest), donate_argnums=1)
 
     def run(n: int) -> float:
         nonlocal state
-        state, loss = jax.block_until_ready(train(state, data, n))
-        return float(loss)
+        if len(x) == w.batch and not w.convolves:
+            state, losses = repeat(state, data, n)
+        else:
+            for _ in range(n):
+                order = rng.permutation(len(x)).astype(np.int32).reshape(-1, w.batch)
+                if w.convolves:
+                    losses = [0.0] * len(order)
+                    for i, rows in enumerate(order):
+                        state, losses[i] = one_step(data, state, rows)
+                else:
+                    state, losses = scan(data, state, order)
+        return float(np.mean(np.asarray(jax.block_until_ready((state, losses))[1])))
 
     return run
