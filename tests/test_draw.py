@@ -83,6 +83,13 @@ def test_cards_show_what_the_forward_pass_saw():
     assert (found["w"][-1], found["in1"][-2:]) == ("3", ["1", "2"])
 
 
+def test_a_value_without_a_graph_says_why():
+    with mg.no_grad():
+        assert "no_grad" in caption(mg.draw(Value(1.0) * 2))
+    with pytest.raises(RuntimeError, match="plain function"):
+        mg.jit(lambda x: mg.draw(Value(2.0) * x))(np.ones(2))
+
+
 def test_numbered_names_avoid_labels():
     assert "v2 = −v1" in cards(mg.draw(np.exp(-Value(1.0, "v1"))))
 

@@ -51,7 +51,8 @@ def draw_neurons(columns: list[Column]) -> Picture:
     """Blue solid lines are positive weights and red dashed ones negative; width shows size."""
     widths = [columns[0].n_in, *(column.matrix.shape[1] for column in columns)]
     numbered = max(widths) <= 4 and max(column.matrix.size for column in columns) <= MOST_NUMBERS
-    across, down = (250, 100) if numbered else (max(170, 17 * max(widths)), 46)
+    down = max(100, 36 * max(widths)) if numbered else 46
+    across = 2.4 * down if numbered else max(170, 20 * max(widths))
     largest = max(np.abs(c.matrix[np.isfinite(c.matrix)]).max(initial=0) for c in columns)
     key = [
         cell("━━ positive  ", BLUE),

@@ -78,6 +78,8 @@ class Outline:
             box = self.box_of[value]
             place = "here" if box.owner is value else f"inside, at {value.op or 'a leaf'}"
             box.alarm = f"NaN {'gradient ' * (where == 'grad')}began {shorten(place)}"
+        if not (result._op or result._needs_grad):
+            self.notes.append("No graph was recorded: a constant, or a result of no_grad or jit.")
         if LEFT_OUT in boxes:
             self.notes.append(
                 f"Left out: {len(boxes[LEFT_OUT].members):,} of {len(values):,} nodes. "
