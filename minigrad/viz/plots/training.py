@@ -50,7 +50,7 @@ def history(history: Any, ax: Axes | None = None) -> Axes:
         heights = np.concatenate([curve[np.isfinite(curve)] for curve in shown.values()])
         if heights.size and 0 < 30 * heights.min() < heights.max():
             side.set_yscale("log")
-        side.set_ylabel(literal(", ".join(group)) if len(group) <= 2 else "")
+        side.set_ylabel(literal(", ".join(group)) if right or len(group) == 1 else "")
         if side is not ax:
             side.spines["top"].set_visible(ax.spines["top"].get_visible())
     ax.set_xlabel("epoch")
