@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container
+from functools import lru_cache
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from .dispatch import FUNCTIONS, ArrayLike
 from .mode import current
-from .storage import Array
+from .storage import Array, Buffer
 
 if TYPE_CHECKING:
     from .value import Value
+
+_ARRAYS = (np.ndarray, np.generic, ArrayLike)
 
 
 class Patch(NamedTuple):
@@ -100,35 +103,43 @@ def _add_patches(gradients: dict[Value, Array], node: Value, patches: list[Patch
 
 def _tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
     """What a rule returned, given the parent's shape and dtype."""
-    if type(share) is Patch:
-        return share
-    if not isinstance(share, np.ndarray | np.generic | ArrayLike):
+    if not isinstance(share, _ARRAYS):
+        if type(share) is Patch:
+            return share
         if share is None:
             raise TypeError(f"A rule of {node.op} returned None instead of a gradient.")
         share = np.asarray(share)
-    if node._op.elementwise and share is not g and _may_hold_nan(share):
+    if share is not g and node._op.elementwise and _may_hold_nan(share):
         share = FUNCTIONS["skip_unused"](share, g)
     like = parent._data
-    if share.shape != like.shape:
-        share = _unbroadcast(share, like.shape, node)
+    shape = like.shape
+    if share.shape != shape:
+        share = _unbroadcast(share, shape, node)
     if share.dtype != like.dtype:
         share = share.astype(like.dtype)
-    return share[()] if type(share) is np.ndarray and not share.shape else share
+    return share[()] if not shape and type(share) is np.ndarray else share
 
 
 def _may_hold_nan(share: Array) -> bool:
-    array = getattr(share, "_data", share)
-    if not isinstance(array, np.ndarray | np.generic):
-        return True  # traced: the numbers are not known yet
-    flat = array.ravel("K")
-    squares = flat.dot(flat)  # the quickest pass that NumPy has
-    return bool(squares != squares)
+    if type(share) is np.ndarray:
+        flat = share.ravel("K")
+        share = flat.dot(flat)  # the quickest pass that NumPy has
+    elif isinstance(share, ArrayLike):  # a Value, or a tracer, whose numbers are not known yet
+        return not hasattr(share, "_data") or _may_hold_nan(share._data)
+    return type(share) is Buffer or share != share
+
+
+@lru_cache(maxsize=8)
+def _ones(n: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones(n, dtype)
 
 
 def _unbroadcast(share: Array, shape: tuple[int, ...], node: Value) -> Array:
     """Sum over the axes along which the parent was repeated."""
     extra = share.ndim - len(shape)
-    if extra > 0:
+    if extra == len(shape) == 1 and type(share) is np.ndarray and len(share) < 2**16:
+        share = _ones(len(share), share.dtype).dot(share)  # a bias: BLAS sums rows much faster
+    elif extra > 0:
         share = share.sum(axis=tuple(range(extra)))
     if share.shape == shape:
         return share

@@ -104,8 +104,9 @@ class ArrayLike:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = FUNCTIONS.get(function)
-        refusal = _refusal(function.__name__, ()) if ours is None else ""
-        if ours is not None:
+        if ours is None:
+            refusal = _refusal(function.__name__, ())
+        else:
             if kwargs.get("out", ...) is None:
                 del kwargs["out"]
             try:
