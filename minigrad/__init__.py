@@ -16,6 +16,17 @@ from .ops.activations import (
     softplus,
 )
 from .random import seed
+from .transforms import (
+    detect_nan,
+    flatten,
+    grad,
+    gradcheck,
+    hessian,
+    jacobian,
+    jvp,
+    value_and_grad,
+    vjp,
+)
 from .value import State, Value, primitive
 
 if TYPE_CHECKING:
@@ -45,10 +56,17 @@ __all__ = [
     "History",
     "State",
     "Value",
+    "detect_nan",
     "draw",
     "fit",
+    "flatten",
     "gelu",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "leaky_relu",
     "load",
     "log_softmax",
@@ -68,6 +86,8 @@ __all__ = [
     "sigmoid",
     "softmax",
     "softplus",
+    "value_and_grad",
+    "vjp",
 ]
 
 

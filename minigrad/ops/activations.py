@@ -81,7 +81,7 @@ def gelu(x: Any) -> Array:
 
 def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
     """A shift that keeps exp from overflowing, exp(x - shift), and its sum: 1 in a masked row."""
-    top = x.max(axis=axis, keepdims=True)
+    top = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf
     powers = np.exp(x - np.where(top == -np.inf, 0, top))
     return top, powers, np.maximum(powers.sum(axis=axis, keepdims=True), 1)
 

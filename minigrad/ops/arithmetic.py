@@ -31,14 +31,6 @@ log = ufunc(np.log, lambda g, out, x: g / x)
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
 square = ufunc(np.square, lambda g, out, x: 2 * g * x, forward=lambda x: x * x)
-# The square root in a length or a spread. Like abs, it has slope 0 at 0.
-root = Primitive(
-    lambda x: np.sqrt(x),
-    lambda g, out, x: g / np.where(out == 0, np.inf, 2 * out),
-    name="root",
-    elementwise=True,
-    inline=True,
-)
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
@@ -49,15 +41,37 @@ floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
 remainder = ufunc(np.remainder, unchanged, lambda g, out, a, b: -g * (a // b), forward=operator.mod)
 
 
+def nonzero_or_inf(length: Array) -> Array:
+    """A divisor that gives a length the slope 0 at 0, as abs has."""
+    return np.where(length == 0, np.inf, length)
+
+
+root = Primitive(
+    lambda x: np.sqrt(x),
+    lambda g, out, x: g / nonzero_or_inf(2 * out),
+    name="root",
+    elementwise=True,
+    inline=True,
+)
+
+
 def _base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     if type(exponent) in (int, float):
         return g * exponent * base ** (exponent - 1 if exponent else 0)
+    exponent = _in_dtype_of(out, exponent)
     # 0**0 is flat in the base; left alone, the formula would give 0 * inf.
     return g * exponent * np.where((base == 0) & (exponent == 0), 1, base) ** (exponent - 1)
 
 
 def _exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
+    base = _in_dtype_of(out, base)
     return g * out * np.log(np.where(base == 0, 1, base))  # 0**p is flat in p
+
+
+def _in_dtype_of(out: Array, operand: Any) -> Array:
+    """Small integers would wrap around, and have float16 logarithms."""
+    operand = as_array(operand)
+    return operand if operand.dtype == out.dtype else operand.astype(out.dtype)
 
 
 power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow)

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Value, as_array, node
-from .shapes import broadcast_to
+from ..value import Value, as_array, as_operand, node
+from .shapes import broadcast_arrays, broadcast_to
 
 
 @implements(np.full_like)
@@ -26,3 +26,25 @@ def zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
 @implements(np.ones_like)
 def ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
     return full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.linspace)
+def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Array:
+    start, stop = as_operand(start), as_operand(stop)
+    span = 1.0 * (stop - start)
+    shares = np.linspace(0, 1, num, endpoint, dtype=span.dtype).reshape(num, *[1] * span.ndim)
+    return np.where(shares == 1, stop, start + shares * span)
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    grids = tuple(
+        as_array(x).reshape([np.size(x) if i == axis else 1 for i in range(len(xi))])
+        for x, axis in zip(xi, axes)
+    )
+    return grids if sparse else broadcast_arrays(*grids)

@@ -111,6 +111,15 @@ def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     return scatter(*operands, keys=tuple(key for _, (key, _) in patches), shape=shape)
 
 
+def placed(shape: tuple[int, ...], *parts: tuple[Array, Any]) -> Array:
+    """Zeros of this shape, to which the values of each (values, index) are added."""
+    return assemble([Patch(values, split(index)) for values, index in parts], shape)
+
+
+def _masks(index: Array, x: Array) -> bool:
+    return index.dtype == bool and index.shape == x.shape[: index.ndim]
+
+
 @implements("at")
 class At:
     """`x.at[index]`: the part of `x` to change in a copy."""
@@ -123,13 +132,17 @@ class At:
 
     def set(self, values: Any) -> Array:
         """A copy of `x` after `x[index] = values`."""
-        key, arrays = split(self._index)
-        return assign(self._x, self._checked(values), *arrays, key=key)
+        x, values, (key, arrays) = self._x, self._checked(values), split(self._index)
+        if key == (ARRAY,) and _masks(arrays[0], x) and not np.ndim(values):
+            # The same result, but no shape depends on the data, so this compiles.
+            mask = arrays[0][(..., *[None] * (x.ndim - arrays[0].ndim))]
+            return np.where(mask, as_array(values).astype(x.dtype), x)
+        return assign(x, values, *arrays, key=key)
 
     def add(self, values: Any) -> Array:
         """A copy of `x` with `values` added at the index, once for each time a place is named."""
         values = as_array(self._checked(values)).astype(self._x.dtype)
-        return self._x + assemble([Patch(values, split(self._index))], self._x.shape)
+        return self._x + placed(self._x.shape, (values, self._index))
 
     def _checked(self, values: Any) -> Array:
         if self._x.dtype.kind != "f" and as_array(values).dtype.kind == "f":

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive
+from ..value import Primitive, as_array
 from .ufuncs import ufunc
 
 equal, not_equal = ufunc(np.equal), ufunc(np.not_equal)
@@ -29,7 +29,43 @@ where = Primitive(
 
 @implements(np.where)
 def _where(condition: Any, *choices: Any) -> Array:
-    return where(condition, *choices) if choices else np.nonzero(condition != 0)
+    if getattr(condition, "dtype", None) != np.bool_:
+        condition = as_array(condition) != 0
+    return where(condition, *choices) if choices else np.nonzero(condition)
+
+
+# The shapes of these results depend on the data, so they are plain arrays.
+implements(np.nonzero)(lambda a: np.nonzero(np.asarray(a != 0)))
+implements(np.flatnonzero)(lambda a: np.flatnonzero(np.asarray(a != 0)))
+implements(np.argwhere)(lambda a: np.argwhere(np.asarray(a != 0)))
+
+isclose = Primitive(np.isclose)
+
+
+@implements(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    return isclose(a, b, rtol, atol, equal_nan=equal_nan)
+
+
+@implements(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(_isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    a1, a2 = as_array(a1), as_array(a2)
+    return a1.shape == a2.shape and bool(((a1 == a2) | (a1 != a1) & (a2 != a2) & equal_nan).all())
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    finite = np.where(np.isnan(x), nan, x)
+    finite = np.where(x == np.inf, largest if posinf is None else posinf, finite)
+    return np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
 
 
 # The branch not taken: where the upstream gradient is exactly zero, an infinite or NaN slope

@@ -1,12 +1,15 @@
-"""The matrix product."""
+"""The matrix product, and the other products, which are made of it or of multiplication."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive
+from ..value import Primitive, as_array
+from .shapes import reshaped
 
 
 def as_matrix(x: Array) -> Array:
@@ -34,3 +37,68 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 
 matmul = Primitive(np.matmul, _left_rule, _right_rule)
 implements(np.matmul)(matmul)
+implements(np.outer)(lambda a, b: as_array(a).ravel()[:, None] * as_array(b).ravel())
+implements(np.vdot)(lambda a, b: as_array(a).ravel() @ as_array(b).ravel())
+
+
+@implements(np.vecdot)
+def _vecdot(a: Any, b: Any) -> Array:
+    return (as_array(a)[..., None, :] @ as_array(b)[..., None])[..., 0, 0]
+
+
+if hasattr(np, "matvec"):  # new in NumPy 2.2
+    implements(np.matvec)(lambda a, b: (as_array(a) @ as_array(b)[..., None])[..., 0])
+    implements(np.vecmat)(lambda a, b: (as_array(a)[..., None, :] @ as_array(b))[..., 0, :])
+
+
+@implements(np.dot)
+def _dot(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if not (a.shape and b.shape):
+        return a * b
+    return matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    return _tensordot(a, b, (-1, -1)) if a.shape and b.shape else a * b
+
+
+@implements(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = as_array(a), as_array(b)
+    of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
+    inner = [a.shape[i] for i in of_a]
+    if inner != [b.shape[i] for i in of_b]:
+        raise ValueError(f"Axes {of_a} of shape {a.shape} and {of_b} of {b.shape} do not match.")
+    a = a.transpose([*(i for i in range(a.ndim) if i not in of_a), *of_a])
+    b = b.transpose([*of_b, *(i for i in range(b.ndim) if i not in of_b)])
+    rows, columns = a.shape[: a.ndim - len(inner)], b.shape[len(inner) :]
+    product = reshaped(a, (prod(rows), prod(inner))) @ reshaped(b, (prod(inner), prod(columns)))
+    return reshaped(product, rows + columns)
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    pairs = list(zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape))
+    a = a.reshape([size for m, _ in pairs for size in (m, 1)])
+    b = b.reshape([size for _, n in pairs for size in (1, n)])
+    return (a * b).reshape([m * n for m, n in pairs])
+
+
+@implements(np.cross)
+def _cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
+        raise ValueError(f"cross takes vectors of 2 or 3, not {a.shape[-1]} and {b.shape[-1]}.")
+    (a0, a1, a2), (b0, b1, b2) = ([*np.moveaxis(x, -1, 0), 0][:3] for x in (a, b))
+    if a.shape[-1] == b.shape[-1] == 2:
+        return a0 * b1 - a1 * b0
+    return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)

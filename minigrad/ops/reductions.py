@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..dispatch import implements
 from ..storage import Array
@@ -16,7 +16,12 @@ Axes = tuple[int, ...]
 
 def axes_of(x: Array, axis: Any) -> Axes:
     """NumPy's `axis` argument as a tuple of axes that are not negative."""
-    return tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if axis is None:
+        return tuple(range(x.ndim))
+    if type(axis) is not int:
+        return normalize_axis_tuple(axis, x.ndim)
+    # NumPy lets a scalar be reduced along axis 0 or -1.
+    return (normalize_axis_index(axis, x.ndim or 1),)[: x.ndim]
 
 
 def kept(reduced: Array, x: Array, axis: Axes) -> Array:
@@ -58,8 +63,9 @@ def _sum(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fals
 def _mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
     if dtype is not None or a.dtype.kind != "f":
-        a = a.astype(dtype or np.float64)
-    return total(a, axis=axes, keepdims=keepdims) / prod([a.shape[i] for i in axes])
+        a = a.astype(np.float64 if dtype is None else dtype)
+    mean = total(a, axis=axes, keepdims=keepdims) / prod([a.shape[i] for i in axes])
+    return mean if dtype is None else mean.astype(dtype)
 
 
 @implements(np.max, np.amax)
@@ -80,6 +86,11 @@ def _any(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 @implements(np.all)
 def _all(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _sum(a == 0, axis, keepdims=keepdims) == 0
+
+
+@implements(np.count_nonzero)
+def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _sum(a != 0, axis, keepdims=keepdims)
 
 
 _argmax, _argmin = Primitive(np.argmax), Primitive(np.argmin)

@@ -1,5 +1,6 @@
 """Functions that pick, repeat or surround elements: indexing under other names."""
 
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,9 @@ from ..dispatch import implements
 from ..storage import Array
 from ..value import as_array
 from .checks import unsupported
-from .indexing import pick, scatter
-from .shapes import along, broadcast_to
-
-
-def flat_or_along(a: Any, axis: int | None) -> tuple[Array, int]:
-    """The array and the axis to work on, where `axis=None` means the flattened array."""
-    a = as_array(a)
-    return (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
+from .indexing import pick, placed
+from .reductions import axes_of
+from .shapes import Shape, along, as_shape, broadcast_to, flat_or_along
 
 
 @implements(np.take)
@@ -41,8 +37,53 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
         raise IndexError(f"indices must hold integers, not {indices.dtype}.")
     if indices.ndim != arr.ndim:
         raise ValueError(f"indices must have {arr.ndim} axes like the array, not {indices.ndim}.")
-    others = np.indices(arr.shape, sparse=True)
-    return pick(arr, (*others[:axis], indices, *others[axis + 1 :]))
+    return pick(arr, index_along(arr.shape, indices, axis))
+
+
+def index_along(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The index that uses `indices` on one axis and keeps each element's place on the others."""
+    others = np.indices(shape, sparse=True)
+    return (*others[:axis], indices, *others[axis + 1 :])
+
+
+@implements(np.repeat)
+def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
+    a, axis = flat_or_along(a, axis)
+    if np.ndim(repeats):
+        return take(a, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)), axis)
+    before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
+    copies = broadcast_to(a.reshape(*before, n, 1, *after), (*before, n, repeats, *after))
+    return copies.reshape((*before, n * repeats, *after))
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Array:
+    a, reps = as_array(A), as_shape(reps)
+    pairs = list(zip_longest(reps[::-1], a.shape[::-1], fillvalue=1))[::-1]
+    spaced = a.reshape([size for _, n in pairs for size in (1, n)])
+    copies = broadcast_to(spaced, [size for pair in pairs for size in pair])
+    return copies.reshape([times * n for times, n in pairs])
+
+
+@implements(np.flip)
+def _flip(m: Array, axis: Any = None) -> Array:
+    axes = axes_of(m, axis)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: _flip(m, 0))
+implements(np.fliplr)(lambda m: _flip(m, 1))
+
+
+@implements(np.roll)
+def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    if axis is None:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    for steps, which in np.broadcast(shift, axis):
+        i = normalize_axis_index(which, a.ndim)
+        start = -int(steps) % max(a.shape[i], 1)
+        a = np.concatenate([a[along(i, slice(start, None))], a[along(i, slice(start))]], i)
+    return a
 
 
 @implements(np.pad)
@@ -66,7 +107,7 @@ def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
     if type(fill) is int and fill == 0:
         inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
         shape = tuple(n + sum(width) for width, n in zip(widths, array.shape))
-        return scatter(array, keys=(inside,), shape=shape)
+        return placed(shape, (array, inside))
     fill = broadcast_to(as_array(fill).astype(array.dtype), (array.ndim, 2))
     for axis, width in enumerate(widths):
         before, after = (

@@ -1,17 +1,21 @@
 """Rearranging elements: new shapes, new orders of axes, joining."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..dispatch import implements
+from ..dispatch import ArrayLike, implements
 from ..storage import Array
 from ..value import Primitive, as_array
+from .checks import unsupported
 
 Shape = tuple[int, ...]
+_NO_BYTES = np.dtype([])
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -19,14 +23,34 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (slice(None),) * axis + (index,)
 
 
-def _as_tuple(sizes: Any) -> Shape:
-    return tuple(map(int, sizes)) if np.iterable(sizes) else (int(sizes),)
+def flat_or_along(a: Any, axis: int | None) -> tuple[Array, int]:
+    """The array and the axis to work on, where `axis=None` means the flattened array."""
+    a = as_array(a)
+    if axis is None or not a.ndim:
+        a = reshaped(a, (a.size,))
+    return a, normalize_axis_index(0 if axis is None else axis, a.ndim)
+
+
+def reshaped(x: Array, shape: Shape) -> Array:
+    """`x` in this shape, with no step added to the graph if it has it already."""
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def cut(x: Array, ends: Iterable[Any], axis: int) -> list[Array]:
+    """The parts of `x` from each of these positions to the next."""
+    return [x[along(axis, slice(start, stop))] for start, stop in pairwise(ends)]
+
+
+def as_shape(sizes: Any) -> Shape:
+    if type(sizes) is int or not np.iterable(sizes):
+        return (operator.index(sizes),)
+    return tuple(map(operator.index, sizes))
 
 
 def _broadcast(x: Array, shape: Shape) -> Array:
-    out = np.empty(shape, x.dtype)
-    if out.size > 4096 or x.ndim > len(shape):
+    if prod(shape) > 4096 or x.ndim > len(shape):
         return np.broadcast_to(x, shape)
+    out = np.empty(shape, x.dtype)
     out[...] = x  # for a small result, this is several times as fast as making a view
     return out
 
@@ -44,8 +68,7 @@ broadcast = Primitive(_broadcast, lambda g, out, x, shape: g, name="broadcast_to
 
 
 def _concatenate_rule(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
-    ends = accumulate((part.shape[axis] for part in parts), initial=0)
-    return [g[along(axis, slice(start, stop))] for start, stop in pairwise(ends)]
+    return cut(g, accumulate((part.shape[axis] for part in parts), initial=0), axis)
 
 
 concatenate = Primitive(
@@ -62,15 +85,23 @@ stack = Primitive(
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+implements(np.isrealobj)(lambda x: True)
+implements(np.iscomplexobj)(lambda x: False)
+implements(np.copy)(lambda a: a.copy())
+
+
+@implements(np.result_type)
+def _result_type(*arrays_and_dtypes: Any) -> np.dtype:
+    return np.result_type(*(a.dtype if isinstance(a, ArrayLike) else a for a in arrays_and_dtypes))
 
 
 @implements(np.reshape)
 def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
     if order == "F":
-        return reshape(a.T, shape=_as_tuple(shape)[::-1]).T
+        return reshape(a.T, shape=as_shape(shape)[::-1]).T
     if order != "C":
-        raise TypeError(f"minigrad supports order='C' and order='F', not order={order!r}.")
-    return reshape(a, shape=_as_tuple(shape))
+        raise unsupported(f"numpy.reshape or numpy.ravel with order={order!r}")
+    return reshape(a, shape=as_shape(shape))
 
 
 @implements(np.ravel)
@@ -103,23 +134,37 @@ def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return transpose(a, axes=np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
-@implements(np.expand_dims)
-def _expand_dims(a: Array, axis: Any) -> Array:
-    return reshape(a, shape=np.expand_dims(np.broadcast_to(0, a.shape), axis).shape)
+def _shaped_by(function: Any, a: Array, *args: Any) -> Array:
+    """`a` in the shape that NumPy's function gives to a stand-in which takes no memory."""
+    return reshaped(a, function(np.empty(a.shape, _NO_BYTES), *args).shape)
 
 
-@implements(np.squeeze)
-def _squeeze(a: Array, axis: Any = None) -> Array:
-    return reshape(a, shape=np.broadcast_to(0, a.shape).squeeze(axis).shape)
+def _for_each(function: Any, *arrays: Any) -> Any:
+    results = tuple(_shaped_by(function, as_array(a)) for a in arrays)
+    return results[0] if len(results) == 1 else results
+
+
+implements(np.expand_dims)(lambda a, axis: _shaped_by(np.expand_dims, a, axis))
+implements(np.squeeze)(lambda a, axis=None: _shaped_by(np.squeeze, a, axis))
+implements(np.atleast_1d)(lambda *arys: _for_each(np.atleast_1d, *arys))
+implements(np.atleast_2d)(lambda *arys: _for_each(np.atleast_2d, *arys))
+implements(np.atleast_3d)(lambda *arys: _for_each(np.atleast_3d, *arys))
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Array, shape: Any) -> Array:
-    return broadcast(array, shape=_as_tuple(shape))
+    return broadcast(array, shape=as_shape(shape))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = [as_array(a) for a in args]
+    shape = np.broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(a if a.shape == shape else broadcast(a, shape=shape) for a in arrays)
 
 
 @implements(np.concatenate)
-def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array:
+def joined(arrays: Sequence[Any], axis: int | None = 0) -> Array:
     parts = [as_array(part) for part in arrays]
     if axis is None:
         return concatenate(*(part.ravel() for part in parts), axis=0)

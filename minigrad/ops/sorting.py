@@ -1,16 +1,67 @@
-"""Putting elements in order."""
+"""Putting elements in order, and the statistics that depend on it."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive
+from ..value import Primitive, as_array
+from .arithmetic import floats
+from .indexing import pick, placed
+from .reductions import axes_of
+from .selection import index_along
+from .shapes import flat_or_along
 
-_argsort = Primitive(np.argsort)
+
+def _count_smaller(x: Array, axis: int) -> Array:
+    """Each element's place in sorted order. Equal elements all get the first of their places."""
+    order = index_along(x.shape, np.argsort(x, axis), axis)
+    ascending = x[order]
+    places = np.indices(x.shape, sparse=True)[axis]
+    firsts = np.where(ascending != np.roll(ascending, 1, axis), places, 0)
+    ranks = np.empty(x.shape, np.intp)
+    ranks[order] = np.maximum.accumulate(firsts, axis)
+    return ranks
+
+
+def _sort_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    ranks = _ranks(x, axis=axis)
+    before, after = (index_along(x.shape, r, axis) for r in (ranks, sort(ranks, axis=axis)))
+    totals, counts = (placed(x.shape, (part, after)) for part in (g, np.ones((), x.dtype)))
+    return pick(totals, before) / pick(counts, before)  # ties share evenly
+
+
+_ranks = Primitive(_count_smaller, name="ranks")
+sort = Primitive(np.sort, _sort_rule)
+argsort = Primitive(np.argsort)
+searchsorted = Primitive(np.searchsorted)
+
+
+@implements(np.sort)
+def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis = flat_or_along(a, axis)
+    return sort(a, axis=axis)  # every kind of sort gives the same numbers
 
 
 @implements(np.argsort)
-def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    return _argsort(a, axis=axis, kind=kind, stable=stable)
+def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    return argsort(a, axis=axis, kind=kind, stable=stable)
+
+
+@implements(np.searchsorted)
+def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
+    return searchsorted(as_array(a), as_array(v), side=side)
+
+
+@implements(np.median)
+def _median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    axes = axes_of(a, axis)
+    count = prod(a.shape[i] for i in axes)
+    moved = np.moveaxis(floats(a), axes, range(len(axes)))
+    ascending = sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
+    middle = ascending[(count - 1) // 2 : count // 2 + 1].mean(0)
+    if count:  # NaN sorts last
+        middle = np.where(np.isnan(ascending[-1]), ascending[-1], middle)
+    return np.expand_dims(middle, axes) if keepdims else middle

@@ -1,4 +1,4 @@
-"""Weighted means and measures of spread."""
+"""Means with weights or gaps, and measures of spread."""
 
 from math import prod
 from typing import Any
@@ -7,8 +7,55 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
+from ..value import as_array
 from .arithmetic import detached, floats, root
+from .checks import check
 from .reductions import axes_of
+from .shapes import broadcast_to
+
+
+@implements(np.average)
+def _average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = as_array(a)
+    axes = axes_of(a, axis)
+    if weights is None:
+        mean = a.mean(axes, keepdims=keepdims)
+        scale = mean.dtype.type(prod(a.shape[i] for i in axes))
+    else:
+        weights = as_array(weights)
+        dtype = np.result_type(floats(a).dtype, weights.dtype)
+        if weights.shape != a.shape:
+            if axis is None or weights.shape != tuple(a.shape[i] for i in axes):
+                raise ValueError(
+                    f"Weights of shape {weights.shape} do not fit shape {a.shape} "
+                    f"along axis={axis}. Give one for each element, or for each along the axis."
+                )
+            spread = [n if i in axes else 1 for i, n in enumerate(a.shape)]
+            weights = weights.transpose(np.argsort(axes)).reshape(spread)
+        weights = weights.astype(dtype)
+        scale = weights.sum(axes, keepdims=keepdims)
+        scale = check(scale, scale != 0, message="The weights sum to {}.", error=ZeroDivisionError)
+        mean = (a * weights).sum(axes, keepdims=keepdims) / scale
+    return (mean, broadcast_to(scale, mean.shape)) if returned else mean
+
+
+@implements(np.ptp)
+def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+@implements(np.nansum)
+def _nansum(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return np.where(np.isnan(a), 0, a).sum(axis, keepdims=keepdims)
+
+
+@implements(np.nanmean)
+def _nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    a = floats(a)
+    count = (a == a).sum(axis, a.dtype, keepdims=keepdims)
+    return _nansum(a, axis, keepdims=keepdims) / count
 
 
 @implements(np.var)

@@ -1,0 +1,89 @@
+"""Functions of one variable, given by coefficients or by samples."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, as_array, as_operand
+from .indexing import pick
+from .shapes import along
+
+
+@implements(np.polyval)
+def _polyval(p: Any, x: Any) -> Array:
+    x = as_array(x)
+    y = np.zeros_like(x)
+    for coefficient in as_array(p):
+        y = y * x + coefficient
+    return y
+
+
+@implements(np.trapezoid)
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    y = as_array(y)
+    position = normalize_axis_index(axis, y.ndim)
+    if x is None:
+        widths = as_operand(dx)
+    elif (x := as_array(x)).ndim == 1:
+        widths = np.diff(x)[(..., *[None] * (y.ndim - 1 - position))]
+    else:
+        widths = np.diff(x, axis=axis)
+    heights = y[along(position, slice(1, None))] + y[along(position, slice(-1))]
+    return (widths * heights / 2.0).sum(axis)
+
+
+@implements(np.interp)
+def _interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Array:
+    x, xp, fp = (as_array(part).astype(np.float64) for part in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}.")
+    if period is not None:
+        if period == 0:
+            raise ValueError("period must not be zero.")
+        period, left, right = abs(period), None, None
+        x, order = x % period, np.argsort(xp % period)
+        xp, fp = pick(xp, order) % period, pick(fp, order)
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = np.concatenate([fp[-1:], fp, fp[:1]])
+    below, above = x < xp[0], x > xp[-1]
+    stop = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
+    x0, x1, f0, f1 = (pick(samples, i) for samples in (xp, fp) for i in (stop - 1, stop))
+    idle = below | above | (x0 == x1)
+    y = f0 + (f1 - f0) * (np.where(idle, 1, x - x0) / np.where(idle, 1, x1 - x0))
+    y = np.where(below, fp[0] if left is None else left, y)
+    return np.where(above, fp[-1] if right is None else right, y)
+
+
+def _convolve_rule(g: Array, mine: Array, other: Array, mode: str) -> Array:
+    longer = mode == "valid" and len(mine) >= len(other)
+    return convolve(g, other[::-1], mode="full" if longer else "valid")
+
+
+# A primitive, because a product with sliding windows would take len(a) * len(v) of memory.
+convolve = Primitive(
+    np.convolve,
+    lambda g, out, a, v, mode: _convolve_rule(g, a, v, mode),
+    lambda g, out, a, v, mode: _convolve_rule(g, v, a, mode),
+)
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    a, v = np.atleast_1d(as_array(a), as_array(v))
+    if mode in ("full", "valid"):
+        return convolve(a, v, mode=mode)
+    if mode != "same":
+        raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}.")
+    short, long = sorted((len(a), len(v)))
+    return convolve(a, v, mode="full")[(short - 1) // 2 :][:long]
+
+
+@implements(np.correlate)
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+    a, v = as_array(a), as_array(v)
+    return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _correlate(v, a, mode)[::-1]

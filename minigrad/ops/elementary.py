@@ -1,0 +1,103 @@
+"""The remaining ufuncs: other bases, angles, hyperbolic functions and the parts of a float."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, as_array
+from .activations import sigmoid
+from .arithmetic import copy, floats, nonzero_or_inf
+from .ufuncs import ufunc
+
+LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
+
+ufunc(np.exp2, lambda g, out, x: g * out * LN2)
+ufunc(np.log2, lambda g, out, x: g / (x * LN2))
+ufunc(np.log10, lambda g, out, x: g / (x * LN10))
+ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out))
+ufunc(np.reciprocal, lambda g, out, x: -g * out * out)
+implements(np.float_power)(lambda a, b: as_array(a).astype(float) ** as_array(b).astype(float))
+implements(np.fabs)(lambda x: abs(floats(x)))
+implements(np.conjugate)(copy)
+implements(np.real)(lambda val: val)
+
+
+def _weighted(g: Array, out: Array, lead: Array) -> Array:
+    return np.where(out == -np.inf, 0, g * sigmoid(lead))  # as in logsumexp
+
+
+ufunc(
+    np.logaddexp,
+    lambda g, out, a, b: _weighted(g, out, a - b),
+    lambda g, out, a, b: _weighted(g, out, b - a),
+)
+ufunc(
+    np.logaddexp2,
+    lambda g, out, a, b: _weighted(g, out, (a - b) * LN2),
+    lambda g, out, a, b: _weighted(g, out, (b - a) * LN2),
+)
+
+# Differences of squares are factored, which keeps their digits near ±1.
+ufunc(np.tan, lambda g, out, x: g * (1 + out * out))
+ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+ufunc(np.arctan, lambda g, out, x: g / (1 + x * x))
+ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
+ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
+ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
+ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
+implements(np.deg2rad, np.radians)(lambda x: x * DEGREE)
+implements(np.rad2deg, np.degrees)(lambda x: x * (1 / DEGREE))
+
+
+def _over_squared_radius(top: Array, y: Array, x: Array) -> Array:
+    radius = nonzero_or_inf(np.hypot(y, x))
+    return top / radius / radius
+
+
+ufunc(
+    np.arctan2,
+    lambda g, out, y, x: g * _over_squared_radius(x, y, x),
+    lambda g, out, y, x: -g * _over_squared_radius(y, y, x),
+)
+ufunc(
+    np.hypot,
+    lambda g, out, a, b: g * (a / nonzero_or_inf(out)),
+    lambda g, out, a, b: g * (b / nonzero_or_inf(out)),
+)
+
+ceil, trunc, rint, signbit = ufunc(np.ceil), ufunc(np.trunc), ufunc(np.rint), ufunc(np.signbit)
+ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), None)
+ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(x == 0, g, 0))
+ufunc(np.fmod, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - out) / b))
+ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
+implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
+implements(np.modf)(lambda x: (np.fmod(floats(x), 1), trunc(floats(x))))
+
+_exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp")
+_rounded = Primitive(np.round)
+
+
+@implements(np.frexp)
+def _frexp(x: Array) -> tuple[Array, Array]:
+    exponent = _exponent(x)
+    return np.ldexp(x, -exponent), exponent
+
+
+@implements(np.round, np.around)
+def _round(a: Array, decimals: int = 0) -> Array:
+    return _rounded(a, decimals=decimals)
+
+
+@implements(np.fmax)
+def _fmax(a: Any, b: Any) -> Array:
+    return np.where(a != a, b, np.where(b != b, a, np.maximum(a, b)))
+
+
+@implements(np.fmin)
+def _fmin(a: Any, b: Any) -> Array:
+    return np.where(a != a, b, np.where(b != b, a, np.minimum(a, b)))

@@ -1,0 +1,52 @@
+"""NumPy's other names for concatenating, and splitting."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import as_array
+from .shapes import cut, joined
+
+
+def _raised(raise_rank: Callable[..., Any], arrays: Sequence[Any]) -> list[Array]:
+    return [raise_rank(as_array(part)) for part in arrays]
+
+
+@implements(np.hstack)
+def _hstack(tup: Sequence[Any]) -> Array:
+    parts = _raised(np.atleast_1d, tup)
+    return joined(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@implements(np.column_stack)
+def _column_stack(tup: Sequence[Any]) -> Array:
+    return joined(_raised(lambda a: a if a.ndim > 1 else a.reshape(a.size, 1), tup), 1)
+
+
+implements(np.vstack)(lambda tup: joined(_raised(np.atleast_2d, tup), 0))
+implements(np.dstack)(lambda tup: joined(_raised(np.atleast_3d, tup), 2))
+implements(np.append)(lambda arr, values, axis=None: joined([arr, values], axis))
+
+
+@implements(np.array_split)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    if np.ndim(indices_or_sections):
+        return cut(ary, [0, *indices_or_sections, None], axis)
+    pieces = np.array_split(np.empty((ary.shape[axis], 0)), int(indices_or_sections))
+    return cut(ary, accumulate(map(len, pieces), initial=0), axis)
+
+
+@implements(np.split)
+def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    parts = _array_split(ary, indices_or_sections, axis)
+    if not np.ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ValueError(
+            f"{ary.shape[axis]} elements make no {len(parts)} equal parts. Use np.array_split."
+        )
+    return parts

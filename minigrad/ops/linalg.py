@@ -1,0 +1,81 @@
+"""Linear systems and determinants. Every function takes a stack of matrices, (..., n, n)."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, as_array
+from .arithmetic import detached
+from .logic import skip_unused
+from .scans import products_of_others
+
+
+def identity_like(a: Array) -> np.ndarray:
+    """Where the diagonal of `a` is."""
+    return np.eye(a.shape[-1], dtype=bool)
+
+
+def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
+    pulled = solve(a.mT, g)
+    return [-pulled @ out.mT, pulled]
+
+
+solve = Primitive(np.linalg.solve, joint_rule=_solve_rule)
+inv = Primitive(np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+implements(np.linalg.inv)(lambda a: inv(a))
+
+
+@implements(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
+
+
+def _cofactors(a: Array, determinant: Array) -> Array:
+    """The derivative of the determinant, which a singular matrix has too."""
+    with suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(a)
+        condition = abs(a).max((-2, -1), initial=0) * abs(inverse).max((-2, -1), initial=0)
+        in_range = np.isfinite(determinant) & (determinant != 0)
+        if np.all(in_range & (condition < np.finfo(a.dtype).eps ** -0.25)):
+            return determinant[..., None, None] * inverse.mT
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, s, vt = np.linalg.svd(np.where(finite, a, 0))
+    others = products_of_others(s.T).T * np.sign(np.linalg.det(u @ vt))[..., None]
+    return np.where(finite, (u * others[..., None, :]) @ vt, np.nan)
+
+
+def _cofactors_rule(g: Array, out: Array, a: Array, determinant: Array) -> Array:
+    # A cofactor is linear in each row but its own, so put each row of `g` in `a` in turn.
+    own_row = identity_like(a)[:, :, None]
+    mixed = np.where(own_row, g[..., None, :, :], a[..., None, :, :])
+    return np.where(own_row, 0, cofactors(mixed, det(detached(mixed)))).sum(-3)
+
+
+cofactors = Primitive(_cofactors, _cofactors_rule, None, name="cofactors")
+det = Primitive(np.linalg.det, lambda g, out, a: g[..., None, None] * cofactors(a, detached(out)))
+implements(np.linalg.det)(lambda a: det(a))
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
+    g, singular = g[1, ..., None, None], out[0, ..., None, None] == 0
+    g = skip_unused(g * np.where(singular, np.nan, a.dtype.type(1)), g)
+    return g * inv(np.where(singular, identity_like(a), a)).mT
+
+
+# A primitive has one result, so the sign and the logarithm are stacked.
+slogdet = Primitive(lambda a: np.array(np.linalg.slogdet(a)), _slogdet_rule, name="slogdet")
+
+
+@implements(np.linalg.slogdet)
+def _slogdet(a: Array) -> SlogdetResult:
+    both = slogdet(a)
+    return SlogdetResult(detached(both)[0], both[1])

@@ -1,0 +1,51 @@
+"""The norms of vectors and matrices. Each has a zero gradient at zero."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dispatch import implements
+from ..storage import Array
+from .arithmetic import floats, root
+from .reductions import axes_of
+
+
+@implements(np.linalg.norm)
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = floats(x)
+    axes = axes_of(x, axis)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise ValueError(f"A norm is taken over one axis or two, not {len(axes)}. Pass axis=.")
+    if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
+        return root(np.square(x).sum(axes, keepdims=keepdims))
+    moved = np.moveaxis(x, axes, range(-len(axes), 0))
+    norm = _vector_norm(moved, ord) if len(axes) == 1 else _matrix_norm(moved, ord)
+    return np.expand_dims(norm, axes) if keepdims else norm
+
+
+def _vector_norm(x: Array, order: Any) -> Array:
+    if isinstance(order, str):
+        raise ValueError(f"A vector has no norm of order {order!r}.")
+    if order in (np.inf, -np.inf):
+        return _extreme(abs(x), order)
+    if order in (0, 1):
+        return (abs(x) if order else (x != 0).astype(x.dtype)).sum(-1)
+    total = (abs(x) ** float(order)).sum(-1)
+    flat = (total == 0) & (order > 0)
+    return np.where(flat, 0, np.where(flat, 1, total) ** (1 / float(order)))
+
+
+def _matrix_norm(x: Array, order: Any) -> Array:
+    if order == "nuc":
+        return np.linalg.svdvals(x).sum(-1)
+    if order in (2, -2):
+        return _extreme(np.linalg.svdvals(x), order)
+    if order in (1, -1, np.inf, -np.inf):
+        return _extreme(abs(x).sum(-2 if abs(order) == 1 else -1), order)
+    raise ValueError(f"A matrix has no norm of order {order!r}.")
+
+
+def _extreme(sizes: Array, order: float) -> Array:
+    if order < 0:
+        return sizes.min(-1)
+    return sizes.max(-1) if sizes.shape[-1] else sizes.sum(-1)

@@ -1,0 +1,96 @@
+"""Running sums and products, differences, and the product, whose rule is made of them.
+
+No rule here divides, so each is exact where elements are zero, to any order.
+"""
+
+import operator
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..dispatch import implements
+from ..storage import Array
+from ..value import Primitive, as_array
+from .indexing import placed
+from .reductions import Axes, axes_of, kept, reduction
+from .shapes import along, broadcast_to, flat_or_along
+
+
+def _products_before(x: Array) -> Array:
+    """Along the first axis, the product of the elements that come before each one."""
+    return np.concatenate([np.ones_like(x[:1]), np.cumprod(x[:-1], 0)])
+
+
+def products_of_others(x: Array) -> Array:
+    """Along the first axis, the product of all elements but each one."""
+    return _products_before(x) * _products_before(x[::-1])[::-1]
+
+
+def _recurrence(a: Array, b: Array) -> Array:
+    """s[i] = a[i] * s[i - 1] + b[i]. Taking two steps at a time halves the problem."""
+    if len(b) < 2:
+        return b
+    odd = _recurrence(a[1::2] * a[:-1:2], a[1::2] * b[:-1:2] + b[1::2])
+    even = a[2::2] * odd[: (len(b) - 1) // 2] + b[2::2]
+    return placed(b.shape, (b[0], 0), (odd, slice(1, None, 2)), (even, slice(2, None, 2)))
+
+
+def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    return np.flip(np.cumsum(np.flip(g, axis), axis), axis)
+
+
+def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    g, x = g.swapaxes(0, axis), x.swapaxes(0, axis)
+    later = _recurrence(np.roll(x[::-1], 1, 0), g[::-1])[::-1]
+    return (_products_before(x) * later).swapaxes(0, axis)
+
+
+def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    front = range(len(axis))
+    moved = np.moveaxis(x, axis, front)
+    merged = moved.reshape(prod(moved.shape[: len(axis)]), *moved.shape[len(axis) :])
+    others = products_of_others(merged).reshape(moved.shape)
+    return kept(g, x, axis) * np.moveaxis(others, front, axis)
+
+
+cumsum = Primitive(np.cumsum, _cumsum_rule)
+cumprod = Primitive(np.cumprod, _cumprod_rule)
+product = reduction("prod", np.multiply, _prod_rule)
+
+
+def _scan(op: Primitive, a: Array, axis: int | None, dtype: Any) -> Array:
+    if dtype is not None:
+        return _scan(op, a.astype(dtype), axis, None).astype(dtype)
+    a, axis = flat_or_along(a, axis)
+    return op(a, axis=axis)
+
+
+implements(np.cumsum)(lambda a, axis=None, dtype=None: _scan(cumsum, a, axis, dtype))
+implements(np.cumprod)(lambda a, axis=None, dtype=None: _scan(cumprod, a, axis, dtype))
+
+
+@implements(np.prod)
+def _prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    if dtype is not None:
+        return _prod(a.astype(dtype), axis, keepdims=keepdims).astype(dtype)
+    return product(a, axis=axes_of(a, axis), keepdims=keepdims)
+
+
+@implements(np.diff)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    if operator.index(n) < 0:
+        raise ValueError(f"The order n of a difference cannot be negative, but is {n}.")
+    a = as_array(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    if n and (prepend is not None or append is not None):
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        parts = [as_array(part) for part in (prepend, a, append) if part is not None]
+        a = np.concatenate(
+            [part if part.ndim else broadcast_to(part, edge) for part in parts], axis
+        )
+    for _ in range(n):
+        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a

@@ -1,0 +1,105 @@
+"""Comparing derivatives with finite differences."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..mode import no_grad
+from ..value import as_array, node
+from .derivatives import vjp
+from .tape import packed, released
+from .trees import Tree, leaves, mapped, paths, rebuilt
+
+# Of a larger array, this many elements are checked, and then all together along random directions.
+_MOST_ELEMENTS = 50
+
+
+@no_grad()
+def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
+    """Raise `AssertionError` where derivatives of `f` up to `order` differ from finite differences.
+
+    Floats among `args`, of any shape and nesting, are checked in float64. Integers and other
+    settings are held fixed, unless there are no floats. `f` may return any shape.
+    """
+    if order < 1:
+        raise ValueError(f"order must be at least 1, not {order}.")
+    given = leaves(args)
+    kinds = [_kind(leaf) for leaf in given]
+    varied = [i for i, kind in enumerate(kinds) if kind in ("f" if "f" in kinds else "iu")]
+    if not varied:
+        raise TypeError("gradcheck needs at least one argument that holds numbers.")
+
+    def function(*values: Any) -> Any:
+        changed = dict(zip(varied, values))
+        result = f(*rebuilt(args, [changed.get(i, leaf) for i, leaf in enumerate(given)]))
+        return packed(leaves(mapped(as_array, result)))
+
+    points = [np.array(released(as_array(given[i]), False), np.float64) for i in varied]
+    names = [f"args{paths(args)[i]}" for i in varied]
+    random = np.random.default_rng(0)
+    out = _evaluate(function, points)
+    eps = np.finfo(out.dtype if out.dtype.kind == "f" else float).eps
+    for level in range(1, order + 1):
+        weights = random.uniform(0.5, 1.5, out.shape) if out.size > 1 else np.ones(out.shape)
+        for name, difference in _differences(function, points, names, weights, float(eps), random):
+            of = "" if weights.size == 1 else " (of a weighted sum of the outputs)"
+            raise AssertionError(f"The derivative of order {level} by {name}{of} is {difference}.")
+        if level < order:
+            function = _pulled_back(function)
+            points, names = [*points, weights], [*names, "the upstream gradient g"]
+            out = _evaluate(function, points)
+
+
+def _kind(leaf: Any) -> str:
+    try:
+        return as_array(leaf).dtype.kind
+    except TypeError:
+        return "?"
+
+
+def _evaluate(function: Callable[..., Any], points: list[np.ndarray]) -> np.ndarray:
+    with np.errstate(all="ignore"):  # a step may leave the function's domain
+        return np.asarray(function(*(node(point[()]) for point in points)))
+
+
+def _pulled_back(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The gradients of `function`, given its arguments and, last, the upstream gradient."""
+    return lambda *args: packed(vjp(function, *args[:-1])[1](args[-1]))
+
+
+def _directions(shape: tuple[int, ...], random: Any) -> Iterator[tuple[str, np.ndarray]]:
+    size = int(np.prod(shape))
+    for i in np.sort(random.permutation(size)[:_MOST_ELEMENTS]):
+        place = ", ".join(map(str, np.unravel_index(i, shape)))
+        yield f"[{place}]" if shape else "", np.eye(1, size, i).reshape(shape)
+    if size > _MOST_ELEMENTS:
+        for _ in range(2):
+            yield " along a random direction", random.uniform(-1, 1, shape)
+
+
+def _differences(
+    function: Any, points: list[np.ndarray], names: list[str], weights: Any, eps: float, random: Any
+) -> Iterator[tuple[str, str]]:
+    """Each place where no step size gives the slope that the backward pass gave, and the two."""
+    out, pull_back = vjp(function, *points)
+    usual = eps ** (1 / 3)  # the step at which rounding and truncation are about equal
+    rounding = 10 * eps * np.sum(abs(weights * out), where=np.isfinite(out)) / usual + usual**2
+
+    def slope(i: int, direction: np.ndarray, step: float) -> float:
+        above, below = (
+            _evaluate(function, [*points[:i], points[i] + h * direction, *points[i + 1 :]])
+            for h in (step, -step)
+        )
+        with np.errstate(all="ignore"):  # an output that stays at -inf, say, has not changed
+            return float(np.sum(weights * np.where(above == below, 0, above - below)) / (2 * step))
+
+    for i, gradient in enumerate(pull_back(weights)):
+        for place, direction in _directions(points[i].shape, random):
+            ours = float(np.sum(gradient[direction != 0] * direction[direction != 0]))
+            scale = float(np.max(abs(points[i]), where=direction != 0, initial=0))
+            steps = [usual * factor for factor in (1, 30, 0.01, scale) if 0 < factor < np.inf]
+            slopes = (slope(i, direction, step) for step in steps)
+            if not any(abs(ours - s) <= 2 * usual * abs(s) + rounding < np.inf for s in slopes):
+                theirs = slope(i, direction, usual)
+                yield names[i] + place, f"{ours:.8g}, but finite differences give {theirs:.8g}"

@@ -1,0 +1,191 @@
+"""One recorded call of a function, through which gradients can be pulled back.
+
+Each argument enters through a new node, and the backward pass stops there. That keeps nested
+derivatives apart: in `grad(lambda x: x * grad(lambda y: x + y)(x))`, `y` holds the numbers of `x`,
+but the inner pass asks only about the node `y`, and the outer pass goes through it to `x`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ..backward import propagate, unchanged
+from ..mode import current, switched
+from ..ops.arithmetic import copy, floats
+from ..ops.shapes import reshaped
+from ..storage import Array, read
+from ..value import Primitive, Value, as_array, next_birth, node
+from .trees import Tree, leaves, mapped
+
+NOT_LINEAR = (
+    "Forward mode differentiates the rule of {} by its gradient g, but that rule reads g's "
+    "numbers. Write it in NumPy calls on g itself."
+)
+
+# A Value as it was: the gradient goes to the first argument, the numbers come from the second.
+_earlier = Primitive(lambda value, numbers: numbers, unchanged, None, name="earlier", inline=True)
+
+
+class Tape:
+    """Calls `function(arguments)`, where both the arguments and the result are trees.
+
+    `inputs` are the arguments' leaves, and `output` holds the result's leaves, joined into a
+    vector if there are several. `is_nested` says that something outside needs the result's
+    gradient too, so that what is pulled back must itself record a graph.
+    """
+
+    __slots__ = ("arguments", "aux", "inputs", "is_nested", "nodes", "output", "result")
+
+    def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
+        start, recording = next_birth(), current().recording
+        if recording:
+            self._call(function, arguments, has_aux, keep_graph=True)
+        else:
+            with switched(recording=True):
+                self._call(function, arguments, has_aux, keep_graph=False)
+        self.nodes, reaches_outside = _between(self.inputs, self.output, start)
+        self.is_nested = recording and reaches_outside
+        if has_aux:
+            self.aux = mapped(lambda item: self._release_aux(item, start, recording), self.aux)
+
+    def _call(self, function: Any, arguments: Tree, has_aux: bool, keep_graph: bool) -> None:
+        self.arguments = mapped(lambda leaf: _entry(leaf, keep_graph), arguments)
+        self.inputs = leaves(self.arguments)
+        # The function gets lists and dicts of its own, which it may change.
+        result = function(mapped(lambda leaf: leaf, self.arguments))
+        if has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TypeError("With has_aux=True, the function must return (result, aux).")
+            result, self.aux = result
+        self.result = mapped(as_value, result)
+        if not (parts := leaves(self.result)):
+            raise TypeError(f"The function must return numbers, but returned {result!r}.")
+        self.output = packed(parts)
+
+    def _release_aux(self, item: Any, start: int, recording: bool) -> Any:
+        if not isinstance(item, Value):
+            return item
+        return released(item, recording and _between(self.inputs, item, start)[1])
+
+    def pull(self, seed: Array) -> list[Array]:
+        """The gradient of each input, when `seed` arrives at the output."""
+        seen_by: Any = None
+        if current().recording and (self.is_nested or needs_grad(seed)):
+            seed, seen_by = as_value(seed), _as_graph if self.is_nested else _as_constants
+        elif isinstance(seed, Value):
+            seed = read(seed, "_data")
+        found = propagate(self.output, seed, self.nodes, seen_by) if self.nodes else {}
+        return [found[x] if x in found else np.zeros(x.shape, x.dtype) for x in self.inputs]
+
+    def transposed(self) -> Tape:
+        """A tape of `pull`. That is linear in its seed, so pulling through it pushes forward."""
+        # Any seed would do, unless it made a gradient zero: that would pass for an unused branch.
+        seed = 2 + np.sin(np.arange(self.output.size)).reshape(self.output.shape)
+        seed = seed.astype(floats(self.output).dtype)
+        if current().watch or not any(value._op.foreign for value in self.nodes):
+            return Tape(self.pull, seed)
+        with switched(watch=_Linearity()):
+            return Tape(self.pull, seed)
+
+
+class _Linearity:
+    """Watches for a user's rule that takes `g.item()`, which would give a derivative of zero."""
+
+    def forward(self, *step: Any) -> None:
+        pass
+
+    def backward(self, value: Any, position: int, g: Array, share: Array) -> None:
+        if value._op.foreign and needs_grad(g) and not needs_grad(share) and np.any(share):
+            raise TypeError(NOT_LINEAR.format(value.op))
+
+
+def needs_grad(x: Any) -> bool:
+    return isinstance(x, Value) and x._needs_grad
+
+
+def as_value(x: Any) -> Value:
+    if isinstance(x, Value):
+        return x
+    array = as_array(x)
+    return array if isinstance(array, Value) else node(_own(array))
+
+
+def packed(parts: Sequence[Array]) -> Array:
+    """One array as it is, or several joined into a vector."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([reshaped(part, (part.size,)) for part in parts])
+
+
+def released(x: Array, keep_graph: bool) -> Array:
+    """`x` for the caller: a `Value`, or else plain numbers that share no memory."""
+    if keep_graph:
+        return as_value(x)
+    return _own(read(x, "_data") if isinstance(x, Value) else x)
+
+
+def _own(array: Array) -> Array:
+    if type(array) is not np.ndarray:
+        return array  # a scalar or a tracer, which nobody can write to
+    return array.copy() if array.shape else array[()]
+
+
+def _entry(argument: Any, keep_graph: bool) -> Value:
+    x = floats(argument)
+    if keep_graph and needs_grad(x):
+        return copy(x)
+    source = node(read(x, "_data") if isinstance(x, Value) else _own(x))
+    # An inner node, even here: `deepcopy` and `jit` take a leaf for something with no graph.
+    source._needs_grad = True
+    entry = copy(source)
+    source._needs_grad = False
+    return entry
+
+
+def _between(inputs: list[Value], output: Value, start: int) -> tuple[set[Any], bool]:
+    """The nodes on a path from an input to the output, and whether a Value older than `start`
+    needs the output's gradient too."""
+    if not output._needs_grad:
+        return set(), False
+    found, waiting = {output}, [output]
+    entries, is_outside, has_dead_end = set(inputs), False, False
+    for value in waiting:
+        if value._birth < start:
+            is_outside = has_dead_end = True
+            continue
+        leads_on = False
+        for parent in value._inputs:
+            if getattr(parent, "_needs_grad", False):
+                leads_on = True
+                if parent not in found:
+                    found.add(parent)
+                    waiting.append(parent)
+        if not leads_on and value not in entries:
+            has_dead_end = True
+    if has_dead_end:
+        found = entries & found
+        for value in sorted(waiting, key=attrgetter("_birth")):
+            if value._birth > start and not found.isdisjoint(value.parents):
+                found.add(value)
+    return found, is_outside
+
+
+def _as_constants(value: Value) -> tuple[Any, ...]:
+    """What the forward pass saw. Arrays are wrapped, or each use in a graph would copy them."""
+    return tuple([node(x) if type(x) is np.ndarray else x for x in value._seen])
+
+
+def _as_graph(value: Value) -> tuple[Any, ...]:
+    """What the forward pass saw, as Values through which gradients flow on."""
+    return tuple(map(as_seen, (value, *value._inputs), value._seen))
+
+
+def as_seen(source: Any, numbers: Array) -> Any:
+    """`source` with the numbers that it had when an operation used it."""
+    if not needs_grad(source):
+        return node(numbers) if type(numbers) is np.ndarray else numbers
+    return source if read(source, "_data") is numbers else _earlier(source, node(numbers))
