@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,6 +36,8 @@ def switched(**changes: Any) -> Iterator[None]:
         MODE.reset(token)
 
 
-def no_grad() -> AbstractContextManager[None]:
+@contextmanager
+def no_grad() -> Iterator[None]:
     """Record no graph in this thread: `with mg.no_grad():`, or `@mg.no_grad()` on a function."""
-    return switched(recording=False)
+    with switched(recording=False):
+        yield

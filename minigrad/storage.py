@@ -8,7 +8,8 @@ theirs through a `Buffer`, and the graph never keeps the memory of a `Buffer`.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,14 @@ def read(owner: Any, field: str) -> Array:
     return array
 
 
+def read_all(owners: Sequence[Any], field: str) -> list[Array]:
+    """`read` for many owners at once, in a fraction of the time."""
+    held = list(map(attrgetter(field), owners))
+    if current().trace or Buffer in map(type, held):
+        return [read(owner, field) for owner in owners]
+    return held
+
+
 def write(owner: Any, field: str, array: Array) -> None:
     """Make `owner.field` hold an array to which nobody will write."""
     trace = current().trace
@@ -58,8 +67,8 @@ def lend(owner: Any, field: str) -> Array:
     if trace is not None:
         return trace.lend(owner, field)
     held = getattr(owner, field)
-    if type(held) is np.float64:
-        return float(held)
+    if type(held) is np.int64:
+        return int(held)
     if not held.shape:
         number = held.array[()] if type(held) is Buffer else held
         return number if number.dtype == np.float32 else number.item()

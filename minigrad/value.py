@@ -41,19 +41,23 @@ def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any]
 
     def method(self: Value, other: Any) -> Any:
         op: Any = FUNCTIONS[ufunc]
-        kind, mode = type(other), current()
-        if kind is Value or kind is float or kind is int:
-            a, b = self._data, other._data if kind is Value else other
-            usual = self._needs_grad and mode.recording and not (mode.trace or mode.watch)
-            if usual and type(a) is not Buffer and type(b) is not Buffer:
-                if reflected:
-                    self, other, a, b = other, self, b, a
-                value = _new(Value)
-                value._data = out = op.forward(a, b)
-                value._birth, value._grad, value.label = next_birth(), None, ""
-                value._op, value._inputs, value._needs_grad = op, (self, other), True
-                value._seen, value._params, value._scope = (out, a, b), _NO_PARAMS, mode.scope
-                return value
+        kind, mode, a, b = type(other), current(), self._data, None
+        if self._needs_grad and mode.recording and not (mode.trace or mode.watch):
+            if kind is Value:
+                b = other._data
+            elif kind is float or kind is int:
+                b = other
+            elif kind is ndarray and other.dtype.kind == "f":
+                b = other.copy("K")
+        if b is not None and type(a) is not Buffer and type(b) is not Buffer:
+            if reflected:
+                self, other, a, b = other, self, b, a
+            value = _new(Value)
+            value._data = out = op.forward(a, b)
+            value._birth, value._grad, value.label = next_birth(), None, ""
+            value._op, value._inputs, value._needs_grad = op, (self, other), True
+            value._seen, value._params, value._scope = (out, a, b), _NO_PARAMS, mode.scope
+            return value
         return op(other, self) if reflected else op(self, other)
 
     return method
@@ -233,6 +237,7 @@ class Value(ArrayLike):
     __sub__, __rsub__ = _arithmetic(np.subtract), _arithmetic(np.subtract, reflected=True)
     __mul__, __rmul__ = _arithmetic(np.multiply), _arithmetic(np.multiply, reflected=True)
     __truediv__, __rtruediv__ = _arithmetic(np.divide), _arithmetic(np.divide, reflected=True)
+    __matmul__ = _arithmetic(np.matmul)
 
     def __bool__(self) -> bool:
         return bool(read(self, "_data"))

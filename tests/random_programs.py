@@ -54,7 +54,9 @@ class RandomProgram:
         else:
             array = self.rng.normal(size=shape).astype(self.dtype)
             if self.special and self.rng.random() < 0.3:
-                array.flat[self.rng.integers(array.size)] = self.rng.choice([np.nan, np.inf, -np.inf])
+                array.flat[self.rng.integers(array.size)] = self.rng.choice(
+                    [np.nan, np.inf, -np.inf]
+                )
         self.inputs.append(array)
         return array
 

@@ -63,9 +63,22 @@ def whole_range(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     patterns = np.frombuffer(rng.bytes(20_000 * info.bits // 8), dtype)
     limit = np.log(info.max)
-    edges = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal]
+    edges = [
+        0.0,
+        -0.0,
+        1,
+        -1,
+        np.inf,
+        -np.inf,
+        np.nan,
+        info.max,
+        info.tiny,
+        info.smallest_subnormal,
+    ]
     common = [rng.normal(size=20_000), 1 + rng.normal(size=5000) / 100]
-    return np.concatenate([patterns, *common, np.linspace(-1.2 * limit, 1.2 * limit, 20_001), edges]).astype(dtype)
+    return np.concatenate(
+        [patterns, *common, np.linspace(-1.2 * limit, 1.2 * limit, 20_001), edges]
+    ).astype(dtype)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -82,7 +95,15 @@ def test_elementary_functions_are_good_to_four_ulp(instruction_set, function, dt
 
 @pytest.mark.parametrize(
     ("m", "k", "n"),
-    [(1, 3000, 1), (5000, 3, 2), (3, 5001, 40), (300, 1100, 130), (201, 257, 515), (0, 3, 2), (2, 0, 3)],
+    [
+        (1, 3000, 1),
+        (5000, 3, 2),
+        (3, 5001, 40),
+        (300, 1100, 130),
+        (201, 257, 515),
+        (0, 3, 2),
+        (2, 0, 3),
+    ],
 )
 def test_products_of_all_proportions(instruction_set, m, k, n):
     rng = np.random.default_rng(0)

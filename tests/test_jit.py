@@ -204,7 +204,14 @@ def test_arguments_and_results_as_people_hold_them():
     function = mg.jit(lambda p, d: {"sum": [p.a + p.b * d["k"], None], "pair": Pair(p.b, "text")})
     base = np.arange(20_000.0).reshape(100, 200)
     unaligned = np.frombuffer(b"\0" + base.tobytes(), offset=1).reshape(base.shape)
-    for a in (base, np.asfortranarray(base), base[::-1], base.astype(">f8"), unaligned, base[::9, ::9]):
+    for a in (
+        base,
+        np.asfortranarray(base),
+        base[::-1],
+        base.astype(">f8"),
+        unaligned,
+        base[::9, ::9],
+    ):
         result = function(Pair(a, 2.0), d={"k": 3.0})
         np.testing.assert_array_equal(result["sum"][0], a + 6)
         assert (result["sum"][1], result["pair"]) == (None, Pair(2.0, "text"))
@@ -396,7 +403,9 @@ def heavy(x):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}))
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
 def test_other_processes(method):
     x = np.full((200, 200), 0.01)
     want = heavy(x)

@@ -23,7 +23,9 @@ def test_it_is_splitmix64():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("draw", "law"), [(mg.random.uniform, "uniform"), (mg.random.normal, "norm")])
+@pytest.mark.parametrize(
+    ("draw", "law"), [(mg.random.uniform, "uniform"), (mg.random.normal, "norm")]
+)
 def test_distributions(draw, law, dtype):
     mg.seed(0)
     sample = draw((300, 200), dtype)

@@ -90,7 +90,11 @@ def test_attributes():
     assert (w.shape, w.ndim, w.size, w.T.shape, len(w)) == ((1, 3), 2, 3, (3, 1), 1)
     assert (w.op, w.parents, y.op) == (None, (), "multiply")
     assert y.parents[0] is w
-    assert (y.requires_grad, y.detach().requires_grad, (y > 0).requires_grad) == (True, False, False)
+    assert (y.requires_grad, y.detach().requires_grad, (y > 0).requires_grad) == (
+        True,
+        False,
+        False,
+    )
     assert (y > 3).tolist() == [[False, True, True]]
     assert f"{y.sum():.3f}" == "12.000"
     assert repr(Value(2, "x")) == "Value(2.0, label='x')"
@@ -183,7 +187,9 @@ def test_a_leaf_is_duplicated_whole(duplicate):
 
 def test_importing_loads_nothing_heavy():
     code = "import sys, minigrad; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     heavy = {"llvmlite", "graphviz", "pygraphviz", "safetensors", "tqdm", "matplotlib", "scipy"}
     assert "minigrad" in loaded.stdout.split()
     assert not heavy & set(loaded.stdout.split())

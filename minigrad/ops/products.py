@@ -26,6 +26,8 @@ def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 
 
 def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if a.ndim == b.ndim == 2:
+        return a.T @ g
     if b.ndim == 1:
         return g.ravel() @ as_matrix(a)
     if a.ndim == 1:

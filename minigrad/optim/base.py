@@ -1,14 +1,15 @@
 """`Optimizer`: everything about an optimizer but its formula."""
 
 from collections.abc import Callable, Iterable, Mapping
-from itertools import repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from ..mode import current
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
-from ..storage import Array, read, write
+from ..storage import Array, read, read_all, write
 from ..value import State, Value, node
 
 # A rate, or a function from the number of steps taken so far to the rate of the next one.
@@ -35,12 +36,13 @@ class Optimizer:
             raise ValueError("There is nothing to optimize: params is empty.")
         if isinstance(self.slots, str):
             raise TypeError(f"slots is a tuple of names. Write slots = ({self.slots!r},).")
-        self._slots = tuple(
-            tuple(State(np.zeros(p.shape, p.dtype), name) for name in self.slots)
+        # For each parameter: the steps that it spent frozen, which its own count leaves out; the
+        # parameter; its slots.
+        self._owners = tuple(
+            (State(0), p, *[State(np.zeros(p.shape, p.dtype), name) for name in self.slots])
             for p in self.params
         )
-        # The steps that each parameter spent frozen, which its own count leaves out.
-        self._missed = tuple(State(0, "missed") for _ in self.params)
+        self._updated = tuple(chain(*self._owners))
         self._t, self._lr = State(0, "t"), State(0.0, "lr")
         self.schedule: Callable[[Any], Any] | None = None
         self.lr = lr
@@ -55,12 +57,12 @@ class Optimizer:
     @property
     def t(self) -> int:
         """The number of steps taken so far."""
-        return _number(self._t)
+        return self._t.data
 
     @property
     def lr(self) -> Any:
         """The rate of the next step. Assign a number or a schedule; either replaces a schedule."""
-        return _number(self._lr)
+        return self._lr.data
 
     @lr.setter
     def lr(self, lr: Rate) -> None:
@@ -76,24 +78,31 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every parameter that is not frozen. If anything fails, nothing changes."""
-        t = _number(self._t) + 1
-        ours = self.update.__module__.startswith(f"{__package__}.")
+        trace, t = current().trace, self._t.data + 1
+        ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
+        held = iter(read_all(self._updated, "_data"))
+        rows = zip(*[held] * (2 + len(self.slots)))
         changes: list[tuple[Value, Array]] = [(self._t, read(self._t, "_data") + 1)]
-        for parameter, slots, missed in zip(self.params, self._slots, self._missed):
-            if not parameter.requires_grad:
-                changes.append((missed, read(missed, "_data") + 1))
+        for owners, (missed, w, *slots), g in zip(
+            self._owners, rows, read_all(self.params, "_grad")
+        ):
+            if not owners[1]._needs_grad:
+                changes.append((owners[0], missed + 1))
                 continue
-            w, g = read(parameter, "_data"), read(parameter, "_grad")
             if g is None:
                 g = np.zeros(w.shape, w.dtype)[()]
-            new = update(w, g, t - _number(missed), *map(read, slots, repeat("_data")))
-            changes += zip((parameter, *slots), new)
+            own_t = t - (owners[0].data if trace else int(missed))
+            changes += zip(owners[1:], update(w, g, own_t, *slots))
         if self.schedule:
             self._lr.data = running_amount("lr", self.schedule(t))
         for owner, array in changes:
-            dtype = owner._data.dtype  # a setting that is a NumPy float64 widens float32
-            write(owner, "_data", array if array.dtype is dtype else array.astype(dtype))
+            if array.dtype is not (dtype := owner._data.dtype):
+                array = array.astype(dtype)  # a setting that is a NumPy float64 widens float32
+            if trace:
+                write(owner, "_data", array)
+            else:
+                owner._data = array
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the count, the rate and the slots, under names like "velocity.0"."""
@@ -111,7 +120,7 @@ class Optimizer:
 
     def _states(self) -> dict[str, Value]:
         states: dict[str, Value] = {"t": self._t, "lr": self._lr}
-        for i, (slots, missed) in enumerate(zip(self._slots, self._missed)):
+        for i, (missed, _, *slots) in enumerate(self._owners):
             states |= {f"{name}.{i}": slot for name, slot in zip(self.slots, slots)}
             states[f"frozen_steps.{i}"] = missed
         return states
@@ -144,11 +153,3 @@ def distinct(params: Any) -> tuple[Value, ...]:
         if parameter.op is not None:
             raise ValueError(NOT_A_LEAF.format(i, parameter.op))
     return tuple(dict.fromkeys(listed))
-
-
-def _number(state: State) -> Any:
-    """`state.data`, by a shorter way: a step asks for it twice for each parameter."""
-    held = read(state, "_data")
-    if type(held) is np.float64:
-        return float(held)
-    return int(held) if type(held) is np.int64 else state.data
