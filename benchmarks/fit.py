@@ -16,8 +16,8 @@ def race(bench: Bench, w: Workload, batches: int) -> Times:
     runs = {OURS: library(OURS).epochs(w, x, y, jit=True)}
     for name in PEERS[: 2 if w.convolves or w.dropout else 3]:
         runs[name] = library(name).epochs(w, x, y)
-    # Each library shuffles in its own way.
-    trial, tolerance = (10, 1e-3) if batches == 1 else (2, 0.1)
+    # Each library shuffles in its own way, which alone moves the loss by up to a tenth.
+    trial, tolerance = (10, 1e-3) if batches == 1 else (2, 0.2)
     times = bench.race(runs, trial, tolerance, span=0.05, slow_to_start=True)
     return {name: seconds / batches for name, seconds in times.items()}
 

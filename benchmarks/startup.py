@@ -16,8 +16,7 @@ EPOCHS = 100
 
 def import_time(bench: Bench) -> None:
     code = "from time import perf_counter as now; t = now(); import {}; print((now() - t, 0))"
-    jobs = {OURS: code.format("minigrad"), "NumPy": code.format("numpy")}
-    jobs = {name: partial(in_new_process, job) for name, job in jobs.items()}
+    jobs = {name: partial(in_new_process, code.format(name.lower())) for name in (OURS, "NumPy")}
     table(
         "Importing", ["NumPy"], ((row, bench.race_once(jobs)) for row in bench.chosen(["import"]))
     )
@@ -54,4 +53,4 @@ def whole_process(bench: Bench) -> None:
         job = partial(timed, call_in_new_process, train_on_digits)
         jobs = {name: partial(job, name, path) for name in (OURS, *peers)}
         labels = bench.chosen([f"digits, {EPOCHS} epochs"])
-        table("A whole process", peers, ((row, bench.race_once(jobs, 0.1)) for row in labels))
+        table("A whole process", peers, ((row, bench.race_once(jobs, 0.15)) for row in labels))

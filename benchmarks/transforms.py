@@ -60,7 +60,10 @@ def race(bench: Bench, problem: str, jit: bool) -> Times:
     if jit:
         ours, theirs = mg.jit(ours), jax.jit(theirs)
     on_device = jax.device_put(args)
-    calls = {OURS: partial(ours, *args), "JAX": lambda: theirs(*on_device).block_until_ready()}
+    calls: dict[str, Any] = {
+        OURS: partial(ours, *args),
+        "JAX": lambda: theirs(*on_device).block_until_ready(),
+    }
     if not jit:
         calls["autograd"] = partial(getattr(autograd, transform)(partial(function, anp)), *args)
     return bench.race({name: repeated(call, np.asarray) for name, call in calls.items()}, 1, 1e-9)

@@ -15,7 +15,7 @@ def build(w: Workload) -> tuple[nn.Module, optim.Optimizer, Callable[..., Any]]:
         w.sizes[0], w.sizes[1:], w.activation, dropout=w.dropout, dtype=w.dtype
     )
     if w.convolves:
-        stages = []
+        stages: list[Any] = []
         for n_out, n_in, size, _ in KERNELS:
             stages += [nn.Conv2d(n_in, n_out, size, dtype=w.dtype), mg.relu, nn.MaxPool2d(2)]
         model = nn.Sequential(*stages, nn.Flatten(), model)
@@ -42,5 +42,10 @@ def steps(w: Workload, jit: bool = True) -> Run:
 
 def epochs(w: Workload, x: np.ndarray, y: np.ndarray, jit: bool | str = "auto") -> Run:
     model, opt, loss = build(w)
-    settings = {"batch_size": w.batch, "shuffle": len(x) > w.batch, "jit": jit, "progress": False}
+    settings: dict[str, Any] = {
+        "batch_size": w.batch,
+        "shuffle": len(x) > w.batch,
+        "jit": jit,
+        "progress": False,
+    }
     return lambda n: mg.fit(model, x, y, loss=loss, optimizer=opt, epochs=n, **settings).loss[-1]

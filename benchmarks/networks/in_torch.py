@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ def build(w: Workload) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     for n_in, n_out in pairwise(w.sizes[:-1]):
         layers += [nn.Linear(n_in, n_out), nn.Tanh() if w.activation == "tanh" else nn.ReLU()]
         layers += [nn.Dropout(w.dropout)] if w.dropout else []
-    model = nn.Sequential(*layers, nn.Linear(*w.sizes[-2:]))
+    model: Any = nn.Sequential(*layers, nn.Linear(w.sizes[-2], w.sizes[-1]))
     for parameter, array in zip(model.parameters(), w.weights(), strict=True):
         parameter.data = torch.from_numpy((array.T if array.ndim == 2 else array).copy())
     params = list(model.to(memory_format=torch.channels_last).parameters())
