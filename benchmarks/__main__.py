@@ -5,6 +5,7 @@ so more than 1 means that minigrad is faster.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import random
@@ -59,6 +60,9 @@ def main() -> None:
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
     from .timing import Bench
+
+    # pip gave the peers their bytecode, which a checkout may lack.
+    compileall.compile_dir(import_module("minigrad").__path__[0], quiet=1)
 
     seed = random.randrange(10**6) if options.seed is None else options.seed
     bench = Bench(options.rows, options.rounds, seed)
