@@ -94,7 +94,9 @@ def test_how_the_work_is_cut_into_pieces_changes_no_bit(jit, size, monkeypatch):
 
 
 @needs_compiler
-def test_compiled_and_eager_agree_with_dropout_batch_norm_and_adam():
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_compiled_and_eager_agree_with_dropout_batch_norm_and_adam(unrolled, monkeypatch):
+    monkeypatch.setattr(loop.Work, "repays_unrolling", lambda *_: unrolled)
     results = []
     for jit in (False, True):
         mg.seed(1)

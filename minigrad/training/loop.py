@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from .data import Dataset
 from .rehearsal import Work
 from .step import Step
+
+Tick = Callable[[int], Any]
 
 PIECE = 3e7  # the work between two looks at Ctrl-C and the progress bar, in `Work`'s nanoseconds
 MOST_ROWS = 2**16  # shuffled ahead of time, unless one epoch has more
@@ -36,8 +39,11 @@ class Eager:
         self.function = function
 
     @np.errstate(all="ignore")  # the step has its own error for a loss that is not finite
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
     def scan(self, *stacked: np.ndarray, shared: tuple[Any, ...]) -> np.ndarray:
-        return np.array([self.function(*arguments, *shared) for arguments in zip(*stacked)])
+        return np.array([self(*arguments, *shared) for arguments in zip(*stacked)])
 
 
 class Loop:
@@ -53,76 +59,82 @@ class Loop:
         epochs: int,
         jit: bool | str,
     ) -> None:
-        self.step, self.data, self.batch_size, self.work = step, data, batch_size, work
-        self.seed, self._optional = seed, jit == "auto"
-        self._whole_batches, self._left_over = divmod(len(data.X), batch_size)
-        self.steps = self._whole_batches + bool(self._left_over)  # in an epoch
-        pays = work.repays_compiling(epochs * self.steps, shapes=1 + bool(self._left_over))
+        self.step, self.data, self.batch_size, self.work = step, tuple(data), batch_size, work
+        self.rows, self.weight, self.seed = len(data.X), data.weight, seed
+        self.steps = ceil(self.rows / batch_size)  # in an epoch
+        self._uneven, self._optional = self.rows % batch_size > 0, jit == "auto"
+        self._unrolls = self._uneven and work.repays_unrolling(epochs, self.steps)
+        pays = work.repays_compiling(epochs * self.steps, shapes=1 + self._uneven)
         self._choose(compiled=pays if self._optional else bool(jit))
+
+    def run(self, first: int, count: int, tick: Tick) -> list[float]:
+        """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
+        epochs, before = np.arange(first + 1, first + count + 1), self.step.optimizer.t
+        if self.seed is not None:
+            order = shuffles(self.seed, first, count, self.rows)
+        else:
+            order = np.broadcast_to(np.arange(self.rows), (count, self.rows))
+        try:
+            losses = self._losses(epochs, order, tick).reshape(count, self.steps)
+        except TypeError as error:
+            if not (self._optional and _untraceable(error) and self.step.optimizer.t == before):
+                raise
+            self._optional = False
+            self._choose(compiled=False)
+            return self.run(first, count, tick)
+
+        # A batch counts by its rows, or by their weights.
+        starts = np.arange(0, self.rows, self.batch_size)
+        if self.weight is None or self.steps == 1:
+            shares = np.minimum(self.rows - starts, self.batch_size)
+        else:
+            shares = np.add.reduceat(self.weight[order], starts, axis=1)
+        return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
 
     def _choose(self, compiled: bool) -> None:
         self.compiled = compiled
-        # Eager code gathers even a full batch, since `forward` may write to its input.
-        self._gathers = not compiled or self.steps > 1
-        function = self.step.on_rows if self._gathers else self.step.on_batch
-        if compiled:
-            from ..compiler import jit
-
-            self._run: Any = jit(function)
-        else:
-            self._run = Eager(function)
         self._piece = max(1, int(PIECE / (self.work.compiled if compiled else self.work.eager)))
-        self.epochs_at_once = max(1, self._piece // self.steps)
-        if self._gathers:
-            self.epochs_at_once = min(self.epochs_at_once, MOST_ROWS // len(self.data.X) + 1)
+        self.epochs_at_once = max(1, min(self._piece // self.steps, MOST_ROWS // self.rows))
+        self._step: Any
+        if not compiled:  # even a full batch is gathered, since `forward` may write to its input
+            self._step = Eager(self.step.on_rows)
+            return
+        from ..compiler import jit
 
-    def run(self, first: int, count: int, tick: Callable[[int], Any]) -> list[float]:
-        """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
-        if self.compiled and self._optional:
-            from ..compiler import TraceError
-
-            before = self.step.optimizer.t
-            try:
-                return self._epochs(first, count, tick)
-            except TraceError:
-                if self.step.optimizer.t != before:
-                    raise
-                self._choose(compiled=False)
-        return self._epochs(first, count, tick)
-
-    def _epochs(self, first: int, count: int, tick: Callable[[int], Any]) -> list[float]:
-        epochs = np.arange(first + 1, first + count + 1)
-        if not self._gathers:
-            return self._scan(tick, epochs).tolist()
-
-        n, size, whole = len(self.data.X), self.batch_size, self._whole_batches
-        if self.seed is None:
-            order = np.tile(np.arange(n), (count, 1))
+        if self.steps == 1:
+            self._step, self.epochs_at_once = jit(self.step.on_batch), self._piece
         else:
-            order = shuffles(self.seed, first, count, n)
-        if not self._left_over:
-            losses = self._scan(tick, epochs.repeat(whole), order.reshape(-1, size))
-        else:
-            parts = []
-            for epoch, rows in zip(epochs.repeat(whole).reshape(count, whole), order):
-                parts.append(self._scan(tick, epoch, rows[: whole * size].reshape(whole, size)))
-                parts.append(self._scan(tick, epoch[:1], rows[None, whole * size :]))
-            losses = np.concatenate(parts)
+            self._step = jit(self.step.on_epoch if self._unrolls else self.step.on_rows)
 
-        # A batch counts by its rows, or by their weights.
-        starts, weight = np.arange(0, n, size), self.data.weight
-        if weight is None:
-            shares = np.minimum(n - starts, size)
-        else:
-            shares = np.add.reduceat(weight[order], starts, axis=1)
-        return (
-            (losses.reshape(count, -1) * (shares / shares.sum(-1, keepdims=True))).sum(1).tolist()
-        )
+    def _losses(self, epochs: np.ndarray, order: np.ndarray, tick: Tick) -> np.ndarray:
+        """Run the epochs with these numbers, each on its row of `order`. One loss a step."""
+        if self.compiled and self.steps == 1:
+            return self._scan(tick, epochs)
+        if not self._uneven:
+            return self._scan(tick, epochs.repeat(self.steps), order.reshape(-1, self.batch_size))
+        if self.compiled and self._unrolls:
+            losses = self._step.scan(epochs, order, shared=(self.batch_size, *self.data))
+            tick(losses.size)
+            return losses
+        # The short last batch has another shape, so it is a call of its own.
+        losses, whole = np.empty((len(epochs), self.steps)), self.steps - 1
+        batches, short = np.split(order, [whole * self.batch_size], axis=1)
+        for i, epoch in enumerate(epochs):
+            losses[i, :-1] = self._scan(tick, epoch.repeat(whole), batches[i].reshape(whole, -1))
+            losses[i, -1] = self._step(epoch, short[i], *self.data)
+            tick(1)
+        return losses
 
-    def _scan(self, tick: Callable[[int], Any], *stacked: np.ndarray) -> np.ndarray:
+    def _scan(self, tick: Tick, *stacked: np.ndarray) -> np.ndarray:
         losses = []
         for start in range(0, len(stacked[0]), self._piece):
             piece = [stack[start : start + self._piece] for stack in stacked]
-            losses.append(self._run.scan(*piece, shared=tuple(self.data)))
+            losses.append(self._step.scan(*piece, shared=self.data))
             tick(len(piece[0]))
         return np.concatenate(losses)
+
+
+def _untraceable(error: Exception) -> bool:
+    from ..compiler import TraceError  # not at the top: a short job never loads the compiler
+
+    return isinstance(error, TraceError)

@@ -35,7 +35,7 @@ def pretrain(
     optimizer: Callable[[list[Value]], Optimizer] = Adam,
     noise: float = 0.0,
     sparsity: float | None = None,
-    sparsity_weight: float = 0.1,
+    sparsity_weight: float = 1.0,
     gibbs_steps: int = 1,
     jit: Switch = "auto",
     progress: Switch = "auto",

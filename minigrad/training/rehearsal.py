@@ -38,15 +38,20 @@ class Work:
 
     @property
     def eager(self) -> float:
-        return 6000 * self.operations + 1.5 * self.elements + 0.05 * self.products
+        return 5000 * self.operations + 0.6 * self.elements + 0.015 * self.products
 
     @property
     def compiled(self) -> float:
-        return 100 * self.operations + 0.5 * self.elements + 0.05 * self.products
+        return 50 * self.operations + 0.15 * self.elements + 0.015 * self.products
 
     def repays_compiling(self, steps: int, shapes: int) -> bool:
         """Whether `steps` steps win back the compile time for that many shapes of batch."""
-        return steps * (self.eager - self.compiled) > 1.5e8 + shapes * 1.5e7 * self.operations
+        return steps * (self.eager - self.compiled) > 1.5e8 + shapes * 7e6 * self.operations
+
+    def repays_unrolling(self, epochs: int, steps: int) -> bool:
+        """Whether to trace all `steps` steps of an epoch as one, to spare each epoch two calls."""
+        calls, tracing = 30_000, 200_000 * self.operations * (steps - 2)
+        return calls > max(tracing / max(epochs, 1), 0.1 * steps * self.compiled) and steps <= 32
 
 
 def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:

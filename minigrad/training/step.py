@@ -61,6 +61,11 @@ class Step:
         self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
         self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
 
+    def on_epoch(self, epoch: Array, order: Array, batch_size: int, *data: Array) -> Array:
+        """`on_rows`, for each batch of these row numbers in turn."""
+        batches = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
+        return np.stack([self.on_rows(epoch, rows, *data) for rows in batches])
+
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""
         return self.on_batch(epoch, X[rows], y[rows], None if weight is None else weight[rows])
