@@ -32,6 +32,7 @@ from .value import State, Value, primitive
 if TYPE_CHECKING:
     from . import plot
     from .compiler import jit
+    from .onnx import export_onnx
     from .training import EarlyStopping, History, fit, load, predict, pretrain, save
     from .viz import draw
 
@@ -42,6 +43,7 @@ _LAZY = {
     "EarlyStopping": ".training",
     "History": ".training",
     "draw": ".viz",
+    "export_onnx": ".onnx",
     "fit": ".training",
     "jit": ".compiler",
     "load": ".training",
@@ -58,6 +60,7 @@ __all__ = [
     "Value",
     "detect_nan",
     "draw",
+    "export_onnx",
     "fit",
     "flatten",
     "gelu",

@@ -1,0 +1,134 @@
+"""`export_onnx`: trace, translate, merge, write."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..compiler.capture import capture
+from ..compiler.trace import Trace, Tracer
+from ..extras import require
+from ..nn import Module
+from ..ops import indexing
+from ..training.archive import FilePath
+from ..training.data import as_rows
+from ..training.prediction import evaluating
+from ..training.saving import check_kinds
+from ..value import Value, as_array
+from .batch import merge
+from .graph import ELEMENT_TYPES, FLOAT, INPUT, INT, ExportError, Graph, Node, Port, exported
+from .translate import Translation, needed
+
+OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, which runtimes have long supported
+SMALL_BATCHES = (1, 2, 3, 8)
+# One large batch shows a model that works in chunks. It has fewer rows if they need much memory.
+LARGE_BATCH, LARGE_BYTES = 4099, 2**27
+
+CHANGES_STATE = (
+    "In evaluation mode the model draws random numbers or changes a Value, which an ONNX file "
+    "cannot repeat. Do that only `if self.training`."
+)
+
+
+def export_onnx(model: Module, example: Any, path: FilePath) -> None:
+    """Write `model`, in evaluation mode and float32, as an ONNX file that takes any batch size.
+
+    `example` is a batch of inputs, (N, ...), with at least one row. The file's input is "input"
+    and its result "output". What cannot be exported raises an error, and nothing is written.
+    """
+    onnx = require("onnx", "onnx")
+    check_kinds(model)
+    rows = as_rows(example, "example")
+    with evaluating(model), np.errstate(all="ignore"):
+        tape = _trace(model, rows, min(len(rows), SMALL_BATCHES[-1]))[0].tape
+        rows = rows.astype(INT if rows.dtype.kind == "i" and _looks_up(tape) else FLOAT)
+        row_bytes = sum(8 * node.size for node in tape if node.op) / len(tape[0].example)
+        large = int(np.clip(LARGE_BYTES / max(row_bytes, 1), 13, LARGE_BATCH))
+        sizes = sorted({*SMALL_BATCHES, min(len(rows), large), large})
+        graph = merge({size: _graph(model, rows, size) for size in sizes})
+    message = _message(onnx, graph, type(model).__name__)
+    onnx.checker.check_model(message, full_check=True)
+    Path(path).write_bytes(message.SerializeToString())
+
+
+def _looks_up(tape: list[Tracer]) -> bool:
+    """Whether the model indexes with data, as an `Embedding` does."""
+    indices = [arg for node in tape if node.op is indexing.getitem for arg in node.args[1:]]
+    return any(type(index) is Tracer for index in indices)
+
+
+def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str, Any]]:
+    """The trace of a batch of this size, whose input is first on the tape, and its results."""
+    batch = rows[np.arange(size) % len(rows)]
+    try:
+        captured = capture(model, (batch,), {}, pin_values=False)
+    except Exception as error:
+        error.add_note(
+            f"export_onnx traces the model as jit does, here on shape {batch.shape}. The first "
+            "axis of the example is the batch, which may have any size. For one sample, pass [x]."
+        )
+        raise
+    trace, result = captured.trace, captured.result
+    if any(name == "_data" for _, name in trace.writes):
+        raise ExportError(CHANGES_STATE)
+    if isinstance(result, tuple | list):
+        result = {f"output_{i}": part for i, part in enumerate(result)}
+    named = result if isinstance(result, Mapping) else {"output": result}
+    if not named or INPUT in named or not all(hasattr(x, "shape") for x in named.values()):
+        raise ExportError(
+            "The model must return an array, or a tuple, list or dict of arrays "
+            f'with no key "{INPUT}", not {captured.result!r:.80}.'
+        )
+    return trace, {
+        str(name): trace.read(x, "_data") if isinstance(x, Value) else x
+        for name, x in named.items()
+    }
+
+
+def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
+    trace, results = _trace(model, rows, size)
+    graph, x = Graph(), trace.tape[0]
+    translation = Translation(graph)
+    translation.names[x], graph.ports[INPUT] = INPUT, Port(x.dtype, x.shape)
+
+    titles = {value: name for name, value in model._leaves().items()}
+    used = set(needed(trace.tape, list(results.values())))
+    for (value, field), tracer in trace.reads.items():
+        if tracer in used:
+            name = titles.get(value, "") if field == "_data" else ""
+            name += ".data" * (name in (INPUT, *results))
+            translation.names[tracer] = graph.constant(tracer.example, exported(tracer.dtype), name)
+
+    translation.extend(trace.tape, list(results.values()))
+    for name, result in results.items():
+        array = result if type(result) is Tracer else as_array(result)
+        graph.ports[name] = port = Port(exported(array.dtype), array.shape)
+        graph.nodes.append(Node("Identity", (translation.tensor(array, port.dtype),), (name,), {}))
+    return graph
+
+
+def _message(onnx: Any, graph: Graph, title: str) -> Any:
+    """The graph as ONNX's protobuf, with equal constants stored once."""
+    helper, shared = onnx.helper, {}
+    first: dict[Any, str] = {}
+    for name, array in graph.constants.items():
+        key = (array.dtype, array.shape, array.tobytes()) if name.startswith("/") else name
+        shared[name] = first.setdefault(key, name)
+    nodes = [
+        helper.make_node(kind, [shared.get(x, x) for x in inputs], outputs, outputs[0], **settings)
+        for kind, inputs, outputs, settings in graph.nodes
+    ]
+    stored = [onnx.numpy_helper.from_array(graph.constants[name], name) for name in first.values()]
+    source, *results = [
+        helper.make_tensor_value_info(name, ELEMENT_TYPES[port.dtype], port.shape)
+        for name, port in graph.ports.items()
+    ]
+    return helper.make_model(
+        helper.make_graph(nodes, title, [source], results, stored),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="minigrad",
+    )

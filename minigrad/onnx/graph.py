@@ -1,0 +1,71 @@
+"""An ONNX graph as plain data, which unlike a protobuf is cheap to build and to compare."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
+ELEMENT_TYPES = {FLOAT: 1, INT: 7, BOOL: 9}  # their numbers in ONNX's TensorProto
+INPUT = "input"
+
+
+class ExportError(TypeError):
+    """The model does something that an ONNX file could not repeat."""
+
+
+class Node(NamedTuple):
+    kind: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+
+class Port(NamedTuple):
+    """An input or an output. A size is a number, "batch", or None if only a run can tell."""
+
+    dtype: np.dtype
+    shape: tuple[Any, ...]
+
+
+@dataclass
+class Graph:
+    """Nodes in the order that they run. Tensors go by their names."""
+
+    nodes: list[Node] = field(default_factory=list)
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+    ports: dict[str, Port] = field(default_factory=dict)
+    prefix: str = "/"  # of generated names, which keeps them apart from the weights'
+
+    def add(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node and name its result. An input that is not a name is a constant of int64."""
+        names = [x if isinstance(x, str) else self.constant(x, INT) for x in inputs]
+        result = f"{self.prefix}{kind}_{len(self.nodes)}"
+        outputs = (result, f"{result}_indices") if kind == "TopK" else (result,)
+        self.nodes.append(Node(kind, tuple(names), outputs, attributes))
+        return result
+
+    def constant(self, numbers: Any, dtype: np.dtype, name: str = "") -> str:
+        name, array = name or f"{self.prefix}constant_{len(self.constants)}", np.asarray(numbers)
+        if dtype == FLOAT and array.dtype == np.float64:
+            # A guard such as 1e-300 must stay above zero, and a mask such as -1e300 finite.
+            size, limits = abs(array), np.finfo(FLOAT)
+            nearest = np.copysign(size.clip(limits.tiny, limits.max), array)
+            array = np.where((size > 0) & (size < np.inf), nearest, array)
+        self.constants[name] = array.astype(dtype, copy=False)
+        return name
+
+    def cast(self, name: str, dtype: np.dtype) -> str:
+        return self.add("Cast", name, to=ELEMENT_TYPES[dtype])
+
+    def reshape(self, name: str, shape: Any) -> str:
+        return self.add("Reshape", name, shape, **({"allowzero": 1} if 0 in shape else {}))
+
+
+def exported(dtype: np.dtype) -> np.dtype:
+    """The type in which the file computes what NumPy computes in `dtype`."""
+    if dtype.kind == "u" or (dtype != BOOL and dtype.itemsize < 4):
+        raise ExportError(f"Cannot export arithmetic in {dtype}. Use float32, float64 or int64.")
+    return {"b": BOOL, "i": INT, "f": FLOAT}[dtype.kind]

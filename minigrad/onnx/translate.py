@@ -1,0 +1,358 @@
+"""Each primitive of a trace as ONNX nodes, for the one batch size that was traced.
+
+Whatever may depend on that size goes into a constant, never an attribute: see `batch`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import log, prod
+from typing import Any
+
+import numpy as np
+
+from ..compiler.trace import Trace, Tracer
+from ..mode import switched
+from ..ops import indexing
+from ..ops.shapes import along
+from .graph import BOOL, FLOAT, INT, ExportError, Graph, exported
+
+FAR = np.iinfo(INT).max  # an open end of a slice
+
+
+class Translation:
+    """A growing graph, and the name of the tensor that holds each tracer."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.names: dict[Tracer, str] = {}
+
+    def extend(self, tape: list[Tracer], results: Sequence[Any]) -> None:
+        """Translate the steps that these results need."""
+        for node in needed(tape, results):
+            if node in self.names:
+                continue
+            if node.op.foreign or node.op.name not in TRANSLATIONS:
+                raise ExportError(
+                    f"Cannot export {'the primitive ' * node.op.foreign}{node.op.name}: it has no "
+                    "ONNX form. Compose it from other functions, or apply it outside the model."
+                )
+            self.names[node] = TRANSLATIONS[node.op.name](self, node)
+
+    def tensor(self, arg: Any, dtype: np.dtype) -> str:
+        """The name of a primitive's argument, converted to `dtype`."""
+        if type(arg) is not Tracer:
+            return self.graph.constant(arg, dtype)
+        name = self.names[arg]
+        return name if exported(arg.dtype) == dtype else self.graph.cast(name, dtype)
+
+    def compose(self, function: Callable[..., Any], args: Sequence[Any], dtype: np.dtype) -> str:
+        """What a function of arrays, written in other primitives, gives for these arguments."""
+        trace = Trace()
+        inputs = [trace.input(np.ones(np.shape(arg), dtype)) for arg in args]
+        self.names |= {new: self.tensor(arg, dtype) for new, arg in zip(inputs, args)}
+        with switched(trace=trace):
+            result = function(*inputs)
+        self.extend(trace.tape, [result])
+        return self.names[result]
+
+    def index(self, x: str, shape: tuple[int, ...], key: indexing.Key, arrays: Any) -> str:
+        """`x[key]` by NumPy's rules: slices and new axes first, then integers and arrays."""
+        add, parts = self.graph.add, _without_masks(indexing.join(key, arrays))
+        skipped = len(shape) - sum(part is not None and part is not ... for part in parts)
+        picks = [i for i, part in enumerate(parts) if _is_pick(part)]
+        adjacent = not picks or picks[-1] - picks[0] == len(picks) - 1
+        spelled = [
+            p for part in parts for p in ([slice(None)] * skipped if part is ... else [part])
+        ]
+        rank = len(shape) + sum(part is None for part in parts)
+
+        if new := [axis for axis, part in enumerate(spelled) if part is None]:
+            x = add("Unsqueeze", x, new)
+        for axis, part in enumerate(spelled):
+            if type(part) is slice and part != slice(None):
+                step = part.step or 1
+                start, stop = (0, FAR) if step > 0 else (-1, -FAR)
+                start = start if part.start is None else part.start
+                stop = stop if part.stop is None else part.stop
+                x = add("Slice", x, [start], [stop], [axis], [step])
+
+        picked: dict[int, Any] = {axis: part for axis, part in enumerate(spelled) if _is_pick(part)}
+        if len(picked) < 2 or not any(np.ndim(part) for part in picked.values()):
+            for axis in reversed(picked):
+                x = add("Gather", x, self.tensor(picked[axis], INT), axis=axis)
+            return x
+        common = np.broadcast_shapes(*map(np.shape, picked.values()))
+        spread = [add("Expand", self.tensor(part, INT), common) for part in picked.values()]
+        places = add("Concat", *[add("Unsqueeze", part, [-1]) for part in spread], axis=-1)
+        rest = [axis for axis in range(rank) if axis not in picked]
+        x = add("GatherND", add("Transpose", x, perm=[*picked, *rest]), places)
+        n, at = len(common), min(picked) if adjacent else 0  # where NumPy puts the index's axes
+        order = [*range(n, n + at), *range(n), *range(n + at, n + len(rest))]
+        return add("Transpose", x, perm=order)
+
+    def write(self, x: str, node: Tracer, piece: tuple[Any, ...], reduction: str) -> str:
+        """`x`, shaped like `node`, with a piece (values, key, arrays) written or added into it."""
+        graph, (values, key, arrays) = self.graph, piece
+        numbered = graph.reshape(graph.add("Range", 0, node.size, 1), node.shape)
+        places = self.index(numbered, node.shape, key, arrays)
+        values = self.tensor(values, _working(node))
+        flat = [x, places, graph.add("Expand", values, graph.add("Shape", places))]
+        flat = [graph.reshape(name, [-1]) for name in flat]
+        return graph.reshape(graph.add("ScatterElements", *flat, reduction=reduction), node.shape)
+
+
+def needed(tape: list[Tracer], results: Sequence[Any]) -> list[Tracer]:
+    """The part of the tape on which these results depend."""
+    wanted = {result for result in results if type(result) is Tracer}
+    for node in reversed(tape):
+        if node in wanted:
+            wanted.update(arg for arg in node.args if type(arg) is Tracer)
+    return [node for node in tape if node in wanted]
+
+
+def _is_pick(part: Any) -> bool:
+    return part is not None and part is not ... and type(part) is not slice
+
+
+def _without_masks(parts: indexing.Key) -> list[Any]:
+    """Constant masks as the positions that they select. The trace has refused all others."""
+    plain: list[Any] = []
+    for part in parts:
+        if getattr(part, "dtype", None) != BOOL:
+            plain.append(part)
+        elif part.ndim:
+            plain += part.nonzero()
+        else:
+            raise ExportError("Cannot export indexing with True or False. Add an axis with None.")
+    return plain
+
+
+def _working(node: Tracer) -> np.dtype:
+    """The type to compute in. ONNX has little but logic for booleans, so they become integers."""
+    return FLOAT if exported(node.dtype) == FLOAT else INT
+
+
+Translate = Callable[[Translation, Tracer], str]
+
+
+def _numeric(translate: Translate) -> Translate:
+    """For a translation whose result has the `_working` type."""
+
+    def wrapped(t: Translation, node: Tracer) -> str:
+        name = translate(t, node)
+        return t.graph.cast(name, BOOL) if node.dtype == BOOL else name
+
+    return wrapped
+
+
+def _same(kind: str, t: Translation, node: Tracer) -> str:
+    return t.graph.add(kind, *[t.tensor(arg, _working(node)) for arg in node.args])
+
+
+def _composed(function: Callable[..., Any], t: Translation, node: Tracer) -> str:
+    return t.compose(partial(function, **node.params), node.args, _working(node))
+
+
+def _compared(kind: str, t: Translation, node: Tracer) -> str:
+    common = np.result_type(*[getattr(arg, "example", arg) for arg in node.args])
+    dtype = FLOAT if common.kind == "f" or kind in ("IsNaN", "IsInf") else INT
+    return t.graph.add(kind, *[t.tensor(arg, dtype) for arg in node.args])
+
+
+def _logical(kind: str, t: Translation, node: Tracer) -> str:
+    if node.dtype != BOOL:
+        raise ExportError(f"Cannot export {node.op.name} of integers, only of booleans.")
+    return t.graph.add(kind, *[t.tensor(arg, BOOL) for arg in node.args])
+
+
+def _rounded(kind: str, t: Translation, node: Tracer) -> str:
+    if decimals := node.params.get("decimals"):
+        scale = 10.0**decimals
+        name = t.compose(lambda x: np.rint(x * scale) / scale, node.args, FLOAT)
+        return t.graph.cast(name, _working(node))
+    return _same(kind if node.dtype.kind == "f" else "Identity", t, node)
+
+
+def _where(t: Translation, node: Tracer) -> str:
+    condition, *choices = node.args
+    choices = [t.tensor(choice, _working(node)) for choice in choices]
+    return t.graph.add("Where", t.tensor(condition, BOOL), *choices)
+
+
+def _modulo(t: Translation, node: Tracer) -> str:
+    """ONNX's `Mod` takes the divisor's sign for integers, and the dividend's for floats."""
+    dtype, name = _working(node), node.op.name
+    if (name, dtype) in (("remainder", FLOAT), ("fmod", INT)):
+        return t.compose(_remainder if name == "remainder" else _fmod, node.args, dtype)
+    return t.graph.add("Mod", *[t.tensor(x, dtype) for x in node.args], fmod=int(dtype == FLOAT))
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    rest = np.fmod(a, b)
+    return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    return np.sign(a) * (abs(a) % abs(b))
+
+
+def _floor_divide(t: Translation, node: Tracer) -> str:
+    dtype = _working(node)
+    multiple = t.compose(lambda a, b: a - a % b, node.args, dtype)
+    quotient = t.graph.add("Div", multiple, t.tensor(node.args[1], dtype))
+    return t.graph.add("Round", quotient) if dtype == FLOAT else quotient
+
+
+def _reduced(kind: str, t: Translation, node: Tracer) -> str:
+    x, axes = t.tensor(node.args[0], _working(node)), node.params["axis"]
+    return t.graph.add(kind, x, axes, keepdims=int(node.params["keepdims"])) if axes else x
+
+
+def _along_axis(t: Translation, node: Tracer) -> tuple[str, int, int]:
+    """The operand, flattened if the axis is None, then the axis and its length."""
+    (x,), axis = node.args, node.params["axis"]
+    name = t.tensor(x, _working(x))
+    if axis is None or not x.ndim:
+        return t.graph.reshape(name, [-1]), 0, x.size
+    return name, int(axis) % x.ndim, x.shape[axis]
+
+
+def _position(kind: str, t: Translation, node: Tracer) -> str:
+    x, axis, _ = _along_axis(t, node)
+    return t.graph.reshape(t.graph.add(kind, x, axis=axis), node.shape)
+
+
+def _sorted(output: int, t: Translation, node: Tracer) -> str:
+    x, axis, length = _along_axis(t, node)
+    t.graph.add("TopK", x, [length], axis=axis, largest=0)
+    return t.graph.nodes[-1].outputs[output]
+
+
+def _cumsum(t: Translation, node: Tracer) -> str:
+    x, axis, _ = _along_axis(t, node)
+    return t.graph.add("CumSum", x, axis)
+
+
+def _converted(t: Translation, node: Tracer) -> str:
+    return t.tensor(node.args[0], exported(node.dtype))
+
+
+def _transpose(t: Translation, node: Tracer) -> str:
+    x = _converted(t, node)
+    return t.graph.add("Transpose", x, perm=list(node.params["axes"])) if node.ndim > 1 else x
+
+
+def _joined(t: Translation, node: Tracer) -> str:
+    parts, axis = [t.tensor(arg, exported(node.dtype)) for arg in node.args], node.params["axis"]
+    if node.op.name == "stack":
+        parts = [t.graph.add("Unsqueeze", part, [axis]) for part in parts]
+    return t.graph.add("Concat", *parts, axis=axis)
+
+
+def _getitem(t: Translation, node: Tracer) -> str:
+    x, *arrays = node.args
+    return t.index(_converted(t, node), x.shape, node.params["key"], arrays)
+
+
+def _scatter(t: Translation, node: Tracer) -> str:
+    pieces, dtype = list(indexing.pieces(node.args, node.params["keys"])), _working(node)
+    values, key, _ = pieces[0]
+    if len(pieces) == 1 and len(key) == node.ndim > 0 and all(type(s) is slice for s in key):
+        spans = [range(n)[part] for part, n in zip(key, node.shape)]
+        if all(s.step == 1 and s for s in spans) and tuple(map(len, spans)) == np.shape(values):
+            margins = [s.start for s in spans] + [n - s.stop for s, n in zip(spans, node.shape)]
+            return t.graph.add("Pad", t.tensor(values, dtype), margins)
+    result = t.graph.add("Expand", t.tensor(0, dtype), node.shape)
+    for piece in pieces:
+        result = t.write(result, node, piece, "add")
+    return result
+
+
+def _assign(t: Translation, node: Tracer) -> str:
+    x, values, *arrays = node.args
+    return t.write(t.tensor(x, _working(node)), node, (values, node.params["key"], arrays), "none")
+
+
+def _windows(x: Any, size: Any, stride: Any, dilation: Any) -> Any:
+    lead = x.ndim - len(size)
+    for i, (k, s, d) in enumerate(zip(size, stride, dilation)):
+        axis = lead + 2 * i  # each earlier axis has become two: offsets, positions
+        starts = np.arange(0, x.shape[axis] - (k - 1) * d, s)
+        x = x[along(axis, d * np.arange(k)[:, None] + starts)]
+    return x.transpose([*range(lead), *range(lead, x.ndim, 2), *range(lead + 1, x.ndim, 2)])
+
+
+def _check(t: Translation, node: Tracer) -> str:
+    """ONNX has no assertion, but a runtime refuses an index that is out of range."""
+    add = t.graph.add
+    failures = t.graph.cast(add("Not", t.tensor(node.args[1], BOOL)), INT)
+    only = add("Unsqueeze", _converted(t, node), [0])
+    return add("Gather", only, add("ReduceSum", failures, keepdims=0), axis=0)
+
+
+def _near_zero(x: Any, series: Sequence[float], otherwise: Any) -> Any:
+    """The first terms of a power series where `otherwise` would lose its digits to 1 + x."""
+    terms = sum(c * prod([x] * power) for power, c in enumerate(series, 1))
+    return np.where(abs(x) < 0.03, terms, otherwise)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) + np.log1p(np.exp(np.where(a == b, 0, -abs(a - b))))
+
+
+def _each(translate: Callable[..., str], **details: Any) -> dict[str, Translate]:
+    return {name: partial(translate, detail) for name, detail in details.items()}
+
+
+# fmt: off
+_NUMERIC: dict[str, Translate] = {
+    **_each(
+        _same, add="Add", subtract="Sub", multiply="Mul", divide="Div", negative="Neg",
+        power="Pow", matmul="MatMul", maximum="Max", minimum="Min", absolute="Abs", sign="Sign",
+        exp="Exp", log="Log", sqrt="Sqrt", sin="Sin", cos="Cos", tan="Tan", arcsin="Asin",
+        arccos="Acos", arctan="Atan", sinh="Sinh", cosh="Cosh", tanh="Tanh", arcsinh="Asinh",
+        arccosh="Acosh", arctanh="Atanh",
+    ),
+    **_each(
+        _composed,
+        square=lambda x: x * x,
+        reciprocal=lambda x: (1 / x).astype(x.dtype),
+        exp2=lambda x: 2.0**x,
+        log2=lambda x: np.log(x) / log(2),
+        log10=lambda x: np.log(x) / log(10),
+        cbrt=lambda x: np.sign(x) * abs(x) ** (1 / 3),
+        hypot=lambda a, b: np.sqrt(a * a + b * b),
+        trunc=lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
+        log1p=lambda x: _near_zero(x, (1, -1 / 2, 1 / 3, -1 / 4), np.log(1 + x)),
+        expm1=lambda x: _near_zero(x, (1, 1 / 2, 1 / 6, 1 / 24), np.exp(x) - 1),
+        logaddexp=_logaddexp,
+        skip_unused=lambda share, g: np.where((g == 0) & np.isnan(share), 0, share),
+        windows=_windows,
+    ),
+    **_each(_rounded, floor="Floor", ceil="Ceil", rint="Round", round="Round"),
+    **_each(_reduced, sum="ReduceSum", max="ReduceMax", min="ReduceMin"),
+    **_each(_position, argmax="ArgMax", argmin="ArgMin"),
+    **_each(_sorted, sort=0, argsort=1),
+    "where": _where, "remainder": _modulo, "fmod": _modulo, "floor_divide": _floor_divide,
+    "cumsum": _cumsum, "scatter": _scatter, "set": _assign,
+}
+TRANSLATIONS: dict[str, Translate] = {
+    **{name: _numeric(translate) for name, translate in _NUMERIC.items()},
+    **_each(
+        _compared, equal="Equal", less="Less", less_equal="LessOrEqual", greater="Greater",
+        greater_equal="GreaterOrEqual", isnan="IsNaN", isinf="IsInf",
+    ),
+    **_each(
+        _logical, logical_and="And", logical_or="Or", logical_xor="Xor", logical_not="Not",
+        bitwise_and="And", bitwise_or="Or", bitwise_xor="Xor", invert="Not",
+    ),
+    "not_equal": lambda t, node: t.graph.add("Not", _compared("Equal", t, node)),
+    "isfinite": lambda t, node: t.compose(lambda x: abs(x) < np.inf, node.args, FLOAT),
+    "reshape": lambda t, node: t.graph.reshape(_converted(t, node), node.shape),
+    "broadcast_to": lambda t, node: t.graph.add("Expand", _converted(t, node), node.shape),
+    "astype": _converted, "positive": _converted, "number": _converted, "transpose": _transpose,
+    "concatenate": _joined, "stack": _joined, "getitem": _getitem, "check": _check,
+}
+# fmt: on
