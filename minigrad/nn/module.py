@@ -41,6 +41,14 @@ class Module:
         finally:
             MODE.reset(token)
 
+    def __setattr__(self, name: str, item: Any) -> None:
+        # A result with no graph looks like a frozen parameter, so note that `forward` kept it.
+        if (scope := current().scope) and (parts := _constants(item)):
+            held = {member for _, member in _members(scope[0]) if isinstance(member, Value)}
+            for part in parts - held:
+                part._scope = scope
+        super().__setattr__(name, item)
+
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and every module within it, each once, as (path, module)."""
         return [(name, item) for name, item in _members(self) if isinstance(item, Module)]
@@ -89,7 +97,8 @@ class Module:
         values = [(name, item) for name, item in _members(self) if isinstance(item, Value)]
         leaves: dict[str, Value] = {}
         for name, value in values:
-            if value._op is None and leaves.setdefault(name, value) is not value:
+            kept = value._op or (not value._needs_grad and getattr(value, "_scope", None))
+            if not kept and leaves.setdefault(name, value) is not value:
                 raise ValueError(f"Two parameters are both named {name}. Rename a key.")
         for name, value in values:
             if value._op and not value._scope and _ancestors(value).isdisjoint(leaves.values()):
@@ -155,6 +164,11 @@ def _members(root: Module, *, deep: bool = True) -> Iterator[tuple[str, Any]]:
 
 
 _HOLDERS = (Module, Value, dict, list, tuple, set, frozenset)
+
+
+def _constants(item: Any) -> set[Value]:
+    parts = item if isinstance(item, list | tuple) else [item]
+    return {part for part in parts if type(part) is Value and not part._needs_grad}
 
 
 def _ancestors(value: Value) -> set[Value]:
