@@ -100,6 +100,8 @@ minimum = ufunc(
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("Give clip its limits as a_min and a_max, or as min and max, not both.")
     for bound, limit in ((maximum, a_min), (maximum, min), (minimum, a_max), (minimum, max)):
         if limit is not None:
             a = bound(a, limit)

@@ -92,6 +92,8 @@ def _sizes(arrays: list[Array], inputs: list[str]) -> dict[str, int]:
 
 def _without_repeats(array: Array, letters: str, sizes: dict[str, int]) -> Term:
     """A repeated letter becomes a diagonal, and an axis that would be broadcast is dropped."""
+    if len(set(letters)) == len(letters) and 1 not in array.shape:
+        return array, letters
     for letter in dict.fromkeys(letters):
         while letters.count(letter) > 1:
             i, j = letters.index(letter), letters.rindex(letter)
@@ -103,10 +105,9 @@ def _without_repeats(array: Array, letters: str, sizes: dict[str, int]) -> Term:
 
 def _summed(term: Term, needed: set[str]) -> Term:
     array, letters = term
-    axes = tuple(i for i, letter in enumerate(letters) if letter not in needed)
-    if not axes:
+    if needed.issuperset(letters):
         return term
-    total = array.sum(axes)
+    total = array.sum(tuple(i for i, letter in enumerate(letters) if letter not in needed))
     total = total if total.dtype == array.dtype else total.astype(array.dtype)
     return total, "".join(letter for letter in letters if letter in needed)
 
@@ -118,15 +119,20 @@ def _arranged(term: Term, order: str) -> Array:
 
 def _contract(right: Term, left: Term, needed: set[str], sizes: dict[str, int]) -> Term:
     left, right = _summed(left, needed | set(right[1])), _summed(right, needed | set(left[1]))
-    batch = "".join(c for c in left[1] if c in right[1] and c in needed)
-    inner = "".join(c for c in left[1] if c not in needed)
-    rows = "".join(c for c in left[1] if c not in right[1])
-    columns = "".join(c for c in right[1] if c not in left[1])
+    batch = inner = rows = ""
+    for letter in left[1]:
+        if letter not in right[1]:
+            rows += letter
+        elif letter in needed:
+            batch += letter
+        else:
+            inner += letter
+    columns = "".join([letter for letter in right[1] if letter not in left[1]])
 
-    def matrices(term: Term, first: str, second: str) -> Array:
-        shape = tuple(prod(sizes[c] for c in group) for group in (*batch, first, second))
-        return reshaped(_arranged(term, batch + first + second), shape)
+    def shape(*groups: str) -> tuple[int, ...]:
+        return tuple([prod(map(sizes.__getitem__, group)) for group in groups])
 
-    a, b = matrices(left, rows, inner), matrices(right, inner, columns)
+    a = reshaped(_arranged(left, batch + rows + inner), shape(*batch, rows, inner))
+    b = reshaped(_arranged(right, batch + inner + columns), shape(*batch, inner, columns))
     letters = batch + rows + columns
-    return reshaped(a @ b if inner else a * b, tuple(sizes[c] for c in letters)), letters
+    return reshaped(a @ b if inner else a * b, shape(*letters)), letters

@@ -17,6 +17,7 @@ from ..value import Primitive, as_array, as_operand
 
 Key = tuple[Any, ...]
 ARRAY = "array"
+_STATIC = {int, type(None)}
 
 
 def split(index: Any) -> tuple[Key, list[Array]]:
@@ -27,7 +28,9 @@ def split(index: Any) -> tuple[Key, list[Array]]:
             key.append(part)
         elif type(part) is slice:
             ends = (part.start, part.stop, part.step)
-            key.append(slice(*[end if end is None else operator.index(end) for end in ends]))
+            if not _STATIC.issuperset(map(type, ends)):
+                part = slice(*[end if end is None else operator.index(end) for end in ends])
+            key.append(part)
         elif isinstance(part, np.integer):
             key.append(int(part))
         else:
@@ -57,7 +60,7 @@ def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> A
     """Zeros, to which each piece's values are added at its index."""
     out = np.zeros(shape, operands[0].dtype)
     for values, key, arrays in pieces(operands, keys):
-        if any(array.ndim and array.dtype != bool for array in arrays):
+        if arrays and any(array.ndim and array.dtype != bool for array in arrays):
             np.add.at(out, join(key, arrays), values)  # `+=` would count a repeated index once
         else:
             out[join(key, arrays)] += values
@@ -107,8 +110,11 @@ def pick(x: Array, index: Any) -> Array:
 @implements("assemble")
 def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     """The sum of some patches, as an array of this shape."""
-    operands = [part for values, (_, arrays) in patches for part in (values, *arrays)]
-    return scatter(*operands, keys=tuple(key for _, (key, _) in patches), shape=shape)
+    operands, keys = [], []
+    for values, (key, arrays) in patches:
+        operands += (values, *arrays)
+        keys.append(key)
+    return scatter(*operands, keys=tuple(keys), shape=shape)
 
 
 def placed(shape: tuple[int, ...], *parts: tuple[Array, Any]) -> Array:

@@ -15,12 +15,12 @@ from ..storage import Array
 from ..value import Primitive, as_array
 from .indexing import placed
 from .reductions import Axes, axes_of, kept, reduction
-from .shapes import along, broadcast_to, flat_or_along
+from .shapes import along, broadcast_to, concatenate, flat_or_along
 
 
 def _products_before(x: Array) -> Array:
     """Along the first axis, the product of the elements that come before each one."""
-    return np.concatenate([np.ones_like(x[:1]), np.cumprod(x[:-1], 0)])
+    return concatenate(np.ones(x[:1].shape, x.dtype), cumprod(x[:-1], axis=0), axis=0)
 
 
 def products_of_others(x: Array) -> Array:
@@ -48,15 +48,15 @@ def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
 
 
 def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
-    front = range(len(axis))
-    moved = np.moveaxis(x, axis, front)
+    order = [*axis, *(i for i in range(x.ndim) if i not in axis)]
+    moved = x.transpose(order)
     merged = moved.reshape(prod(moved.shape[: len(axis)]), *moved.shape[len(axis) :])
     others = products_of_others(merged).reshape(moved.shape)
-    return kept(g, x, axis) * np.moveaxis(others, front, axis)
+    return kept(g, x, axis) * others.transpose([order.index(i) for i in range(x.ndim)])
 
 
-cumsum = Primitive(np.cumsum, _cumsum_rule)
-cumprod = Primitive(np.cumprod, _cumprod_rule)
+cumsum = Primitive(lambda x, axis: x.cumsum(axis), _cumsum_rule, name="cumsum")
+cumprod = Primitive(lambda x, axis: x.cumprod(axis), _cumprod_rule, name="cumprod")
 product = reduction("prod", np.multiply, _prod_rule)
 
 

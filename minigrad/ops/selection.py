@@ -42,8 +42,12 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
 
 def index_along(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
     """The index that uses `indices` on one axis and keeps each element's place on the others."""
-    others = np.indices(shape, sparse=True)
-    return (*others[:axis], indices, *others[axis + 1 :])
+    return tuple(indices if i == axis else places(shape, i) for i in range(len(shape)))
+
+
+def places(shape: Shape, axis: int) -> np.ndarray:
+    """Each element's position along `axis`, in a form that broadcasts to `shape`."""
+    return np.arange(shape[axis]).reshape(shape[axis], *[1] * (len(shape) - axis - 1))
 
 
 @implements(np.repeat)
@@ -87,7 +91,9 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
 
 
 @implements(np.pad)
-def _pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
+def _pad(
+    array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
+) -> Any:
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(i, array.ndim): w for i, w in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(i, 0), 2) for i in range(array.ndim)]
@@ -96,6 +102,8 @@ def _pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_value
         raise ValueError(f"pad_width must hold integers that are not negative, not {pad_width}.")
     if mode == "constant":
         return _pad_with(array, widths.tolist(), constant_values)
+    if constant_values is not None:
+        raise ValueError(f"constant_values goes with mode='constant', not with mode={mode!r}.")
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise unsupported(f"numpy.pad with mode={mode!r}")
     for axis, width in enumerate(widths):
@@ -104,7 +112,7 @@ def _pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_value
 
 
 def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
-    if type(fill) is int and fill == 0:
+    if fill is None or (isinstance(fill, int | float) and fill == 0):
         inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
         shape = tuple(n + sum(width) for width, n in zip(widths, array.shape))
         return placed(shape, (array, inside))

@@ -11,25 +11,25 @@ from ..value import Primitive, as_array
 from .arithmetic import floats
 from .indexing import pick, placed
 from .reductions import axes_of
-from .selection import index_along
-from .shapes import flat_or_along
+from .selection import index_along, places
+from .shapes import along, flat_or_along
 
 
 def _count_smaller(x: Array, axis: int) -> Array:
-    """Each element's place in sorted order. Equal elements all get the first of their places."""
-    order = index_along(x.shape, np.argsort(x, axis), axis)
+    """How many elements are smaller than each: of `x`, stacked on the same for `x` sorted."""
+    order = index_along(x.shape, x.argsort(axis), axis)
     ascending = x[order]
-    places = np.indices(x.shape, sparse=True)[axis]
-    firsts = np.where(ascending != np.roll(ascending, 1, axis), places, 0)
-    ranks = np.empty(x.shape, np.intp)
-    ranks[order] = np.maximum.accumulate(firsts, axis)
-    return ranks
+    is_new = np.ones(x.shape, bool)
+    later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
+    is_new[later] = ascending[later] != ascending[earlier]
+    both = np.empty((2, *x.shape), np.intp)
+    both[1] = both[0][order] = np.maximum.accumulate(is_new * places(x.shape, axis), axis)
+    return both
 
 
-def _sort_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
-    ranks = _ranks(x, axis=axis)
-    before, after = (index_along(x.shape, r, axis) for r in (ranks, sort(ranks, axis=axis)))
-    totals, counts = (placed(x.shape, (part, after)) for part in (g, np.ones((), x.dtype)))
+def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Array:
+    before, after = (index_along(x.shape, ranks, axis) for ranks in _ranks(x, axis=axis))
+    totals, counts = (placed(x.shape, (part, after)) for part in (g, x.dtype.type(1)))
     return pick(totals, before) / pick(counts, before)  # ties share evenly
 
 
@@ -42,7 +42,7 @@ searchsorted = Primitive(np.searchsorted)
 @implements(np.sort)
 def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis = flat_or_along(a, axis)
-    return sort(a, axis=axis)  # every kind of sort gives the same numbers
+    return sort(a, axis=axis, kind=kind, stable=stable)
 
 
 @implements(np.argsort)

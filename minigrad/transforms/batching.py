@@ -22,7 +22,7 @@ from .tape import Tape, as_seen
 
 
 class Step:
-    """One node to run again: its `args`, of which the `batched` ones have `count` on a last axis."""
+    """A node to run again, on `args`, of which the `batched` ones have a last axis of `count`."""
 
     __slots__ = ("args", "batched", "count", "op", "params", "shape")
 

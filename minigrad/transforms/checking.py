@@ -41,7 +41,7 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
     out = _evaluate(function, points)
     eps = np.finfo(out.dtype if out.dtype.kind == "f" else float).eps
     for level in range(1, order + 1):
-        weights = random.uniform(0.5, 1.5, out.shape) if out.size > 1 else np.ones(out.shape)
+        weights = random.uniform(0.5, 1.5, out.shape)  # not 1, or a rule could ignore its g
         for name, difference in _differences(function, points, names, weights, float(eps), random):
             of = "" if weights.size == 1 else " (of a weighted sum of the outputs)"
             raise AssertionError(f"The derivative of order {level} by {name}{of} is {difference}.")
@@ -84,7 +84,8 @@ def _differences(
     """Each place where no step size gives the slope that the backward pass gave, and the two."""
     out, pull_back = vjp(function, *points)
     usual = eps ** (1 / 3)  # the step at which rounding and truncation are about equal
-    rounding = 10 * eps * np.sum(abs(weights * out), where=np.isfinite(out)) / usual + usual**2
+    noise = 10 * eps * float(np.sum(abs(weights * out), where=np.isfinite(out)))
+    gradients = pull_back(weights)
 
     def slope(i: int, direction: np.ndarray, step: float) -> float:
         above, below = (
@@ -94,12 +95,17 @@ def _differences(
         with np.errstate(all="ignore"):  # an output that stays at -inf, say, has not changed
             return float(np.sum(weights * np.where(above == below, 0, above - below)) / (2 * step))
 
-    for i, gradient in enumerate(pull_back(weights)):
+    for i, gradient in enumerate(gradients):
         for place, direction in _directions(points[i].shape, random):
-            ours = float(np.sum(gradient[direction != 0] * direction[direction != 0]))
-            scale = float(np.max(abs(points[i]), where=direction != 0, initial=0))
-            steps = [usual * factor for factor in (1, 30, 0.01, scale) if 0 < factor < np.inf]
-            slopes = (slope(i, direction, step) for step in steps)
-            if not any(abs(ours - s) <= 2 * usual * abs(s) + rounding < np.inf for s in slopes):
-                theirs = slope(i, direction, usual)
+            moved = direction != 0
+            ours = float(np.sum(gradient[moved] * direction[moved]))
+            size = float(np.max(abs(points[i]), where=moved & np.isfinite(points[i]), initial=0))
+            step = usual * max(size, 1)
+            steps = (step, 30 * step, step / 100, usual * (size or 1), usual)
+            slopes = (slope(i, direction, h) for h in steps)
+            # A slope that is zero but for rounding has no size of its own to be judged by.
+            allowed = (noise + 100 * eps * (abs(ours) < 100 * eps)) / step
+            if not any(abs(ours - s) <= 2 * usual * abs(s) + allowed < np.inf for s in slopes):
+                unit = weights.item() if weights.size == 1 else 1
+                ours, theirs = ours / unit, slope(i, direction, step) / unit
                 yield names[i] + place, f"{ours:.8g}, but finite differences give {theirs:.8g}"

@@ -15,7 +15,7 @@ import numpy as np
 from ..mode import current
 from ..ops.shapes import reshaped
 from ..storage import Array
-from ..value import as_array
+from ..value import Value, as_array
 from .matrices import matrix
 from .tape import Tape, needs_grad, packed, released
 from .trees import Tree, aligned, leaves, mapped, rebuilt
@@ -100,11 +100,11 @@ def _transform(f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape]
         raise TypeError(f"Expected a function to differentiate, but got {type(f).__name__}.")
     several = np.iterable(argnums)
     chosen = [operator.index(i) for i in (argnums if several else [argnums])]
+    fewest = max((max(i + 1, -i) for i in chosen), default=0)
 
     @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
     def derivative(*args: Any, **kwargs: Any) -> Any:
-        positions = {i % len(args) for i in chosen if -len(args) <= i < len(args)}
-        if len(positions) != len(chosen) or not chosen:
+        if len(args) < fewest or (several and len({i % len(args) for i in chosen}) < len(chosen)):
             raise TypeError(
                 f"argnums={argnums} must name distinct positional arguments, "
                 f"and the call has {len(args)}."
@@ -112,11 +112,14 @@ def _transform(f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape]
 
         def call(values: Tree) -> Tree:
             arguments = list(args)
-            for i, value in zip(chosen, values if several else [values]):
-                arguments[i] = value
+            if several:
+                for i, value in zip(chosen, values):
+                    arguments[i] = value
+            else:
+                arguments[argnums] = values
             return f(*arguments, **kwargs)
 
-        arguments = tuple(args[i] for i in chosen) if several else args[chosen[0]]
+        arguments = tuple(args[i] for i in chosen) if several else args[argnums]
         return finish(Tape(call, arguments, has_aux))
 
     return derivative
@@ -132,14 +135,14 @@ def _released(tape: Tape, seed: Array, parts: list[Array]) -> list[Array]:
 
 
 def _gradient(tape: Tape) -> Tree:
-    output = tape.output
-    if output is not tape.result or output.size != 1:
-        found = f"shape {output.shape}" if output is tape.result else type(tape.result).__name__
+    output, shape = tape.output, tape.output.shape
+    if output is not tape.result or (shape and output.size != 1):
+        found = f"shape {shape}" if output is tape.result else type(tape.result).__name__
         raise TypeError(
             f"grad needs a function that returns one number, but got {found}. "
             "Sum the result, use mg.jacobian, or return (number, aux) with has_aux=True."
         )
-    seed = np.ones(output.shape, output.dtype) if output.shape else output.dtype.type(1)
+    seed = np.ones(shape, output.dtype) if shape else output.dtype.type(1)
     return rebuilt(tape.arguments, [released(g, tape.is_nested) for g in tape.pull(seed)])
 
 
@@ -148,6 +151,8 @@ def _blocks(tape: Tape) -> Tree:
     if tape.output is tape.result and not tape.output.shape:
         return _gradient(tape)
     whole, outputs = matrix(tape), leaves(tape.result)
+    if tape.output is tape.result and isinstance(x := tape.arguments, Value):
+        return released(_fitted(whole, tape.output.shape + x.shape, x), tape.is_nested)
 
     def row(y: Array, rows: slice) -> Tree:
         parts = (

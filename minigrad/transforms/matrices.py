@@ -18,41 +18,41 @@ _BATCH_ELEMENTS = 2**16
 
 def matrix(tape: Tape) -> Array:
     """The Jacobian as (outputs, inputs), where both count elements."""
-    if tape.output.size > sum(x.size for x in tape.inputs) + _OVERHEAD // 2:
+    shape = tape.output.size, sum([x.size for x in tape.inputs])
+    if shape[0] > shape[1] + _OVERHEAD // 2:
         # A user's rule may work on plain arrays only. If it fails on those too, the rows say so.
         with suppress(Exception):
-            return _rows(tape.transposed()).T
-    return _rows(tape)
+            return _rows(tape.transposed(), shape[::-1]).T
+    return _rows(tape, shape)
 
 
-def _rows(tape: Tape) -> Array:
-    count = tape.output.size
-    if not (count and tape.nodes):
-        return np.zeros((count, sum(x.size for x in tape.inputs)))
-    if count > _OVERHEAD and not current().watch:
+def _rows(tape: Tape, shape: tuple[int, ...]) -> Array:
+    if 0 in shape or not tape.nodes:
+        return np.zeros(shape)
+    if shape[0] > _OVERHEAD and not current().watch:
         with suppress(Exception):
-            rows = _batched_rows(tape)
+            columns = _in_batches(tape, shape[0])
             # NaN may come from a branch that only some rows do not take: look at each on its own.
-            if rows is not None and not _holds_nan(rows):
-                return rows
-    return np.stack([packed(tape.pull(_units(tape, i, 1)[..., 0])).ravel() for i in range(count)])
+            if columns is not None and not _holds_nan(columns):
+                return columns.reshape(shape[::-1]).T
+    rows, output = [], tape.output
+    for i in range(shape[0]):
+        seed = np.zeros(output.shape, output.dtype)
+        seed.flat[i] = 1
+        rows.append(packed(tape.pull(seed)).ravel())
+    return np.concatenate(rows).reshape(shape)
 
 
-def _batched_rows(tape: Tape) -> Array | None:
-    count = tape.output.size
+def _in_batches(tape: Tape, count: int) -> Array | None:
+    """Each output element's gradient, along a last axis. None if batches would not be quicker."""
     step = _BATCH_ELEMENTS // max(value.size for value in tape.nodes)
     if step <= _OVERHEAD or not (backward := tape.transposed()).nodes:
         return None
-    batches = [
-        replay(backward, _units(tape, i, min(step, count - i))) for i in range(0, count, step)
-    ]
-    return np.concatenate(batches, -1).reshape(backward.output.size, count).T
-
-
-def _units(tape: Tape, first: int, count: int) -> np.ndarray:
-    """Seeds that each pick one element of the output, along a last axis."""
-    output = tape.output
-    return np.eye(output.size, count, -first, output.dtype).reshape(*output.shape, count)
+    output, batches = tape.output, []
+    for first in range(0, count, step):
+        seeds = np.eye(count, min(step, count - first), -first, output.dtype)
+        batches.append(replay(backward, seeds.reshape(*output.shape, -1)))
+    return np.concatenate(batches, -1)
 
 
 def _holds_nan(rows: Array) -> bool:

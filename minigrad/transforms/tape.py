@@ -15,11 +15,11 @@ import numpy as np
 
 from ..backward import propagate, unchanged
 from ..mode import current, switched
-from ..ops.arithmetic import copy, floats
+from ..ops.arithmetic import copy, detached, floats
 from ..ops.shapes import reshaped
 from ..storage import Array, read
 from ..value import Primitive, Value, as_array, next_birth, node
-from .trees import Tree, leaves, mapped
+from .trees import Tree, leaves, mapped, rebuilt
 
 NOT_LINEAR = (
     "Forward mode differentiates the rule of {} by its gradient g, but that rule reads g's "
@@ -43,28 +43,30 @@ class Tape:
     def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
         start, recording = next_birth(), current().recording
         if recording:
-            self._call(function, arguments, has_aux, keep_graph=True)
+            self._call(function, arguments, has_aux, _entry)
         else:
             with switched(recording=True):
-                self._call(function, arguments, has_aux, keep_graph=False)
+                self._call(function, arguments, has_aux, lambda x: _entry(detached(x)))
         self.nodes, reaches_outside = _between(self.inputs, self.output, start)
         self.is_nested = recording and reaches_outside
         if has_aux:
             self.aux = mapped(lambda item: self._release_aux(item, start, recording), self.aux)
 
-    def _call(self, function: Any, arguments: Tree, has_aux: bool, keep_graph: bool) -> None:
-        self.arguments = mapped(lambda leaf: _entry(leaf, keep_graph), arguments)
-        self.inputs = leaves(self.arguments)
+    def _call(self, function: Any, arguments: Tree, has_aux: bool, enter: Any) -> None:
+        self.arguments = given = mapped(enter, arguments)
+        self.inputs = leaves(given)
         # The function gets lists and dicts of its own, which it may change.
-        result = function(mapped(lambda leaf: leaf, self.arguments))
+        result = function(given if type(given) is Value else rebuilt(given, self.inputs))
         if has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise TypeError("With has_aux=True, the function must return (result, aux).")
             result, self.aux = result
-        self.result = mapped(as_value, result)
-        if not (parts := leaves(self.result)):
-            raise TypeError(f"The function must return numbers, but returned {result!r}.")
-        self.output = packed(parts)
+        self.result = self.output = result
+        if type(result) is not Value:
+            self.result = mapped(as_value, result)
+            if not (parts := leaves(self.result)):
+                raise TypeError(f"The function must return numbers, but returned {result!r}.")
+            self.output = packed(parts)
 
     def _release_aux(self, item: Any, start: int, recording: bool) -> Any:
         if not isinstance(item, Value):
@@ -134,32 +136,36 @@ def _own(array: Array) -> Array:
     return array.copy() if array.shape else array[()]
 
 
-def _entry(argument: Any, keep_graph: bool) -> Value:
-    x = floats(argument)
-    if keep_graph and needs_grad(x):
-        return copy(x)
-    source = node(read(x, "_data") if isinstance(x, Value) else _own(x))
-    # An inner node, even here: `deepcopy` and `jit` take a leaf for something with no graph.
-    source._needs_grad = True
-    entry = copy(source)
-    source._needs_grad = False
+def _entry(argument: Any) -> Value:
+    x = np.float64(argument) if type(argument) is float else floats(argument)
+    if isinstance(x, Value):
+        if x._needs_grad:
+            return copy(x)
+        numbers = read(x, "_data")
+    else:
+        numbers = _own(x)
+    # An inner node even so, since `deepcopy` and `jit` take a leaf for something with no graph.
+    entry = node(numbers)
+    entry._op, entry._inputs, entry._needs_grad = copy, (numbers,), True
+    entry._seen, entry._params, entry._scope = (numbers, numbers), {}, current().scope
     return entry
 
 
 def _between(inputs: list[Value], output: Value, start: int) -> tuple[set[Any], bool]:
     """The nodes on a path from an input to the output, and whether a Value older than `start`
-    needs the output's gradient too."""
-    if not output._needs_grad:
-        return set(), False
-    found, waiting = {output}, [output]
+    needs the gradient of an input or of the output too."""
     entries, is_outside, has_dead_end = set(inputs), False, False
+    for entry in inputs:
+        is_outside = is_outside or isinstance(entry._inputs[0], Value)
+    found = {output} if output._needs_grad else set()
+    waiting = list(found)
     for value in waiting:
         if value._birth < start:
             is_outside = has_dead_end = True
             continue
         leads_on = False
         for parent in value._inputs:
-            if getattr(parent, "_needs_grad", False):
+            if isinstance(parent, Value) and parent._needs_grad:
                 leads_on = True
                 if parent not in found:
                     found.add(parent)
@@ -186,6 +192,6 @@ def _as_graph(value: Value) -> tuple[Any, ...]:
 
 def as_seen(source: Any, numbers: Array) -> Any:
     """`source` with the numbers that it had when an operation used it."""
-    if not needs_grad(source):
+    if not (isinstance(source, Value) and source._needs_grad):
         return node(numbers) if type(numbers) is np.ndarray else numbers
     return source if read(source, "_data") is numbers else _earlier(source, node(numbers))

@@ -33,6 +33,8 @@ def leaves(tree: Tree) -> list[Any]:
 def rebuilt(like: Tree, new_leaves: Iterable[Any]) -> Tree:
     """The nesting of `like` around other leaves."""
     remaining = iter(new_leaves)
+    if not isinstance(like, _BRANCHES):
+        return next(remaining)
     return mapped(lambda _: next(remaining), like)
 
 

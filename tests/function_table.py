@@ -1,0 +1,440 @@
+"""A row for every supported function: how to draw its arguments, in each of NumPy's conventions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import minigrad as mg
+from minigrad.ops.indexing import placed
+from minigrad.ops.logic import skip_unused
+from minigrad.ops.windows import windows
+
+
+class Row(NamedTuple):
+    ours: Any
+    reference: Any
+    arguments: Any  # from a Draw to (args, kwargs); the float arrays among args are the variables
+
+
+class Draw:
+    """Short names for strategies. Numbers are generic, so that no kink is met by accident."""
+
+    def __init__(self, data):
+        self.draw = data.draw
+        self.random = np.random.default_rng(self.draw(st.integers(0, 2**32)))
+
+    def pick(self, *options):
+        return self.draw(st.sampled_from(options))
+
+    def flag(self):
+        return self.draw(st.booleans())
+
+    def int(self, low, high):
+        return self.draw(st.integers(low, high))
+
+    def shape(self, least=0, most=3, empty=True):
+        return tuple(self.size(empty) for _ in range(self.int(least, most)))
+
+    def size(self, empty=True):
+        return self.pick(2, 3, 1, 2, 3, 0) if empty else self.pick(2, 3, 1)
+
+    def array(self, shape=None, low=-2.0, high=2.0):
+        return self.random.uniform(low, high, self.shape() if shape is None else shape)
+
+    def filled(self, least=0, most=3):
+        return self.array(self.shape(least, most, empty=False))
+
+    def at_least(self, least):
+        return self.array(self.shape(least))
+
+    def integers(self, shape, low, high):
+        return self.random.integers(low, high, shape)
+
+    def broadcastable(self, count):
+        shape = self.shape()
+        tails = (shape[self.int(0, len(shape)) :] for _ in range(count))
+        return [tuple(self.pick(n, n, 1) for n in tail) for tail in tails]
+
+    def axis(self, ndim):
+        return self.int(-ndim, ndim - 1)
+
+    def axis_or_none(self, a):
+        return self.axis(a.ndim) if a.ndim and self.flag() else None
+
+    def distinct_axes(self, ndim, count):
+        order = self.draw(st.permutations(range(ndim)))
+        return tuple(i - ndim * self.flag() for i in order[:count])
+
+    def axes(self, a):
+        several = self.flag()
+        return self.distinct_axes(a.ndim, self.int(0, a.ndim)) if several else self.axis_or_none(a)
+
+    def matrices(self):
+        """Far from singular, with eigenvalues and singular values well apart. Not symmetric."""
+        n = self.int(1, 3)
+        return self.array((*self.shape(0, 1), n, n), -0.3, 0.3) + np.diag(np.arange(n) + 1.5)
+
+    def index(self, shape):
+        kind = self.pick("basic", "mask", "mixed")
+        if kind == "basic" or 0 in shape:
+            return self.draw(hnp.basic_indices(shape, allow_newaxis=True))
+        if kind == "mask":
+            return self.random.random(shape[: self.int(0, len(shape))]) < 0.6
+        picks = self.shape(1, 2)
+        parts = [
+            self.pick(slice(None), slice(None, None, -2), -1, *[self.integers(picks, -n, n)] * 2)
+            for n in shape
+        ]
+        start = self.int(0, len(shape))
+        return self.pick(tuple(parts), tuple(parts[:start]), (..., *parts[start:]))
+
+
+def call(*args, **kwargs):
+    return args, kwargs
+
+
+TABLE = {}
+
+
+def rows(*functions, ours=None, reference=None):
+    def add(arguments):
+        for key in functions:
+            TABLE[key] = Row(ours or key, reference or key, arguments)
+
+    return add
+
+
+def named(names, module=np):
+    return [getattr(module, name) for name in names.split() if hasattr(module, name)]
+
+
+def unary(low=-2.0, high=2.0):
+    return lambda d: call(d.array(None, low, high))
+
+
+def binary(low=-2.0, high=2.0):
+    def arguments(d):
+        a, b = (d.array(shape, low, high) for shape in d.broadcastable(2))
+        return call(*d.pick((a, b), (a, b), (a, 1.25), (2, b)))
+
+    return arguments
+
+
+def reducing(empty=True):
+    def arguments(d):
+        a = d.array(d.shape(empty=empty))
+        return call(a, axis=d.axes(a), keepdims=d.flag())
+
+    return arguments
+
+
+def with_zeros(d, a):
+    return np.where(d.random.random(a.shape) < 0.3, 0, a)
+
+
+rows(*named("negative positive conjugate real copy absolute fabs sign square exp exp2 expm1"))(
+    unary()
+)
+rows(*named("sin cos arctan sinh cosh tanh arcsinh deg2rad radians rad2deg degrees"))(unary())
+rows(*named("floor ceil trunc rint signbit modf frexp isnan isinf isfinite logical_not"))(unary())
+rows(*named("log log2 log10 log1p sqrt cbrt reciprocal"))(unary(0.2, 3))
+rows(*named("arcsin arccos arctanh tan"))(unary(-0.9, 0.9))
+rows(np.arccosh)(unary(1.1, 3))
+rows(*named("add subtract multiply maximum minimum fmax fmin logaddexp logaddexp2"))(binary())
+rows(*named("arctan2 hypot copysign heaviside isclose allclose array_equal"))(binary())
+rows(*named("equal not_equal less less_equal greater greater_equal"))(binary())
+rows(*named("logical_and logical_or logical_xor"))(binary())
+rows(*named("divide floor_divide remainder fmod divmod power float_power"))(binary(0.3, 3))
+rows(*named("bitwise_and bitwise_or bitwise_xor right_shift"))(
+    lambda d: call(*(d.integers(shape, 0, 9) for shape in d.broadcastable(2)))
+)
+rows(np.invert)(lambda d: call(d.array() > 0))
+rows(np.ldexp)(lambda d: call(a := d.array(), d.integers(a.shape, -3, 3)))
+rows(np.round, np.around)(lambda d: call(d.array(), d.int(0, 1)))
+rows(np.nan_to_num)(
+    lambda d: call(np.where((a := d.array()) > 1, d.pick(np.nan, np.inf), a), nan=1.0, posinf=2.0)
+)
+rows(np.astype)(lambda d: call(d.array(), d.pick(np.float64, np.int64, bool)))
+rows(*named("shape ndim size isrealobj iscomplexobj ravel flatnonzero argwhere"))(unary())
+rows(*named("zeros_like ones_like squeeze atleast_1d atleast_2d atleast_3d"))(unary())
+rows(np.empty_like, reference=np.zeros_like)(
+    lambda d: call(d.array(), d.pick(None, int), shape=d.pick(None, (2, 1)))
+)
+rows(np.full_like, ours=(_full := lambda a: np.full_like(a, a.sum())), reference=_full)(unary())
+rows(np.result_type)(lambda d: call(d.array(), d.pick(1.0, np.float32, np.int64)))
+rows(np.nonzero)(lambda d: call(with_zeros(d, d.at_least(1))))
+
+rows(*named("sum any all count_nonzero"))(reducing())
+rows(*named("mean max amax min amin median ptp"))(reducing(empty=False))
+rows(np.prod)(lambda d: call(a := with_zeros(d, d.array()), d.axes(a), keepdims=d.flag()))
+rows(np.cumsum, np.cumprod)(
+    lambda d: call(
+        a := with_zeros(d, d.array(d.pick(d.shape(), (d.int(4, 9),)), -1.2, 1.2)), d.axis_or_none(a)
+    )
+)
+rows(np.nansum, np.nanmean)(
+    lambda d: call(d.array((2, 3)) * [[1, np.nan, 1], [1, 1, 1]], d.pick(None, 0, -1))
+)
+rows(np.var, np.std)(
+    lambda d: call(
+        d.array((3, 2, 3)), d.pick(None, 0, -1, (0, 1)), ddof=d.int(0, 1), keepdims=d.flag()
+    )
+)
+rows(np.argmax, np.argmin)(lambda d: call(a := d.filled(), d.axis_or_none(a), keepdims=d.flag()))
+rows(np.sort, np.argsort)(lambda d: call(a := d.at_least(1), d.axis_or_none(a)))
+rows(np.searchsorted)(lambda d: call(np.sort(d.array((4,))), d.array(), d.pick("left", "right")))
+
+
+@rows(np.average)
+def _(d):
+    a = d.filled(1)
+    axis = d.distinct_axes(a.ndim, d.int(1, a.ndim))
+    shape = d.pick(a.shape, tuple(a.shape[i] for i in axis))
+    return call(a, axis, d.pick(d.array(shape, 0.5), None), d.flag(), keepdims=d.flag())
+
+
+@rows(np.clip)
+def _(d):
+    a, low, high = (d.array(shape) for shape in d.broadcastable(3))
+    return call(a, *d.pick((low, high), (None, high), (-1, 0.5), (low, None)))
+
+
+@rows(np.where)
+def _(d):
+    condition, a, b = (d.array(shape) for shape in d.broadcastable(3))
+    return call(d.pick(condition > 0, condition), *d.pick((a, b), (a, 0), (1.5, b)))
+
+
+@rows(np.diff)
+def _(d):
+    a = d.at_least(1)
+    return call(a, d.int(0, 3), d.axis(a.ndim), *d.pick((), (d.array(()),), (a + 1, d.array(()))))
+
+
+@rows(np.trapezoid)
+def _(d):
+    y = d.at_least(1)
+    axis = d.axis(y.ndim)
+    return call(y, d.pick(None, d.array(y.shape), d.array((y.shape[axis],))), 0.5, axis)
+
+
+@rows(np.interp)
+def _(d):
+    n = d.int(1, 4)
+    xp = np.arange(n) * 0.8 - 1 + d.array((n,), -0.2, 0.2)
+    return call(d.array(), xp, d.array((n,)), **d.pick({}, {"left": 3, "right": 4}, {"period": 3}))
+
+
+rows(np.polyval)(lambda d: call(d.array((d.int(0, 4),)), d.pick(d.array(), 0.5)))
+rows(np.convolve, np.correlate)(
+    lambda d: call(d.array(d.int(1, 5)), d.array(d.int(1, 5)), d.pick("full", "same", "valid"))
+)
+rows(np.linspace)(lambda d: call(*binary()(d)[0], d.int(0, 4), d.flag()))
+rows(np.meshgrid)(
+    lambda d: call(
+        *(d.array(d.shape(1, 1)) for _ in range(d.int(1, 3))),
+        sparse=d.flag(),
+        indexing=d.pick("xy", "ij"),
+    )
+)
+
+rows(np.reshape)(lambda d: call(a := d.array(), d.pick(a.size, a.shape[::-1]), order=d.pick(*"CF")))
+rows(np.transpose)(lambda d: call(a := d.array(), d.pick(None, d.distinct_axes(a.ndim, a.ndim))))
+rows(np.matrix_transpose, np.fliplr, np.flipud)(lambda d: call(d.at_least(2)))
+rows(np.swapaxes)(lambda d: call(a := d.at_least(1), d.axis(a.ndim), d.axis(a.ndim)))
+rows(np.moveaxis)(
+    lambda d: call(a := d.at_least(2), d.distinct_axes(a.ndim, 2), d.distinct_axes(a.ndim, 2))
+)
+rows(np.expand_dims)(
+    lambda d: call(a := d.array(), d.pick(d.axis(a.ndim + 1), d.distinct_axes(a.ndim + 2, 2)))
+)
+rows(np.broadcast_to)(lambda d: call(a := d.array(), (2, *(2 if n == 1 else n for n in a.shape))))
+rows(np.broadcast_arrays)(lambda d: call(*map(d.array, d.broadcastable(3))))
+rows(np.flip)(lambda d: call(a := d.array(), d.axes(a)))
+rows(np.tile)(lambda d: call(d.array(d.shape(0, 2)), d.pick(2, d.shape())))
+rows(np.roll)(lambda d: call(a := d.at_least(1), d.pick(1, -4, (1, 2)), d.axis_or_none(a)))
+rows(np.hstack, np.vstack, np.dstack, np.column_stack)(
+    lambda d: call([a := d.array(), d.array(a.shape)])
+)
+rows(np.stack)(lambda d: call([a := d.array(), d.array(a.shape)], d.axis(a.ndim + 1)))
+rows(np.append)(lambda d: call(a := d.array(), d.array(a.shape), d.axis_or_none(a)))
+rows(np.split)(lambda d: call(d.array((2, 4)), d.pick(1, 2, [1], [3, 1, -1, 9]), d.axis(2)))
+rows(np.array_split)(lambda d: call(a := d.at_least(1), d.pick(2, 4, [1]), d.axis(a.ndim)))
+rows(np.tril, np.triu)(lambda d: call(d.at_least(1), d.int(-2, 2)))
+rows(np.diag)(lambda d: call(d.array(d.shape(1, 2)), d.int(-2, 2)))
+rows(np.diagonal, np.trace)(
+    lambda d: call(a := d.at_least(2), d.int(-3, 3), *d.distinct_axes(a.ndim, 2))
+)
+
+
+@rows(np.concatenate)
+def _(d):
+    a = d.at_least(1)
+    axis = d.axis_or_none(a)
+    return call([a, d.array(np.repeat(a, d.int(0, 2), axis).shape), d.array(a.shape)], axis)
+
+
+@rows(np.repeat)
+def _(d):
+    a = d.array()
+    axis = d.axis_or_none(a)
+    each = d.integers(a.size if axis is None else a.shape[axis], 0, 3).tolist()
+    return call(a, d.pick(0, 2, [2], each), axis)
+
+
+@rows(np.pad)
+def _(d):
+    a = d.filled(1, 2)
+    widths = d.pick(1, (0, 4), d.integers((a.ndim, 2), 0, 3).tolist())
+    mode = d.pick("constant", "constant", "edge", "reflect", "symmetric", "wrap")
+    fill = d.pick({}, {"constant_values": 2}, {"constant_values": (1, -1.5)})
+    return call(a, widths, mode, **(fill if mode == "constant" else {}))
+
+
+@rows(np.take)
+def _(d):
+    a, mode = d.filled(), d.pick("raise", "wrap", "clip")
+    axis = d.axis_or_none(a)
+    n = (a.size if axis is None else a.shape[axis]) + 2 * (mode != "raise")
+    return call(a, d.integers(d.shape(0, 2), -n, n), axis, mode=mode)
+
+
+@rows(np.take_along_axis)
+def _(d):
+    a = d.filled(1)
+    axis = d.axis(a.ndim)
+    shape = [d.size() if i == axis % a.ndim else d.pick(n, 1) for i, n in enumerate(a.shape)]
+    return call(a, d.integers(shape, -a.shape[axis], a.shape[axis]), axis)
+
+
+def _changed(x, values, index, adding):
+    if hasattr(x, "at"):
+        return x.at[index].add(values) if adding else x.at[index].set(values)
+    if not isinstance(values, np.ndarray | np.generic):
+        return _changed(values.sum() * 0 + x, values, index, adding)  # only Values have `.at`
+    x = np.array(x)
+    np.add.at(x, index, values) if adding else x.__setitem__(index, values)
+    return x
+
+
+@rows("at", ours=_changed, reference=_changed)
+def _(d):
+    x = d.array()
+    shape = x[index := d.index(x.shape)].shape
+    return call(x, d.array(shape[d.int(0, len(shape)) :]), index=index, adding=d.flag())
+
+
+def _picked(x, index):
+    return x[index]
+
+
+rows("getitem", ours=_picked, reference=_picked)(
+    lambda d: call(a := d.array(), index=d.index(a.shape))
+)
+rows(
+    "assemble",
+    ours=lambda a, b: placed((3,), (a, [0, 2, 0]), (b, slice(1, None))),
+    reference=lambda a, b: np.array([a[0] + a[2], b[0], a[1] + b[1]]),
+)(lambda d: call(d.array(3), d.array(2)))
+rows("skip_unused", ours=lambda x: skip_unused(x, x), reference=lambda x: x)(unary())
+rows(
+    "windows",
+    ours=lambda x, step: windows(x, size=(2,), stride=(step,), dilation=(2,)),
+    reference=lambda x, step: np.stack([x[..., :-2:step], x[..., 2::step]], -2),
+)(lambda d: call(d.array((*d.shape(0, 1), 6)), d.int(1, 3)))
+
+
+@rows(np.matmul)
+def _(d):
+    k, (left, right) = d.size(), (batch[-1:] for batch in d.broadcastable(2))
+    a, b = d.pick((k,), (*left, d.size(), k)), d.pick((k,), (*right, k, d.size()))
+    return call(d.array(a), d.array(b))
+
+
+@rows(np.dot)
+def _(d):
+    k = d.size()
+    b = d.pick((k,), (k, 2), (2, k, 3), ())
+    return call(d.array((*d.shape(0, 2), k)), d.array(b))
+
+
+@rows(np.tensordot)
+def _(d):
+    a = d.array()
+    axes = d.distinct_axes(a.ndim, d.int(0, a.ndim))
+    if d.flag():
+        return call(a, d.array((*a.shape[a.ndim - len(axes) :], 2)), len(axes))
+    return call(a, d.array((2, *(a.shape[i] for i in axes))), (axes, range(1, len(axes) + 1)))
+
+
+@rows(np.einsum)
+def _(d):
+    sizes, batch = {letter: d.size() for letter in "ijKl"}, d.shape(0, 2)
+    terms = [d.draw(st.text("ijKl", max_size=3)) for _ in range(d.int(1, 3))]
+    used = d.draw(st.permutations(sorted(set("".join(terms)))))
+    dots = d.pick("", "...")
+    output = d.pick("", "->" + "".join(used[: d.int(0, len(used))]) + dots)
+    operands = []
+    for term in terms:
+        mine = {letter: d.pick(n, n, n, 1) for letter, n in sizes.items()}
+        hidden = batch[d.int(0, len(batch)) :] if dots else ()
+        operands.append(d.array((*hidden, *(mine[letter] for letter in term))))
+    return call(", ".join(dots + term for term in terms) + output, *operands)
+
+
+rows(np.inner)(lambda d: call(a := d.at_least(1), d.array((*d.shape(0, 1), a.shape[-1]))))
+rows(np.outer, np.kron)(lambda d: call(d.array(d.shape(0, 2)), d.array(d.shape(0, 2))))
+rows(np.vdot, np.vecdot)(lambda d: call(a := d.at_least(1), d.array(a.shape)))
+rows(*named("matvec"))(lambda d: call(a := d.at_least(2), d.array(a.shape[-1])))
+rows(*named("vecmat"))(lambda d: call(d.array((b := d.at_least(2)).shape[-2]), b))
+rows(np.cross)(
+    lambda d: call(d.array((3, 3)), d.array(d.pick(3, (3, 3))), d.axis(2), axisc=d.axis(2))
+)
+
+rows(*named("inv slogdet svdvals", np.linalg))(lambda d: call(d.matrices()))
+rows(np.linalg.det)(lambda d: call(d.pick(a := d.matrices(), with_zeros(d, a), a[..., :1] + 0 * a)))
+rows(np.linalg.cholesky)(lambda d: call(d.matrices(), upper=d.flag()))
+rows(np.linalg.eigvalsh)(lambda d: call(d.matrices(), d.pick(*"LU")))
+
+
+def _eigh_without_signs(a, UPLO):
+    values, vectors = np.linalg.eigh(a, UPLO)
+    return values, vectors * np.sign(np.diagonal(vectors, 0, -2, -1))[..., None, :]
+
+
+rows(np.linalg.eigh, ours=_eigh_without_signs, reference=_eigh_without_signs)(
+    lambda d: call(d.matrices(), d.pick(*"LU"))
+)
+rows(np.linalg.solve)(
+    lambda d: call(a := d.matrices(), d.array(d.pick((n := a.shape[-1],), (n, 2), (2, 1, n, 1))))
+)
+
+
+@rows(np.linalg.norm)
+def _(d):
+    x = d.filled(1)
+    axes = d.distinct_axes(x.ndim, d.int(1, 2))
+    special = (0, 3, 1.5) if len(axes) == 1 else ("fro", "nuc")
+    order = d.pick(None, 1, -1, 2, -2, np.inf, -np.inf, *special)
+    return call(x, *d.pick((order, axes), (order, axes), ()), keepdims=d.flag())
+
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "leaky_relu": lambda x: np.maximum(x, 0.01 * x),
+    "sigmoid": scipy.special.expit,
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "gelu": lambda x: x * scipy.special.ndtr(x),
+}
+for name, reference in ACTIVATIONS.items():
+    rows(name, ours=getattr(mg, name), reference=reference)(unary(-4, 4))
+for name in ("softmax", "log_softmax"):
+    rows(name, ours=getattr(mg, name), reference=getattr(scipy.special, name))(
+        lambda d: call(a := d.filled(1), axis=d.pick(None, d.axis(a.ndim), (0,)))
+    )
+rows("logsumexp", ours=mg.logsumexp, reference=scipy.special.logsumexp)(
+    lambda d: call(a := d.filled(1), axis=d.axis_or_none(a), keepdims=d.flag())
+)

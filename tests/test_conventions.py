@@ -1,0 +1,254 @@
+"""Points where a derivative is easy to get wrong, or does not exist."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad import Value
+
+inf, nan = np.inf, np.nan
+TINY = 4.24835425529e-18
+norm, det = np.linalg.norm, np.linalg.det
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+# A function, a point, and the gradient of the sum of the result there.
+GRADIENTS = {
+    "picked twice": (lambda x: x[[2, 0, 2, -1]] * [1, 10, 100, 1000], [1, 2, 3], [10, 0, 1101]),
+    "taken twice": (lambda x: np.take(x, [[1, 1], [-1, 0]]), [1, 2], [1, 3]),
+    "added twice": (lambda x: np.zeros_like(x).at[[0, 0]].add(x) * [2, 7], [1, 2], [2, 2]),
+    "set twice": (lambda x: np.zeros_like(x).at[[0, 0]].set(x) * [2, 7], [1, 2], [0, 2]),
+    "set by a mask": (lambda x: x.at[x > 1].set(x[0] * 5), [1, 2, 3], [11, 0, 0]),
+    "tied max": (np.max, [4, 1, 4], [0.5, 0, 0.5]),
+    "tied min": (lambda x: x.min(1), [[1, 1, 1], [3, 2, 2]], [[1 / 3] * 3, [0, 0.5, 0.5]]),
+    "tied maximum": (lambda x: np.maximum(x, x), [3], [1]),
+    "tied fmin": (lambda x: np.fmin(x, [1, nan]), [1, 5], [0.5, 1]),
+    "tied clip": (lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1], [0, 0.5, 1, 0.5]),
+    "tied sort": (lambda x: np.sort(x) * [1, 10, 100], [4, 1, 4], [55, 1, 55]),
+    "tied median": (np.median, [2, 1, 2, 2, 9], [1 / 3, 0, 1 / 3, 1 / 3, 0]),
+    "tied norm": (lambda x: norm(x, inf), [-4, 1, 4], [-0.5, 0, 0.5]),
+    "kinks": (lambda z: np.maximum(z, 0) - z + np.log1p(np.exp(-abs(z))), [0], [-0.5]),
+    "abs and relu": (lambda x: abs(x) + mg.relu(x) + np.fabs(x) + np.copysign(x, -1), [0], [0]),
+    "leaky_relu": (mg.leaky_relu, [0], [0.01]),
+    "steps": (lambda x: np.floor(x) + np.sign(x) + np.round(x) + x % 1, [0], [1]),
+    "interp at knots": (lambda x: np.interp(x, [0, 1, 2], [0, 1, 4]), [0, 1, 2, 3], [1, 3, 3, 0]),
+    "interp far out": (lambda x: np.interp(x, [0, 1, 1], [0, 1, 4]), [-inf, 1, inf], [0, 0, 0]),
+    "powers of 0": (lambda x: [5, 3, 2] * x ** np.array([0.0, 1, 2]), 0, 3),
+    "scalar powers of 0": (lambda x: 5 * x**0 + 3 * x**1 + x**2.0 + x**0.0, 0, 3),
+    "unsigned powers": (lambda x: x ** np.array([0, 1], np.uint8), 1e10, 1),
+    "base 0": (lambda b: b**2.0, [0, 3], [0, 6]),
+    "exponent of 0": (lambda p: np.array([0, 3], np.uint8) ** p, 2, 9.88751059801),
+    "negative base": (lambda x: x[0] ** x[1], [-2, 3], [12, nan]),
+    "prod, one zero": (np.prod, [3, 0, 5], [0, 15, 0]),
+    "prod, two zeros": (np.prod, [0, 7, 0], [0, 0, 0]),
+    "cumprod": (np.cumprod, [3, 0, 5, 0], [1, 18, 0, 0]),
+    "singular det": (det, [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
+    "tiny det": (lambda a: det(a * 1e-200) * 1e300, np.eye(2), np.eye(2) * 1e-100),
+    "zero det": (det, np.zeros((3, 3)), np.zeros((3, 3))),
+    "singular slogdet": (lambda a: np.linalg.slogdet(a)[1], [[0]], [[nan]]),
+    "repeated eigenvalues": (lambda a: np.linalg.eigh(a)[0], np.eye(2), np.eye(2)),
+    "their vectors": (lambda a: np.linalg.eigh(a)[1], np.eye(2), np.full((2, 2), nan)),
+    "another's vector": (
+        lambda a: np.linalg.eigh(a)[1][0, 2] * np.linalg.eigh(a)[1][2, 2],
+        np.diag([1, 1, 3]),
+        [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]],
+    ),
+    "squared norm": (lambda x: norm(x) ** 2, [0, 0], [0, 0]),
+    "no spread": (np.std, [2, 2, 2], [0, 0, 0]),
+    "no spread, rounded": (np.std, [0.1, 0.1, 0.1], [0, 0, 0]),
+    "one row without spread": (lambda x: x.std(1), [[0.1, 0.1], [0, 2]], [[0, 0], [-0.5, 0.5]]),
+    "origin": (lambda x: np.hypot(x[0], x[1]) + np.arctan2(x[0], x[1]), [0, 0], [0, 0]),
+    "where": (lambda x: np.where(x > 0, np.sqrt(x), 0), [-1, 4], [0, 0.25]),
+    "where, a quotient": (lambda x: np.where(x != 0, np.sin(x) / x, 1), [0], [0]),
+    "where, an overflow": (lambda x: np.where(x < 9, np.log1p(np.exp(x)), x), [999], [1]),
+    "index": (lambda x: np.log(x)[1], [0, 2], [0, 0.5]),
+    "mask": (lambda x: np.arcsin(x)[abs(x) < 1], [2, 0, -1], [0, 1, 0]),
+    "maximum": (lambda x: np.maximum(np.log(x), -9), [0, 2], [0, 0.5]),
+    "nansum": (lambda x: np.nansum(x * [nan, 3]), [1, 1], [0, 3]),
+    "unused slogdet": (lambda a: np.linalg.slogdet(a)[1][1], [[[0]], [[2]]], [[[0]], [[0.5]]]),
+    "not a limit": (lambda x: np.sqrt(x) ** 2, 0, 0),
+    "a slope that is infinite": (np.sqrt, 0, inf),
+    "integers": (lambda x: x / 4 + x**-1, [1, 2], [-0.75, 0]),
+    "masked entry": (mg.logsumexp, [-inf, 1000, 1000], [0, 0.5, 0.5]),
+    "masked row": (mg.logsumexp, [-inf, -inf], [0, 0]),
+    "masked pair": (lambda x: np.logaddexp(x, [-inf, 0, 1e9]), [-inf, -inf, 1e9], [0, 0, 0.5]),
+    "masked softmax": (
+        lambda x: mg.softmax(x)[:, 0],
+        [[0, 0], [-inf] * 2],
+        [[0.25, -0.25], [0, 0]],
+    ),
+    "far sigmoid": (mg.sigmoid, [-800, -40, 0, 40, 800], [0, TINY, 0.25, TINY, 0]),
+    "far softplus": (mg.softplus, [-800, -40, 0, 800], [0, TINY, 0.5, 1]),
+    "far gelu": (mg.gelu, [-1e200, 0, 1e200], [0, 0.5, 1]),
+    "far arcsinh": (np.arcsinh, [1e200], [1e-200]),
+    **{
+        f"norm {order} of zero": (lambda x, order=order: norm(x, order), zeros, zeros)
+        for zeros, orders in [
+            (np.zeros(2), [None, 1, 3, 0.5, inf]),
+            (np.zeros((2, 3)), ["fro", "nuc", 2, -1]),
+        ]
+        for order in orders
+    },
+}
+MASKED = {"mask"}
+
+
+@pytest.mark.parametrize("case", GRADIENTS)
+def test_gradient(case):
+    function, point, wanted = GRADIENTS[case]
+    x = Value(point)
+    function(x).sum().backward()
+    assert_allclose(x.grad, wanted, rtol=1e-11)
+    gradient = mg.grad(lambda x: function(x).sum())
+    assert_allclose(gradient(np.array(point)), wanted, rtol=1e-11)
+
+
+@pytest.mark.parametrize("case", [case for case in GRADIENTS if case not in MASKED])
+def test_compiled_gradient(case):
+    pytest.importorskip("llvmlite")
+    function, point, wanted = GRADIENTS[case]
+    gradient = mg.jit(mg.grad(lambda x: function(x).sum()))
+    assert_allclose(gradient(np.array(point, float)), wanted, rtol=1e-11)
+
+
+def test_values_far_from_zero():
+    x = Value([-800, -40, 0, 800])
+    assert_allclose(mg.sigmoid(x).data, [0, TINY, 0.5, 1], rtol=1e-11)
+    assert_allclose(mg.softplus(x).data, [0, TINY, 0.69314718056, 800], rtol=1e-11)
+    assert mg.logsumexp(Value([-inf, 1000, 1000])).item() == pytest.approx(1000.69314718056, 1e-14)
+    assert mg.logsumexp(Value([-inf, -inf])).item() == mg.logsumexp([]) == -inf
+    assert np.isnan((Value(-4) ** 0.5).item())
+    assert np.isnan(np.median(Value([1, nan, 2])).item())
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(np.float64, 4e-16), (np.float32, 3e-7)])
+def test_gelu_keeps_its_digits_in_the_tail(dtype, tolerance):
+    from scipy.special import ndtr
+
+    x = np.linspace(-12, 12, 4801, dtype=dtype)
+    exact = x * ndtr(x.astype(float))
+    assert np.all(abs(mg.gelu(x) - exact) <= tolerance * (2 + x * x) * abs(exact))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: np.max(x, axis=1) * 0.5, lambda x: 2**x, lambda x: x.std() / 3, mg.gelu, norm],
+)
+def test_float32_stays(function):
+    x = Value(np.array([[1, 2], [4, 3]], np.float32))
+    y = function(x)
+    y.sum().backward()
+    assert y.dtype == x.grad.dtype == mg.hessian(function)(x.data).dtype == np.float32
+
+
+def test_numpy_on_the_left():
+    t = Value([3.0, 4.0])
+    assert (np.array([[1.0, 2]]) @ t).tolist() == [11]
+    assert (np.float64(2) * t).tolist() == [6, 8]
+
+
+def test_a_condition_gets_no_gradient():
+    assert not np.where(Value([0.0, 2.0]), 1, 0).requires_grad
+
+
+HESSIANS = {
+    "prod": (np.prod, [0, 7, 0], [[0, 0, 7], [0, 0, 0], [7, 0, 0]]),
+    "powers": (lambda x: np.sum([5, 3, 2] * x ** np.arange(3)), 0, 4),
+    "where": (lambda x: np.where(x > 0, np.sqrt(x), 0).sum(), [-1, 4], [[0, 0], [0, -1 / 32]]),
+    "a fit at its minimum": (lambda x: (np.exp(x) - 1) ** 2, 0, 2),
+    "det of zeros": (lambda x: det(x.reshape(2, 2)), [0] * 4, np.fliplr(np.diag([1, -1, -1, 1]))),
+}
+
+
+@pytest.mark.parametrize("case", HESSIANS)
+def test_hessian(case):
+    function, point, wanted = HESSIANS[case]
+    assert_allclose(mg.hessian(function)(np.array(point)), wanted, atol=1e-14)
+
+
+@pytest.mark.parametrize("n", [2, 40])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_an_infinite_slope_stays_in_its_own_place_in_a_jacobian(n, copies):
+    wanted = np.diag([inf, *(1 / np.arange(1, n))])
+    found = mg.jacobian(lambda x: np.tile(np.log(x), copies))(np.arange(n))
+    assert_allclose(found, np.tile(wanted, (copies, 1)))
+
+
+def test_det_has_a_third_derivative_at_a_singular_matrix():
+    mg.gradcheck(det, np.outer([1.0, 2, 3], [1, -1, 2]), order=3)
+
+
+def test_cholesky_reads_one_triangle():
+    gradient = mg.grad(lambda a: np.linalg.cholesky(a).sum())(np.array([[4.0, 99], [2, 5]]))
+    assert_allclose(gradient, [[0.1875, 0], [0.25, 0.25]])
+
+
+def test_einsum_takes_numbered_axes():
+    a, b = np.arange(6.0).reshape(2, 3), np.arange(3.0)
+    assert_array_equal(np.einsum(Value(a), [..., 1], b, [1], optimize=True).data, a @ b)
+    assert_array_equal(np.einsum(Value(a), [0, 1], [1, 0]).data, a.T)
+
+
+def test_einsum_avoids_a_large_intermediate():
+    x = Value(np.ones(200_000))
+    assert np.einsum("i,j,i,j", x, x, x, x).item() == 200_000**2
+
+
+@pytest.mark.parametrize(
+    "use, named",
+    [
+        (np.fft.fft, "numpy.fft"),
+        (np.unique, "numpy.unique"),
+        (np.add.reduce, "numpy.add.reduce"),
+        (lambda v: np.sum(v, out=np.empty(())), "out="),
+        (lambda v: np.exp(v, out=np.empty(2)), "out="),
+        (lambda v: np.exp(v, where=True), "where="),
+        (lambda v: np.max(v, initial=0), "initial="),
+        (lambda v: np.einsum("i", v, dtype=float), "dtype="),
+        (lambda v: np.pad(v, 1, "median"), "mode='median'"),
+        (lambda v: np.pad(v, 1, "reflect", reflect_type="odd"), "reflect_type="),
+        (lambda v: v.ravel("K"), "order='K'"),
+    ],
+)
+def test_what_is_not_supported_is_named(use, named):
+    with pytest.raises(TypeError, match=f"{named}.*mg.primitive"):
+        use(Value([1.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda v: np.split(v, 4),
+        lambda v: np.tensordot(v, v, 1),
+        lambda v: np.einsum("ij,ij", v, v.T),
+        lambda v: np.einsum("ii", v[:1]),
+        lambda v: np.einsum("ij->k", v),
+        lambda v: np.average(v, weights=[1, 2, 3]),
+        lambda v: np.average(v, 0, [1, -1]),
+        lambda v: np.pad(v, -1),
+        lambda v: np.pad(v, 1, "edge", constant_values=3),
+        lambda v: np.repeat(v, -1),
+        lambda v: np.tile(v, -1),
+        lambda v: np.diff(v, -1),
+        lambda v: np.clip(v, 0, 1, min=2),
+        lambda v: np.sort(v, kind="bogus"),
+        lambda v: np.take(v, np.array([1.5])),
+        lambda v: np.take_along_axis(v, np.array([0]), 1),
+        lambda v: np.vecdot(v, v[:, :1]),
+        lambda v: np.cross(v, v.ravel()),
+        lambda v: np.interp(1, v[0], v[:, 0]),
+        lambda v: np.convolve(v[0], v[0], "bogus"),
+        lambda v: np.linalg.norm(v, 3),
+        lambda v: np.linalg.norm(v[0], "fro"),
+        lambda v: np.linalg.cholesky(-v[:, :2]),
+        lambda v: v.reshape(2.5, 2),
+        lambda v: v.sum(2),
+        lambda v: v.sum((0, 0)),
+    ],
+)
+def test_what_numpy_refuses_is_refused(use):
+    array = np.arange(1.0, 7).reshape(2, 3)
+    for argument in (array, Value(array)):
+        with pytest.raises((ValueError, TypeError, IndexError, ZeroDivisionError)):
+            use(argument)
