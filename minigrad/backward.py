@@ -136,16 +136,19 @@ def _ones(n: int, dtype: np.dtype) -> np.ndarray:
 
 def _unbroadcast(share: Array, shape: tuple[int, ...], node: Value) -> Array:
     """Sum over the axes along which the parent was repeated."""
+    if (
+        share.shape[1:] == shape
+        and len(shape) == 1
+        and type(share) is np.ndarray
+        and len(share) < 2**16
+    ):
+        return _ones(len(share), share.dtype).dot(share)  # a bias: BLAS sums rows much faster
     extra = share.ndim - len(shape)
-    if extra == len(shape) == 1 and type(share) is np.ndarray and len(share) < 2**16:
-        share = _ones(len(share), share.dtype).dot(share)  # a bias: BLAS sums rows much faster
-    elif extra > 0:
-        share = share.sum(axis=tuple(range(extra)))
-    if share.shape == shape:
-        return share
-    if extra < 0 or any(want not in (1, got) for want, got in zip(shape, share.shape)):
+    stretched = [i for i, n in enumerate(shape, extra) if i < 0 or n != share.shape[i]]
+    if extra < 0 or any(shape[i - extra] != 1 for i in stretched):
         raise ValueError(
             f"A rule of {node.op} returned a gradient of shape {share.shape} "
             f"for an argument of shape {shape}."
         )
-    return share.sum(axis=tuple(i for i, n in enumerate(shape) if n == 1), keepdims=True)
+    summed = share.sum(axis=(*range(extra), *stretched))
+    return summed.reshape(shape) if stretched else summed

@@ -17,6 +17,9 @@ from .vector import Vector, where
 # ln 2 in two parts. The first has few digits, so its product with an exponent is exact.
 LN2_HIGH = 0.693359375
 LN2_LOW = -2.1219444005469058277e-4
+# tanh(x) / x as a ratio of polynomials in x², fitted for the least relative error on [0, 9.02].
+TANH_ABOVE = [1, 0.13382687159803, 3.49745754450513e-3, 2.06358200410239e-5, 1.33842873072069e-8]
+TANH_BELOW = [1, 0.46716008407138, 2.58843604449608e-2, 3.28851712313812e-4, 7.79024776039081e-7]
 
 
 def _integers(x: Vector) -> np.dtype:
@@ -73,6 +76,10 @@ def _expm1(x: Vector) -> Vector:
 
 
 def _tanh(x: Vector) -> Vector:
+    if x.dtype.itemsize == 4:  # networks spend so long here that it has a shorter form
+        x = _clamp(x, -10, 10)
+        ratio = x * _polynomial(x * x, TANH_ABOVE) / _polynomial(x * x, TANH_BELOW)
+        return _clamp(ratio, -1, 1)
     size = x.intrinsic("fabs")
     e = _moderate_expm1(2 * where(size > 20, 20, size))
     return (e / (e + 2)).intrinsic("copysign", x)
@@ -171,7 +178,7 @@ FORMS = {
     "sqrt": Form(_intrinsic("sqrt"), "f", 6),
     "exp": Form(_exp, "f", 8),
     "expm1": Form(_expm1, "f", 14),
-    "tanh": Form(_tanh, "f", 10),
+    "tanh": Form(_tanh, "f", 6),
     "log": Form(_log, "f", 12),
     "log1p": Form(_log1p, "f", 16),
     # These call the C library, lane by lane.

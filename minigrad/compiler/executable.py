@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ..mode import current
 from ..storage import Buffer
 from ..value import Primitive, Value, node
 from . import machine
@@ -23,6 +24,7 @@ from .program import Program
 from .trace import Tracer, contents
 
 COPY_BELOW = 16_384  # bytes: copying a small argument is quicker than asking for its address
+MOST_WRITTEN_OUT = 500  # Values, past which writing out a shortcut takes longer than it saves
 
 Reader = Callable[[list[Any]], Any]  # makes a part of the result, given the call's leaves
 
@@ -32,6 +34,10 @@ def _no_gradient(*args: Any) -> NoReturn:
         "A jitted function keeps no graph, so no gradient can be taken through its result. "
         "Move backward() or mg.grad inside the jitted function."
     )
+
+
+def never(*args: Any) -> bool:
+    return False
 
 
 _JITTED = Primitive(_no_gradient, joint_rule=_no_gradient, name="jit")
@@ -68,6 +74,7 @@ class Executable:
         self._read_result = self._reader(result)
         self._stacked = rebuild(result, self._stack_index)
         self._connect_values()
+        self.ready: Callable[..., bool] = never
 
         layout = plan(self._ir.statements, self._outputs)
         self.program = Program(layout, self._slots, target)
@@ -81,12 +88,48 @@ class Executable:
         trace.tape.clear()  # with its examples, it is as large as an eager step's graph
         del self._trace, self._ir, self._outputs, self._twins
 
+    def write_shortcut(self, args: tuple[Any, ...]) -> None:
+        """Make `ready(args, mode)` say whether a call like this one can go straight to `launch`.
+
+        It is what `Jitted`, `fits` and `_bind` check, written out as one expression.
+        """
+        if len(self.captured) > MOST_WRITTEN_OUT or any(
+            type(a) not in (np.ndarray, float) for a in args
+        ):
+            return
+        names: dict[str, Any] = {
+            "bound": self._bound,
+            "hold": self.guards.hold,
+            "array": np.ndarray,
+        }
+        terms = [f"len(args) == {len(args)}", "not (mode.trace or mode.watch)"]
+        terms.append(f"mode.recording is {current().recording}")
+        for i, arg in enumerate(args):
+            if type(arg) is float:
+                terms.append(f"type(args[{i}]) is float")
+            else:
+                names[f"dtype{i}"] = arg.dtype
+                terms.append(
+                    f"type(a := args[{i}]) is array and a.shape == {arg.shape} and a.dtype is dtype{i}"
+                )
+        for i, (value, flag) in enumerate(self.captured.items()):
+            names[f"value{i}"] = value
+            terms.append(f"value{i}._needs_grad is {flag}")
+        for i, field in enumerate(self._fields):
+            names[f"owner{i}"] = field.owner
+            terms.append(f"owner{i}.{field.name} is bound[{i}]")
+        self.ready = eval(f"lambda args, mode: {' and '.join(terms)} and hold()", names)
+
     def fits(self) -> bool:
         """Whether everything that the function read from outside is still as it was traced."""
         return self.guards.hold() and list(map(_needs_grad, self.captured)) == self._flags
 
     def __call__(self, leaves: list[Any]) -> Any:
         self._bind(leaves)
+        return self.launch(leaves)
+
+    def launch(self, leaves: Any) -> Any:
+        self._load(leaves)
         self.program.run()
         if self._cleared:
             self._clear_gradients(leaves)
@@ -99,15 +142,18 @@ class Executable:
         results = [np.empty((count, *array.shape), array.dtype) for _, array in self._results]
         moving.update(zip([slot for slot, _ in self._results], results))
         self._bind(leaves)
+        self._load(leaves)
         self.program.scan(count, moving)
         self._clear_gradients(leaves)
         return rebuild(self._stacked, lambda index: None if index is None else results[index])
 
-    def _bind(self, leaves: list[Any]) -> None:
+    def _load(self, leaves: Any) -> None:
         for i, inbox in self._copied:
             inbox[...] = leaves[i]
         for i, slot in self._pointed:
             self.program.point(slot, _dense(leaves[i]))
+
+    def _bind(self, leaves: list[Any]) -> None:
         held = [*map(_data, self._with_data), *map(_grad, self._with_grad)]
         if not all(map(is_, held, self._bound)):
             for i, field in enumerate(self._fields):

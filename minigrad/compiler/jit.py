@@ -18,7 +18,7 @@ from ..value import Value, as_array
 from . import machine
 from .arguments import describe, rebuild
 from .capture import capture
-from .executable import Executable
+from .executable import Executable, never
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
 MOST_VARIANTS = 4  # for each of those: train and eval, say
@@ -51,9 +51,16 @@ class Jitted:
         self.__wrapped__, self._cache = function, _Cache()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        last = self._cache.last
+        if last is not None and not kwargs and last.ready(args, current()):
+            return last.launch(args)
         leaves: list[Any] = []
         executable = self._find(args, kwargs, leaves)
-        return self.__wrapped__(*args, **kwargs) if executable is None else executable(leaves)
+        if executable is None:
+            return self.__wrapped__(*args, **kwargs)
+        if executable is last and executable.ready is never and not kwargs:
+            executable.write_shortcut(args)
+        return executable(leaves)
 
     def scan(self, *stacks: Any, shared: tuple[Any, ...] = ()) -> Any:
         """Call `f(*(stack[i] for stack in stacks), *shared)` for each `i`, in one native loop.

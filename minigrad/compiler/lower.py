@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,15 @@ from . import elementary
 from .errors import TraceError
 from .fuse import kernel_of
 from .machine import Target
-from .memory import Shape, View, fresh
+from .memory import Shape, View, fresh, merge_axes
 from .statements import Call, Map, Reduce, Statement
-from .tiling import best_tiling
+from .tiling import best_tiling, copy_cycles
 from .trace import Tracer, number
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
 DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
-# Longer sums go in chunks: each fits the cache, can run on its own core, and rounds less.
-CHUNK = 512
+CHUNK = 512  # terms of a long sum that are added in one go
+_shape = attrgetter("shape")
 
 
 class Lowering:
@@ -69,7 +70,7 @@ class Lowering:
     def map(self, op: str, dtype: np.dtype, *operands: View, dtypes: Any = None) -> View:
         """`op` on operands, broadcast together and converted to `dtypes`: by default, `dtype`."""
         dtypes = dtypes or (dtype,) * len(operands)
-        if not any([operand.shape for operand in operands]):
+        if not any(map(_shape, operands)):
             target = fresh((), dtype)
             self.statements.append(Map(op, target, operands, dtypes))
             return target
@@ -120,11 +121,9 @@ class Lowering:
         key = (op, dtype, depth, operands)
         if key in self._known:
             return self._known[key]
-        flat = [view.reshape((*shape, prod(reduced))) for view in operands]
-        # Chunks must be long enough that their partial results are small beside the operands.
-        chunk = CHUNK * (1 + prod(shape[-2:]) // 2**14) if shape else 8 * CHUNK
-        if prod(reduced) > 2 * chunk and all(flat):
-            partials = self._reduce_chunks(op, dtype, chunk, [view for view in flat if view])
+        operands = tuple(_merged(operands, len(shape)))
+        if (count := _chunks(shape, operands)) > 1:
+            partials = self._reduce_chunks(op, dtype, count, len(shape), operands)
             result = self.reduce(op, dtype, 1, partials.transpose([*range(1, len(shape) + 1), 0]))
         else:
             result = fresh(shape, dtype)
@@ -132,18 +131,20 @@ class Lowering:
         self._known[key] = result
         return result
 
-    def _reduce_chunks(self, op: str, dtype: np.dtype, limit: int, operands: list[View]) -> View:
-        *shape, length = operands[0].shape
-        chunk = -(-length // -(-length // limit))
-        count, rest = divmod(length, chunk)
-        partials = fresh((count + bool(rest), *shape), dtype)
-        whole = [
-            View(v.memory, v.start, (count, *shape, chunk), (chunk * v.strides[-1], *v.strides))
-            for v in operands
+    def _reduce_chunks(
+        self, op: str, dtype: np.dtype, count: int, axis: int, operands: tuple[View, ...]
+    ) -> View:
+        """Cut the first reduced axis into `count` chunks, and reduce each. One more takes the rest."""
+        full = operands[0].shape
+        chunk, rest = divmod(full[axis], count)
+        partials = fresh((count + bool(rest), *full[:axis]), dtype)
+        shape = (count, *full[:axis], chunk, *full[axis + 1 :])
+        chunks = [
+            View(v.memory, v.start, shape, (chunk * v.strides[axis], *v.strides)) for v in operands
         ]
-        self.statements.append(Reduce(op, _part(partials, slice(count)), tuple(whole)))
+        self.statements.append(Reduce(op, _part(partials, slice(count)), tuple(chunks)))
         if rest:
-            tails = [_part(view, ..., slice(-rest, None)) for view in operands]
+            tails = [_part(view, *shapes.along(axis, slice(-rest, None))) for view in operands]
             self.statements.append(Reduce(op, _part(partials, count), tuple(tails)))
         return partials
 
@@ -203,6 +204,34 @@ class Lowering:
 def _require_supported(dtype: np.dtype) -> None:
     if dtype not in DTYPES:
         raise TraceError(f"jit does not compile {dtype}. Convert to float32 or float64 first.")
+
+
+def _merged(operands: tuple[View, ...], kept: int) -> list[View]:
+    """The operands with as few reduced axes as their strides allow."""
+    depth, strides = merge_axes(operands[0].shape[kept:], [v.strides[kept:] for v in operands])
+    return [
+        View(v.memory, v.start, v.shape[:kept] + depth, v.strides[:kept] + steps)
+        for v, steps in zip(operands, strides)
+    ]
+
+
+def _chunks(shape: Shape, operands: tuple[View, ...]) -> int:
+    """Into how many chunks to cut a reduction.
+
+    A chunk fits the cache and rounds less than the whole. And a core that takes a chunk of a batch
+    reads just the rows that it wrote itself.
+    """
+    full, first = operands[0].shape, operands[0]
+    depth = full[len(shape) :]
+    if not depth or prod(full) < 64 * CHUNK:
+        return 1
+    # Long enough that the partial results are small beside the operands.
+    length = CHUNK * (1 + prod(shape[-2:]) // 2**14) * (1 if len(shape) in (1, 2) else 8)
+    count = -(-prod(depth) // length)
+    if len(operands) == 1 and first.strides[len(shape)] == max(first.strides) and depth[0] >= 32:
+        count = max(count, 2)
+    count = min(count, depth[0])
+    return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
 
 
 def _part(view: View, *key: Any) -> View:
@@ -289,10 +318,9 @@ def _matmul(ir: Lowering, node: Tracer) -> View:
 
     if a.size and b.size:
         # Copying a factor into another order can cost less than reading it across the grain.
-        flip = node.dtype.itemsize * 6 / ir.target.vector_bytes
         as_is = cycles(a, b)
-        new_b = cycles(a, fresh(b.shape, b.dtype)) + flip * b.size
-        new_a = cycles(swapped(fresh(swapped(a).shape, a.dtype)), b) + flip * a.size
+        new_b = cycles(a, fresh(b.shape, b.dtype)) + copy_cycles(b, ir.target)
+        new_a = cycles(swapped(fresh(swapped(a).shape, a.dtype)), b) + copy_cycles(a, ir.target)
         if min(new_a, new_b) < as_is:
             a, b = (a, ir.dense(b)) if new_b <= new_a else (swapped(ir.dense(swapped(a))), b)
     return ir.reshape(ir.reduce("add", node.dtype, 1, *factors(a, b)), node.shape)

@@ -15,9 +15,11 @@ from .machine import Library, Target
 from .memory import View, aligned
 from .plan import Plan
 from .statements import Call, Kernel
-from .tiling import best_tiling
+from .tiling import effort
 
-CYCLES_PER_THREAD = 8_000  # less work than this does not pay for moving data to another core
+# Moving data to another core is slow. It pays only in a program with a step of many cycles; but
+# there, smaller steps are shared too, since their data is already spread over the cores.
+CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 80_000, 8_000
 MOST_KERNELS = 4096  # kept for later programs
 
 
@@ -34,11 +36,12 @@ def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[dict[Kernel,
     found = {kernel: _compiled.get((kernel, target)) for kernel in kernels}
     missing = [kernel for kernel, code in found.items() if code is None]
     if missing:
-        library = Library(codegen.module(missing, target), target)
+        source, names = codegen.module(missing, target)
+        library = Library(source, target)
         if len(_compiled) > MOST_KERNELS:
             _compiled.clear()
-        for number, kernel in enumerate(missing):
-            code = Compiled(library.address(f"kernel{number}"), library)
+        for kernel, name in zip(missing, names):
+            code = Compiled(library.address(name), library)
             found[kernel] = _compiled[kernel, target] = code
     return found, len(missing)  # type: ignore[return-value]
 
@@ -52,7 +55,8 @@ class Program:
             id(step.action): step.action for step in plan.steps if type(step.action) is Kernel
         }
         self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
-        limit = driver.thread_limit()
+        large = any(effort(kernel, target) > CYCLES_FOR_THREADS for kernel in kernels.values())
+        limit = driver.thread_limit() if large else 1
         heads = {key: self._head(kernel, target, limit) for key, kernel in kernels.items()}
         self.threads = max([head[-1] for head in heads.values()], default=1)
 
@@ -87,13 +91,17 @@ class Program:
 
     def _head(self, kernel: Kernel, target: Target, limit: int) -> list[int]:
         units = codegen.units(kernel, target)
-        worth = int(best_tiling(kernel, target).cycles // CYCLES_PER_THREAD)
+        worth = int(effort(kernel, target) // CYCLES_PER_THREAD)
         threads = max(1, min(limit, units, worth))
         return [self._code[kernel].address, 4 + len(kernel.operands), units, threads]
 
     def point(self, slot: int, array: np.ndarray) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
-        self._arrays[slot], self._slots[slot] = array, array.ctypes.data
+        self._arrays[slot] = array
+        if array.flags.writeable and array.size:  # the same address, in a quarter of the time
+            self._slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array))
+        else:
+            self._slots[slot] = array.ctypes.data
 
     def run(self) -> None:
         if self.threads > 1:

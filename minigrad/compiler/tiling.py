@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 from .elementary import FORMS
 from .machine import Target
+from .memory import View
 from .statements import Kernel, Operand
 
 LATENCY = 4  # cycles before an accumulator can be added to again
 NEAR = 4  # up to this stride, a vector is read as one wide load and a shuffle
+CACHE_BYTES = 256 * 1024  # what a core's second-level cache can be trusted to keep
 ENOUGH_UNITS = 64  # to share evenly among threads
 
 
@@ -49,8 +51,8 @@ def best_tiling(kernel: Kernel, target: Target) -> Tiling:
 def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     """The loops over tiles as (axis, count), outermost first, and how many threads may split."""
     tiled = [(tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)]
-    if kernel.reduction:  # go down the rows first, so that one panel of columns stays in cache
-        tiled.reverse()
+    if kernel.reduction and _panel_bytes(kernel, tiling) > CACHE_BYTES:
+        tiled.reverse()  # down the rows first, so that at least one block of columns stays in cache
     nest = [(axis, n) for axis, n in enumerate(kernel.shape) if axis not in dict(tiled)]
     outer = len(nest)
     nest += [(axis, blocks(kernel.shape[axis], n)) for axis, n in tiled if axis is not None]
@@ -67,6 +69,29 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     while shared < len(nest) and prod(count for _, count in nest[:shared]) < ENOUGH_UNITS:
         shared += 1
     return nest, shared
+
+
+def effort(kernel: Kernel, target: Target) -> float:
+    """The cycles that a kernel takes, with those spent on fetching its operands."""
+    sizes = kernel.shape + kernel.depth
+    fetched = sum(
+        operand.dtype.itemsize * prod(n for n, step in zip(sizes, operand.strides) if step)
+        for operand in kernel.operands
+    )
+    return best_tiling(kernel, target).cycles + fetched / 8
+
+
+def copy_cycles(view: View, target: Target) -> float:
+    """What it costs to copy an array into another order."""
+    size = view.size * view.dtype.itemsize
+    return size / target.vector_bytes * (6 if size < CACHE_BYTES else 20)
+
+
+def _panel_bytes(kernel: Kernel, tiling: Tiling) -> int:
+    """How much of the factors every block of rows reads again."""
+    factors = [kernel.operands[i] for i in kernel.body[0][2]]
+    again = sum(f.dtype.itemsize for f in factors if not stride(f, tiling.row_axis))
+    return again * size(kernel, tiling.column_axis) * prod(kernel.depth)
 
 
 def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
@@ -132,7 +157,8 @@ def _reductions(
         rounds = depth // last * blocks(last, lanes)
         cycles = rounds * round_cycles(rows, 1, -1, min(last, lanes)) + 5 * rows
         total = outer * blocks(height, rows) * width * cycles
-        yield Tiling(total + finish, lanes, column, lanes, row, rows, along_depth=True)
+        columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
+        yield Tiling(total + finish, lanes, column, columns, row, rows, along_depth=True)
 
 
 def _even(length: int, most: int) -> int:

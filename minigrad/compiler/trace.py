@@ -66,7 +66,7 @@ class Tracer(ArrayLike):
         self.tape, self.example, self.op, self.args, self.params = tape, example, op, args, params
         self.base: Tracer | None = None  # the array of which this is a view
         self.overwritten = False
-        self.dtype = _NUMBERS[type(example)] if type(example) in _NUMBERS else example.dtype
+        self.dtype = example.dtype if hasattr(example, "dtype") else _NUMBERS[type(example)]
         self.shape = getattr(example, "shape", ())
         tape.append(self)
 

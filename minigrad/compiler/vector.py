@@ -130,13 +130,32 @@ def where(condition: Vector | bool, yes: Any, no: Any) -> Any:
     return model.code.value(text, model.dtype, model.lanes)
 
 
+class Module:
+    """Functions that return nothing, and the intrinsics that they call."""
+
+    def __init__(self) -> None:
+        self.declarations: dict[str, str] = {}
+        self._functions: dict[str, str] = {}  # from its text to its name
+
+    def define(self, parameters: list[str], code: Code) -> str:
+        """The name of the function with this body. An equal one is defined only once."""
+        text = "\n".join([f"({', '.join(parameters)}) #0 {{", *code.lines, "  ret void", "}"])
+        return self._functions.setdefault(text, f"f{len(self._functions)}")
+
+    def text(self, vector_bytes: int) -> str:
+        functions = [f"define void @{name}{text}" for text, name in self._functions.items()]
+        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{8 * vector_bytes}" }}'
+        return "\n".join([*functions, *self.declarations.values(), attributes])
+
+
 class Code:
     """The body of one function."""
 
-    def __init__(self, declarations: dict[str, str]) -> None:
-        self.lines = ["entry:"]
-        self.block = "entry"
-        self.declarations = declarations  # of the module's intrinsics
+    def __init__(self, module: Module) -> None:
+        self.module, self.lines, self.block = module, ["entry:"], "entry"
+
+    def do(self, text: str) -> None:
+        self.lines.append(f"  {text}")
 
     def emit(self, text: str) -> str:
         name = f"%v{len(self.lines)}"
@@ -162,7 +181,7 @@ class Code:
     def call(self, returns: str, name: str, arguments: list[str]) -> str:
         """The text of a call. Each argument is its type, a space and its value."""
         types = [a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments]
-        self.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
+        self.module.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
         return f"call {returns} @{name}({', '.join(arguments)})"
 
     def advance(self, pointer: str, dtype: np.dtype, count: Index) -> str:
