@@ -24,6 +24,7 @@ SECTIONS = {
     "fit-shuffled": "fit.mini_batches",
     "fit-variants": "fit.variants",
     "short-fit": "fit.short_jobs",
+    "search": "search.grid",
     "transforms": "transforms.eager",
     "transforms-jit": "transforms.jitted",
     "import": "startup.import_time",

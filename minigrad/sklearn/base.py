@@ -1,0 +1,236 @@
+"""What both estimators share: scikit-learn's settings, turned into a call of `fit`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import KW_ONLY, dataclass
+from math import ceil
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .. import losses, nn, optim, random
+from ..compiler import TraceError
+from ..nn.settings import amount, count, flag
+from ..training import fit, predict
+from ..training.data import Dataset, dataset
+from ..training.step import Loss
+from .monitor import Monitor
+
+FLOATS = (np.float64, np.float32)
+# Fewer than `fit` asks for: an estimator is fitted again and again, and machine code is kept.
+STEPS_WORTH_COMPILING = 200
+
+
+@dataclass(repr=False, eq=False)
+class Perceptron(BaseEstimator):
+    """A subclass turns its targets into numbers, and chooses the loss and the outputs."""
+
+    hidden_layer_sizes: Any = (100,)
+    activation: str | Callable[[Any], Any] = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 1e-4
+    verbose: bool = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: int = 10
+    dropout: float = 0.0
+
+    @property
+    def coefs_(self) -> list[np.ndarray]:
+        """Each layer's weights, (inputs, outputs)."""
+        return [layer.weight.data for layer in self.model_.layers]
+
+    @property
+    def intercepts_(self) -> list[np.ndarray]:
+        """Each layer's biases, (outputs,)."""
+        return [layer.bias.data for layer in self.model_.layers if layer.bias is not None]
+
+    def _targets(self, y: Any, weight: Any, fresh: bool, **options: Any) -> tuple[Any, Any, int]:
+        """The targets as numbers, each row's weight or None, and the number of outputs."""
+        raise NotImplementedError
+
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _score(self, outputs: np.ndarray, y: np.ndarray, weight: Any) -> float:
+        """What `score` would give, for targets that are already numbers."""
+        raise NotImplementedError
+
+    def _strata(self, y: np.ndarray) -> Any:
+        return None
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return predict(self.model_, validate_data(self, X, reset=False, dtype=FLOATS))
+
+    def _learn(self, X: Any, y: Any, weight: Any, partial: bool, **options: Any) -> None:
+        self._check_settings(partial)
+        fresh = not (hasattr(self, "model_") and (partial or self.warm_start))
+        with _unchanged_on_error(self):
+            X, y = validate_data(self, X, y, reset=fresh, dtype=FLOATS, multi_output=True)
+            weight = None if weight is None else dataset(X, X, weight).weight
+            y, weight, self.n_outputs_ = self._targets(y, weight, fresh, **options)
+            data = dataset(X, y, weight)
+            if data.weight is not None:  # so that a row of weight 0 is the same as no row
+                data = data.take(np.flatnonzero(data.weight))
+
+            if fresh:
+                self._generator = check_random_state(self.random_state)
+            with _own_random_stream() as stream:
+                if fresh or not partial:
+                    self.model_: nn.MLP = self._network(X, None if fresh else self.model_)
+                    self.optimizer_ = self._optimizer()
+                data, held_out = self._split(data) if self.early_stopping else (data, None)
+                stream.data = self._generator.randint(2**63, size=1, dtype=np.uint64)
+                self._train(data, held_out, fresh, partial)
+
+    def _train(self, data: Dataset, held_out: Dataset | None, fresh: bool, partial: bool) -> None:
+        model, rows, epochs = self.model_, len(data.X), 1 if partial else self.max_iter
+        size = min(rows, 200 if self.batch_size == "auto" else int(self.batch_size))
+        strength = 0.5 * self.alpha / (1.0 if data.weight is None else float(data.weight.mean()))
+
+        def penalty(model: nn.MLP, x: Any) -> Any:
+            return strength / len(x) * losses.l2([layer.weight for layer in model.layers])
+
+        def validate() -> float:
+            assert held_out is not None
+            return self._score(predict(model, held_out.X), held_out.y, held_out.weight)
+
+        seen, curve = (0, []) if fresh else (self.t_, self.loss_curve_)
+        monitor = Monitor(self, rows, seen, None if held_out is None else validate)
+        settings: dict[str, Any] = {
+            "loss": self._loss(),
+            "optimizer": self.optimizer_,
+            "epochs": epochs,
+            "batch_size": size,
+            "shuffle": self.shuffle,
+            "sample_weight": data.weight,
+            "penalty": penalty if self.alpha else None,
+            "callbacks": [monitor],
+            "progress": bool(self.verbose),
+        }
+        history = None
+        if epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING:
+            with suppress(TraceError):  # a user's loss may branch on data; nothing has changed
+                history = fit(model, data.X, data.y, jit=True, **settings)
+        history = history or fit(model, data.X, data.y, jit=False, **settings)
+
+        if monitor.best_state:
+            model.load_state_dict(monitor.best_state)
+        self.loss_curve_: list[float] = curve + history.loss
+        self.loss_, self.n_iter_ = history.loss[-1], history.epochs
+        self.t_: int = monitor.seen
+        self.n_layers_ = len(model.layers) + 1
+        self.best_loss_ = None if monitor.scores else min(self.loss_curve_)
+        self.validation_scores_ = monitor.scores or None
+        self.best_validation_score_ = max(monitor.scores, default=None)
+        if not partial and not monitor.converged:
+            message = f"Training had not converged after max_iter={epochs} epochs. Allow more."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _network(self, X: np.ndarray, before: nn.MLP | None) -> nn.MLP:
+        """A network with the weights of the one before, or with Glorot's uniform ones."""
+        hidden = self.hidden_layer_sizes
+        hidden = [count("hidden_layer_sizes", n) for n in (hidden if np.ndim(hidden) else [hidden])]
+        activation = "sigmoid" if self.activation == "logistic" else self.activation
+        sizes = [*hidden, self.n_outputs_]
+        model = nn.MLP(X.shape[1], sizes, activation, dropout=self.dropout, dtype=X.dtype)
+        if before is not None:
+            if [layer.n_out for layer in before.layers] != sizes:
+                raise ValueError(f"To change the layers' sizes to {sizes}, set warm_start=False.")
+            model.load_state_dict(before.state_dict())
+            return model
+        for layer in model.layers:
+            bound = ((2 if activation == "sigmoid" else 6) / (layer.n_in + layer.n_out)) ** 0.5
+            for parameter in layer.parameters():
+                parameter.data = self._generator.uniform(-bound, bound, parameter.shape)
+        return model
+
+    def _optimizer(self) -> optim.Optimizer:
+        parameters, rate = self.model_.parameters(), self.learning_rate_init
+        if self.solver == "adam":
+            return optim.Adam(parameters, rate, (self.beta_1, self.beta_2), self.epsilon)
+        nesterov = self.nesterovs_momentum and self.momentum > 0
+        return optim.SGD(parameters, rate, self.momentum, nesterov)
+
+    def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
+        training, held_out = train_test_split(
+            np.arange(len(data.X)),
+            test_size=self.validation_fraction,
+            random_state=self._generator,
+            stratify=self._strata(data.y),
+        )
+        if len(held_out) < 2:
+            raise ValueError("Early stopping needs 2 or more rows. Raise validation_fraction.")
+        return data.take(training), data.take(held_out)
+
+    def _check_settings(self, partial: bool) -> None:
+        choose("solver", self.solver, ("adam", "sgd"))
+        choose("learning_rate", self.learning_rate, ("constant", "invscaling", "adaptive"))
+        for name in ("alpha", "tol", "power_t", "learning_rate_init", "epsilon"):
+            amount(name, getattr(self, name))
+        for name in ("validation_fraction", "beta_1", "beta_2", "dropout"):
+            amount(name, getattr(self, name), below=1)
+        for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
+            flag(name, getattr(self, name))
+        if not self.learning_rate_init:
+            raise ValueError("learning_rate_init must be above 0.")
+        amount("momentum", self.momentum, most=1)
+        count("max_iter", self.max_iter)
+        if self.n_iter_no_change != np.inf:
+            count("n_iter_no_change", self.n_iter_no_change)
+        if self.batch_size != "auto":
+            count("batch_size", self.batch_size)
+        if partial and self.early_stopping:
+            raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False.")
+
+
+def choose(name: str, setting: Any, choices: Collection[str]) -> str:
+    """`setting`, if it is one of `choices`."""
+    if not isinstance(setting, str) or setting not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, not {setting!r}.")
+    return setting
+
+
+@contextmanager
+def _unchanged_on_error(estimator: Perceptron) -> Iterator[None]:
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+
+
+@contextmanager
+def _own_random_stream() -> Iterator[Any]:
+    """The state of `mg.random`, which is put back afterwards."""
+    stream = random.counter()
+    before = stream.data.copy()
+    try:
+        yield stream
+    finally:
+        stream.data = before

@@ -1,0 +1,219 @@
+"""The estimators, against scikit-learn's checks and against its own perceptrons."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import losses
+
+pytest.importorskip("sklearn")
+
+import pandas
+from sklearn import neural_network
+from sklearn.base import clone
+from sklearn.datasets import load_diabetes, load_digits, load_iris
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils import estimator_checks
+
+from minigrad.sklearn import MLPClassifier, MLPRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+X, y = load_iris(return_X_y=True)
+X = scale(X)
+WORDS = np.array(["10", "2", "b"])[y]
+TARGETS = {
+    "classes": (MLPClassifier, WORDS),
+    "two classes": (MLPClassifier, y == 1),
+    "several labels": (MLPClassifier, (X[:, :3] > 0).astype(int)),
+    "one output": (MLPRegressor, X[:, 0] * X[:, 1]),
+    "two outputs": (MLPRegressor, X[:, :2] ** 2),
+}
+
+
+@estimator_checks.parametrize_with_checks(
+    [
+        MLPClassifier(max_iter=100),
+        MLPClassifier(20, loss="squared_hinge", learning_rate_init=0.01, max_iter=40),
+        MLPRegressor(max_iter=100),
+    ]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_column_names_are_checked(kind):
+    estimator_checks.check_dataframe_column_names_consistency(kind.__name__, kind(max_iter=2))
+
+
+def twins(kind, **settings):
+    settings = {"hidden_layer_sizes": (7, 5), "random_state": 3, "shuffle": False} | settings
+    return kind(**settings), getattr(neural_network, kind.__name__)(**settings)
+
+
+def assert_same_weights(ours, theirs, tolerance=1e-9):
+    pairs = zip(ours.coefs_ + ours.intercepts_, theirs.coefs_ + theirs.intercepts_, strict=True)
+    for a, b in pairs:
+        np.testing.assert_allclose(a, b, atol=tolerance)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"solver": "sgd", "alpha": 0.5, "learning_rate_init": 0.01},
+        {"solver": "sgd", "activation": "logistic", "nesterovs_momentum": False},
+        {"solver": "sgd", "activation": "tanh", "learning_rate": "invscaling"},
+        {"solver": "sgd", "activation": "identity", "momentum": 0},
+        # Adam's epsilon is added at another place in the formula.
+        {"activation": "tanh", "epsilon": 1e-16, "beta_1": 0.8},
+    ],
+)
+def test_unshuffled_training_gives_scikit_learns_weights(target, settings):
+    kind, target = TARGETS[target]
+    ours, theirs = (m.fit(X, target) for m in twins(kind, batch_size=64, max_iter=15, **settings))
+    assert_same_weights(ours, theirs)
+    assert (ours.n_iter_, ours.t_, ours.n_layers_) == (theirs.n_iter_, theirs.t_, theirs.n_layers_)
+    if kind is MLPClassifier:
+        np.testing.assert_allclose(ours.loss_curve_, theirs.loss_curve_)
+        np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+        np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
+    else:
+        np.testing.assert_allclose(ours.predict(X), theirs.predict(X), strict=True)
+
+
+@pytest.mark.parametrize("target", ["classes", "two classes", "one output"])
+@pytest.mark.parametrize(
+    "rule", [{"tol": 0.01}, {"tol": 0.01, "learning_rate": "adaptive"}, {"early_stopping": True}]
+)
+def test_training_stops_where_scikit_learns_does(target, rule):
+    kind, target = TARGETS[target]
+    target = y if target is WORDS else target
+    settings = {"solver": "sgd", "learning_rate_init": 0.05, "n_iter_no_change": 3, **rule}
+    ours, theirs = (m.fit(X, target) for m in twins(kind, max_iter=199, **settings))
+    assert ours.n_iter_ == theirs.n_iter_ < 199
+    assert ours.validation_scores_ == pytest.approx(theirs.validation_scores_)
+    assert_same_weights(ours, theirs)
+
+
+def test_partial_fit_and_warm_start_go_on_as_scikit_learns_do():
+    ours, theirs = twins(MLPClassifier, solver="sgd", learning_rate_init=0.05)
+    for rows in np.split(np.arange(150), 5):  # some hold one class only
+        ours = pickle.loads(pickle.dumps(ours.partial_fit(X[rows], WORDS[rows], classes=WORDS)))
+        theirs.partial_fit(X[rows], WORDS[rows], classes=np.unique(WORDS))
+    assert_same_weights(ours, theirs)
+    for model in (ours, theirs):
+        model.set_params(warm_start=True, max_iter=4).fit(X, WORDS)
+    assert_same_weights(ours, theirs)
+    assert len(ours.loss_curve_) == 9
+
+
+@pytest.mark.parametrize(
+    "kind, load", [(MLPClassifier, load_digits), (MLPRegressor, load_diabetes)]
+)
+def test_shuffled_and_compiled_it_scores_as_scikit_learns_does(kind, load):
+    X, y = (array[:440] for array in load(return_X_y=True))
+    y = scale(y) if kind is MLPRegressor else y
+    settings = {"hidden_layer_sizes": 32, "batch_size": 55, "max_iter": 60, "shuffle": True}
+    ours, theirs = (
+        cross_val_score(make_pipeline(StandardScaler(), model), X, y, cv=4).mean()
+        for model in twins(kind, **settings)
+    )
+    assert ours == pytest.approx(theirs, abs=0.02)
+
+
+def test_random_state_alone_fixes_the_run_and_other_draws_are_undisturbed():
+    def weights(seed, random_state, dropout=0.3):
+        mg.seed(seed)
+        model = MLPClassifier(8, dropout=dropout, batch_size=50, max_iter=3)
+        model.set_params(random_state=random_state).fit(X, y)
+        draw = mg.random.uniform()
+        mg.seed(seed)
+        assert draw == mg.random.uniform()
+        assert np.array_equal(model.predict_proba(X), model.predict_proba(X))
+        return model.coefs_[0].tolist()
+
+    assert weights(0, 1) == weights(5, 1) != weights(0, 2)
+    assert weights(0, 1) != weights(0, 1, dropout=0.0)
+
+
+def test_class_weights_are_sample_weights():
+    rows = np.arange(110)  # 50, 50 and 10
+    model = MLPClassifier(8, max_iter=10, random_state=0)
+    for class_weight, factors in [({"2": 4}, [1, 4, 1]), ("balanced", 110 / np.r_[150, 150, 30])]:
+        weighted = clone(model).set_params(class_weight=class_weight).fit(X[rows], WORDS[rows])
+        assert_same_weights(weighted, model.fit(X[rows], WORDS[rows], np.take(factors, y[rows])))
+        assert not np.allclose(weighted.coefs_[0], model.fit(X[rows], WORDS[rows]).coefs_[0])
+
+
+def branching_loss(scores, labels):
+    return losses.hinge(scores, labels) if labels.sum() >= 0 else None
+
+
+@pytest.mark.parametrize("target", [WORDS, y == 2])
+@pytest.mark.parametrize("loss", ["squared_hinge", "multiclass_hinge", branching_loss])
+def test_other_losses_classify_and_offer_no_probabilities(loss, target):
+    model = MLPClassifier(8, loss=loss, learning_rate_init=0.02, random_state=0)
+    model.set_params(max_iter=200 if callable(loss) else 80)  # long enough to try compiling
+    frame = pandas.DataFrame(X, columns=list("abcd"))
+    assert model.fit(frame, pandas.Series(target, dtype="category")).score(frame, target) > 0.95
+    assert not hasattr(model, "predict_proba")
+
+
+def test_a_regressors_own_loss_is_what_it_minimizes():
+    def upper_decile(prediction, target):
+        return np.maximum(0.9 * (target - prediction), 0.1 * (prediction - target)).mean()
+
+    target = np.random.default_rng(0).uniform(size=150)
+    model = MLPRegressor((), loss=upper_decile, learning_rate_init=0.02, random_state=0, tol=0)
+    model.set_params(max_iter=150).fit(0 * X, target)
+    assert model.predict(0 * X[:1]) == pytest.approx(np.quantile(target, 0.9), abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"solver": "lbfgs"}, "solver must be one of"),
+        ({"loss": "mse"}, "loss must be one of"),
+        ({"activation": "soft"}, "No activation is named"),
+        ({"hidden_layer_sizes": (4, 0)}, "hidden_layer_sizes must be at least 1"),
+        ({"hidden_layer_sizes": 5, "warm_start": True}, "set warm_start=False"),
+        ({"dropout": 1}, "dropout must be in"),
+        ({"batch_size": 0.5}, "batch_size must be a whole number"),
+        ({"class_weight": {"z": 2}}, r"class_weight names \['z'\]"),
+        ({"class_weight": {"b": -2}}, "class_weight is negative"),
+        ({"class_weight": "equal"}, '"balanced" or'),
+        ({"class_weight": "balanced", "loss": branching_loss}, "no argument `weight`"),
+    ],
+)
+def test_a_bad_setting_is_named_and_the_fitted_model_stays(settings, message):
+    model = MLPClassifier(4, max_iter=2).fit(X, WORDS)
+    before = model.decision_function(X)
+    with pytest.raises((TypeError, ValueError), match=message):
+        model.set_params(**settings).fit(X, WORDS)
+    assert np.array_equal(model.decision_function(X), before)
+
+
+def test_partial_fit_refuses_a_label_that_was_not_announced():
+    with pytest.raises(ValueError, match="the classes are"):
+        MLPClassifier().partial_fit(X, y, classes=[0, 1])
+
+
+def test_running_out_of_epochs_warns_at_the_callers_line():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2") as caught:
+        MLPRegressor(max_iter=2).fit(X, y)
+    assert caught[0].filename == __file__
+
+
+def test_without_scikit_learn_the_import_says_how_to_install_it():
+    code = "import sys; sys.modules['sklearn'] = None; import minigrad.sklearn"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert 'pip install ".[sklearn]"' in result.stderr
