@@ -35,11 +35,9 @@ def _diag(v: Array, k: int = 0) -> Array:
     return placed((n, n), (v, _diagonal_index(n, n, k)))
 
 
-@implements(np.tril)
-def _tril(m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))  # type: ignore[misc]
+def _on_or_below(m: Array, k: int) -> np.ndarray:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)  # a vector is repeated as rows
 
 
-@implements(np.triu)
-def _triu(m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)  # type: ignore[misc]
+implements(np.tril)(lambda m, k=0: np.where(_on_or_below(m, k), m, m.dtype.type(0)))
+implements(np.triu)(lambda m, k=0: np.where(_on_or_below(m, k - 1), m.dtype.type(0), m))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backward import unchanged
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive, as_array
@@ -70,13 +71,15 @@ ufunc(
     lambda g, out, a, b: g * (b / nonzero_or_inf(out)),
 )
 
-ceil, trunc, rint, signbit = ufunc(np.ceil), ufunc(np.trunc), ufunc(np.rint), ufunc(np.signbit)
+for step_function in (np.ceil, np.trunc, np.rint, np.signbit, np.spacing):
+    ufunc(step_function)
+ufunc(np.nextafter, unchanged, None)
 ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), None)
 ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(x == 0, g, 0))
-ufunc(np.fmod, lambda g, out, a, b: g, lambda g, out, a, b: -g * np.rint((a - out) / b))
+ufunc(np.fmod, unchanged, lambda g, out, a, b: -g * np.rint((a - out) / b))
 ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
-implements(np.modf)(lambda x: (np.fmod(floats(x), 1), trunc(floats(x))))
+implements(np.modf)(lambda x: (np.fmod(floats(x), 1), np.trunc(floats(x))))
 
 _exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp")
 _rounded = Primitive(np.round)

@@ -110,7 +110,8 @@ def pick(x: Array, index: Any) -> Array:
 @implements("assemble")
 def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     """The sum of some patches, as an array of this shape."""
-    operands, keys = [], []
+    operands: list[Array] = []
+    keys = []
     for values, (key, arrays) in patches:
         operands += (values, *arrays)
         keys.append(key)

@@ -54,7 +54,8 @@ def places(shape: Shape, axis: int) -> np.ndarray:
 def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     a, axis = flat_or_along(a, axis)
     if np.ndim(repeats):
-        return take(a, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)), axis)
+        counts = as_array(repeats).tolist()
+        return take(a, np.arange(a.shape[axis]).repeat(counts), axis)
     before, n, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     copies = broadcast_to(a.reshape(*before, n, 1, *after), (*before, n, repeats, *after))
     return copies.reshape((*before, n * repeats, *after))

@@ -92,7 +92,8 @@ implements(np.copy)(lambda a: a.copy())
 
 @implements(np.result_type)
 def _result_type(*arrays_and_dtypes: Any) -> np.dtype:
-    return np.result_type(*(a.dtype if isinstance(a, ArrayLike) else a for a in arrays_and_dtypes))
+    dtypes = (as_array(a).dtype if isinstance(a, ArrayLike) else a for a in arrays_and_dtypes)
+    return np.result_type(*dtypes)
 
 
 @implements(np.reshape)

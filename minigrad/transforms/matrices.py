@@ -11,9 +11,9 @@ from .batching import replay
 from .tape import Tape, packed
 
 # Recording a backward pass and running it again costs about as much as this many plain passes.
-_OVERHEAD = 6
-# A batch is cut so that its largest array has about this many elements, and stays in the cache.
-_BATCH_ELEMENTS = 2**16
+_OVERHEAD = 5
+# The most elements for a batch: in one array, so that it stays in the cache, and in all together.
+_IN_ONE_ARRAY, _IN_ALL = 2**16, 2**25
 
 
 def matrix(tape: Tape) -> Array:
@@ -45,7 +45,8 @@ def _rows(tape: Tape, shape: tuple[int, ...]) -> Array:
 
 def _in_batches(tape: Tape, count: int) -> Array | None:
     """Each output element's gradient, along a last axis. None if batches would not be quicker."""
-    step = _BATCH_ELEMENTS // max(value.size for value in tape.nodes)
+    sizes = [value.size for value in tape.nodes]
+    step = min(_IN_ONE_ARRAY // max(sizes), _IN_ALL // sum(sizes))
     if step <= _OVERHEAD or not (backward := tape.transposed()).nodes:
         return None
     output, batches = tape.output, []

@@ -39,6 +39,8 @@ class Tape:
     """
 
     __slots__ = ("arguments", "aux", "inputs", "is_nested", "nodes", "output", "result")
+    aux: Tree
+    output: Value
 
     def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
         start, recording = next_birth(), current().recording
