@@ -115,7 +115,7 @@ def _tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
     shape = like.shape
     if share.shape != shape:
         share = _unbroadcast(share, shape, node)
-    if share.dtype != like.dtype:
+    if share.dtype is not like.dtype and share.dtype != like.dtype:
         share = share.astype(like.dtype)
     return share[()] if not shape and type(share) is np.ndarray else share
 

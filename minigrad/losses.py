@@ -17,6 +17,7 @@ from .nn.settings import amount
 from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check
 from .ops.shapes import Shape
+from .ops.reductions import mean_square
 from .storage import Array
 from .value import Value, as_array
 
@@ -32,6 +33,8 @@ BAD_ACTIVATION = "kl_sparsity needs activations from 0 to 1, such as a sigmoid's
 def mse(prediction: Any, target: Any, weight: Any = None) -> Value:
     """The mean squared difference, over all elements. Both have the same shape."""
     error = _error(prediction, target)
+    if weight is None and 0 not in error.shape:
+        return mean_square(error)
     return _mean(error**2, error.shape, weight)
 
 

@@ -32,7 +32,7 @@ NOTHING_TRAINABLE = (
 next_birth = itertools.count().__next__
 
 _new = object.__new__
-_NUMBERS, _ARRAYS, _ONE = (float, int), (np.generic, ArrayLike, bool), float64(1)
+_NUMBERS, _ARRAYS = (float, int), (np.generic, ArrayLike)
 _NO_PARAMS: dict[str, Any] = {}
 
 
@@ -183,10 +183,10 @@ class Value(ArrayLike):
             raise RuntimeError(NOTHING_TRAINABLE)
         if grad is not None:
             seed = self._shaped_like_me(grad, "grad")
-        elif type(self._data) is float64:
-            seed = _ONE
+        elif not self._data.shape:
+            seed = self._data.dtype.type(1)
         elif self.size == 1:
-            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+            seed = np.ones(self.shape, self.dtype)
         else:
             raise ValueError(
                 f"backward() on shape {self.shape} needs a gradient of that shape. "
@@ -319,7 +319,8 @@ class Primitive:
         mode = current()
         trace = mode.trace
         arrays = []
-        any_value = needs_grad = any_loose = False
+        any_value = needs_grad = False
+        loose = []  # where the plain arrays are
         for arg in args:
             if isinstance(arg, Value):
                 any_value = True
@@ -329,13 +330,15 @@ class Primitive:
                 arrays.append(read(arg, "_data") if trace or type(array) is Buffer else array)
                 continue
             kind = type(arg)
-            if kind is not float and kind is not int:
+            if kind is not float and kind is not int and kind is not bool:
                 if kind is not ndarray and not isinstance(arg, _ARRAYS):
                     return self(*map(as_operand, args), **params)
-                any_loose = True
+                loose.append(len(arrays))
             arrays.append(arg)
-        if any_value and any_loose:
-            _secure_plain_arrays(args, arrays, copy=needs_grad and mode.recording)
+        for position in loose if any_value else ():
+            array = _real(arrays[position])
+            if needs_grad and mode.recording:  # the graph keeps it, and the user may refill it
+                arrays[position] = array.copy("K") if type(array) is ndarray else array.copy()
 
         out = trace.apply(self, arrays, params) if trace else self.forward(*arrays, **params)
         if not any_value:
@@ -439,12 +442,3 @@ def _real(array: Array) -> Array:
 def _own_copy(array: Array, dtype: np.dtype) -> Array:
     copy = array.astype(dtype)
     return copy[()] if type(copy) is ndarray and not copy.shape else copy
-
-
-def _secure_plain_arrays(args: Sequence[Any], arrays: list[Array], copy: bool) -> None:
-    """Check the plain arrays among `args`. Those that the graph will keep, the user may refill."""
-    for position, arg in enumerate(args):
-        if not isinstance(arg, (Value, float, int)):
-            _real(arg)
-            if copy:
-                arrays[position] = arg.copy("K") if type(arg) is ndarray else arg.copy()

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
-from ..ops import activations
+from ..ops import activations, arithmetic
+from ..ops.products import affine
 from ..storage import Array
 from .module import Module, name_of
 from .noise import Dropout
@@ -13,6 +12,11 @@ from .parameters import as_rows, filled, uniform_weight
 from .settings import amount, count, flag
 
 Activation = str | Callable[[Any], Any] | None
+
+
+def tanh(x: Any) -> Array:
+    return arithmetic.tanh(x)  # np.tanh, without the detour through NumPy's dispatch
+
 
 # These pass on about half of their input's variance, so their weights start larger.
 RECTIFIERS: dict[str, Callable[[Any], Any]] = {
@@ -24,7 +28,7 @@ RECTIFIERS: dict[str, Callable[[Any], Any]] = {
 ACTIVATIONS: dict[str, Callable[[Any], Any] | None] = {
     "linear": None,
     "identity": None,
-    "tanh": np.tanh,
+    "tanh": tanh,
     "sigmoid": activations.sigmoid,
     "softmax": activations.softmax,
     "log_softmax": activations.log_softmax,
@@ -75,10 +79,9 @@ class Layer(Module):
         return self.weight.shape[1]
 
     def forward(self, x: Any) -> Array:
-        weight = self.weight
-        out = as_rows(x, weight, weight.shape[0], self) @ weight
-        if self.bias is not None:
-            out = out + self.bias
+        weight, bias = self.weight, self.bias
+        x = as_rows(x, weight, weight.shape[0], self)
+        out = x @ weight if bias is None else affine(x, weight, bias)
         return out if self.activation is None else self.activation(out)
 
     def describe(self) -> str:

@@ -31,7 +31,7 @@ log = ufunc(np.log, lambda g, out, x: g / x)
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
 square = ufunc(np.square, lambda g, out, x: 2 * g * x, forward=lambda x: x * x)
-tanh = ufunc(np.tanh, lambda g, out, x: g * (1 - out * out))
+tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 

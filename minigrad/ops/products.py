@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ..backward import unchanged
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive, as_array
@@ -17,17 +18,24 @@ def as_matrix(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
-def _left_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
+def _times(a: Array, b: Array) -> Array:
+    """`a @ b` for a matrix `b`. On two plain matrices, `dot` is the same and starts sooner."""
+    return a.dot(b) if type(a) is type(b) is np.ndarray and a.ndim == 2 else a @ b
+
+
+def _left_rule(g: Array, out: Array, a: Array, b: Array, *bias: Array) -> Array:
+    if b.ndim == 2:
+        return _times(g, b.T)
     if b.ndim == 1:
         return g[..., None] * b
-    if a.ndim == 1 and b.ndim > 2:
+    if a.ndim == 1:
         return (b @ g[..., None])[..., 0]
     return g @ b.mT
 
 
-def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
+def _right_rule(g: Array, out: Array, a: Array, b: Array, *bias: Array) -> Array:
     if a.ndim == b.ndim == 2:
-        return a.T @ g
+        return _times(a.T, g)
     if b.ndim == 1:
         return g.ravel() @ as_matrix(a)
     if a.ndim == 1:
@@ -39,6 +47,19 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array) -> Array:
 
 matmul = Primitive(np.matmul, _left_rule, _right_rule)
 implements(np.matmul)(matmul)
+
+
+def _affine(x: Array, weight: Array, bias: Array) -> Array:
+    out = _times(x, weight)
+    if type(out) is type(bias) is np.ndarray and bias.ndim == 1 and out.dtype is bias.dtype:
+        out += bias
+        return out
+    return out + bias
+
+
+# What a layer computes. As one step, it makes one array and one node where two steps make two.
+affine = Primitive(_affine, _left_rule, _right_rule, unchanged, name="affine", inline=True)
+
 implements(np.outer)(lambda a, b: as_array(a).ravel()[:, None] * as_array(b).ravel())
 implements(np.vdot)(lambda a, b: as_array(a).ravel() @ as_array(b).ravel())
 

@@ -50,6 +50,13 @@ def _extreme_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) ->
 total = reduction("sum", np.add, _sum_rule)
 largest = reduction("max", np.maximum, _extreme_rule)
 smallest = reduction("min", np.minimum, _extreme_rule)
+# The commonest loss. As three steps, it would take a sixth of a small network's time.
+mean_square = Primitive(
+    lambda x: x.ravel() @ x.ravel() / x.size,
+    lambda g, out, x: g * (2 / x.size) * x,
+    name="mean_square",
+    inline=True,
+)
 
 
 @implements(np.sum)

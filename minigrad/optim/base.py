@@ -78,31 +78,32 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every parameter that is not frozen. If anything fails, nothing changes."""
-        trace, t = current().trace, self._t.data + 1
+        trace, count = current().trace, read(self._t, "_data") + 1
+        t = self._t.data + 1 if trace else int(count)
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
-        held = iter(read_all(self._updated, "_data"))
-        rows = zip(*[held] * (2 + len(self.slots)))
-        changes: list[tuple[Value, Array]] = [(self._t, read(self._t, "_data") + 1)]
-        for owners, (missed, w, *slots), g in zip(
-            self._owners, rows, read_all(self.params, "_grad")
-        ):
-            if not owners[1]._needs_grad:
-                changes.append((owners[0], missed + 1))
+        old, width = read_all(self._updated, "_data"), 1 + len(self.slots)
+        new = old.copy()
+        starts = range(0, len(old), 1 + width)
+        for at, parameter, g in zip(starts, self.params, read_all(self.params, "_grad")):
+            if not parameter._needs_grad:
+                new[at] += 1
                 continue
+            w, slots = old[at + 1], old[at + 2 : at + 1 + width]
             if g is None:
                 g = np.zeros(w.shape, w.dtype)[()]
-            own_t = t - (owners[0].data if trace else int(missed))
-            changes += zip(owners[1:], update(w, g, own_t, *slots))
+            own_t = t - (self._updated[at].data if trace else int(old[at]))
+            new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
         if self.schedule:
             self._lr.data = running_amount("lr", self.schedule(t))
-        for owner, array in changes:
-            if array.dtype is not (dtype := owner._data.dtype):
-                array = array.astype(dtype)  # a setting that is a NumPy float64 widens float32
+        write(self._t, "_data", count)
+        for owner, before, after in zip(self._updated, old, new):
+            if after.dtype is not before.dtype:  # a setting that is a NumPy float64 widens float32
+                after = after.astype(before.dtype)
             if trace:
-                write(owner, "_data", array)
+                write(owner, "_data", after)
             else:
-                owner._data = array
+                owner._data = after
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the count, the rate and the slots, under names like "velocity.0"."""
