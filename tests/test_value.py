@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import minigrad as mg
 from minigrad import Value
@@ -141,7 +142,7 @@ def add_in_place(v):
         math.exp,
         np.asarray,
         np.fft.fftshift,
-        np.spacing,
+        special.erf,
         lambda v: np.array([v, v]),
         lambda v: np.eye(2).dot(np.stack([v, v])),
         lambda v: np.sum(v, out=np.zeros(())),
