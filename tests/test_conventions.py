@@ -24,6 +24,7 @@ GRADIENTS = {
     "tied min": (lambda x: x.min(1), [[1, 1, 1], [3, 2, 2]], [[1 / 3] * 3, [0, 0.5, 0.5]]),
     "tied maximum": (lambda x: np.maximum(x, x), [3], [1]),
     "tied fmin": (lambda x: np.fmin(x, [1, nan]), [1, 5], [0.5, 1]),
+    "fmax of a list": (lambda x: np.fmax([nan, 1], x), [0, 0], [1, 0]),
     "tied clip": (lambda x: np.clip(x, 0, 1), [-1, 0, 0.5, 1], [0, 0.5, 1, 0.5]),
     "tied sort": (lambda x: np.sort(x) * [1, 10, 100], [4, 1, 4], [55, 1, 55]),
     "tied median": (np.median, [2, 1, 2, 2, 9], [1 / 3, 0, 1 / 3, 1 / 3, 0]),
@@ -112,13 +113,14 @@ def test_compiled_gradient(case):
     assert_allclose(gradient(np.array(point, float)), wanted, rtol=1e-11)
 
 
-def test_values_far_from_zero():
+def test_values_at_the_extremes():
     x = Value([-800, -40, 0, 800])
     assert_allclose(mg.sigmoid(x).data, [0, TINY, 0.5, 1], rtol=1e-11)
     assert_allclose(mg.softplus(x).data, [0, TINY, 0.69314718056, 800], rtol=1e-11)
     assert mg.logsumexp(Value([-inf, 1000, 1000])).item() == pytest.approx(1000.69314718056, 1e-14)
     assert mg.logsumexp(Value([-inf, -inf])).item() == mg.logsumexp([]) == -inf
     assert np.isnan((Value(-4) ** 0.5).item())
+    assert np.fmin([1, nan], Value([2, 3])).tolist() == [1, 3]
     assert np.isnan(np.median(Value([1, nan, 2])).item())
 
 

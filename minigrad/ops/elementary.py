@@ -96,11 +96,9 @@ def _round(a: Array, decimals: int = 0) -> Array:
     return _rounded(a, decimals=decimals)
 
 
-@implements(np.fmax)
-def _fmax(a: Any, b: Any) -> Array:
-    return np.where(a != a, b, np.where(b != b, a, np.maximum(a, b)))
+def _ignoring_nan(choose: np.ufunc, a: Any, b: Any) -> Array:
+    return np.where(np.isnan(a), b, np.where(np.isnan(b), a, choose(a, b)))
 
 
-@implements(np.fmin)
-def _fmin(a: Any, b: Any) -> Array:
-    return np.where(a != a, b, np.where(b != b, a, np.minimum(a, b)))
+implements(np.fmax)(lambda a, b: _ignoring_nan(np.maximum, a, b))
+implements(np.fmin)(lambda a, b: _ignoring_nan(np.minimum, a, b))

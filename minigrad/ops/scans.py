@@ -1,6 +1,6 @@
 """Running sums and products, differences, and the product, whose rule is made of them.
 
-No rule here divides, so each is exact where elements are zero, to any order.
+No rule here divides by an element that may be zero, so each is exact to any order.
 """
 
 import operator
@@ -48,6 +48,9 @@ def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
 
 
 def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    # Where only the numbers are wanted, and no zero or overflow is in the way, dividing is quicker.
+    if type(x) is np.ndarray and (np.isfinite(out) & (abs(out) >= np.finfo(x.dtype).tiny)).all():
+        return kept(g, x, axis) * (kept(out, x, axis) / x)
     order = [*axis, *(i for i in range(x.ndim) if i not in axis)]
     moved = x.transpose(order)
     merged = moved.reshape(prod(moved.shape[: len(axis)]), *moved.shape[len(axis) :])

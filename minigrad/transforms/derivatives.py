@@ -148,11 +148,12 @@ def _gradient(tape: Tape) -> Tree:
 
 def _blocks(tape: Tape) -> Tree:
     """The Jacobian, as a tree like the arguments at each leaf of a tree like the result."""
-    if tape.output is tape.result and not tape.output.shape:
-        return _gradient(tape)
+    if tape.output is tape.result:
+        if not (shape := tape.output.shape):
+            return _gradient(tape)
+        if isinstance(x := tape.arguments, Value):
+            return released(_fitted(matrix(tape), shape + x.shape, x), tape.is_nested)
     whole, outputs = matrix(tape), leaves(tape.result)
-    if tape.output is tape.result and isinstance(x := tape.arguments, Value):
-        return released(_fitted(whole, tape.output.shape + x.shape, x), tape.is_nested)
 
     def row(y: Array, rows: slice) -> Tree:
         parts = (

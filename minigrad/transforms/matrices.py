@@ -8,7 +8,7 @@ from ..mode import current
 from ..storage import Array
 from ..value import Value
 from .batching import replay
-from .tape import Tape, packed
+from .tape import Tape
 
 # Recording a backward pass and running it again costs about as much as this many plain passes.
 _OVERHEAD = 5
@@ -35,12 +35,13 @@ def _rows(tape: Tape, shape: tuple[int, ...]) -> Array:
             # NaN may come from a branch that only some rows do not take: look at each on its own.
             if columns is not None and not _holds_nan(columns):
                 return columns.reshape(shape[::-1]).T
-    rows, output = [], tape.output
+    rows, seed = [], np.zeros(tape.output.shape, tape.output.dtype)
+    elements = seed.ravel()
     for i in range(shape[0]):
-        seed = np.zeros(output.shape, output.dtype)
-        seed.flat[i] = 1
-        rows.append(packed(tape.pull(seed)).ravel())
-    return np.concatenate(rows).reshape(shape)
+        elements[i] = 1
+        rows += tape.pull(seed.copy())
+        elements[i] = 0
+    return np.concatenate(rows, axis=None).reshape(shape)
 
 
 def _in_batches(tape: Tape, count: int) -> Array | None:

@@ -78,10 +78,13 @@ class Tape:
     def pull(self, seed: Array) -> list[Array]:
         """The gradient of each input, when `seed` arrives at the output."""
         seen_by: Any = None
-        if current().recording and (self.is_nested or needs_grad(seed)):
-            seed, seen_by = as_value(seed), _as_graph if self.is_nested else _as_constants
+        if self.is_nested and current().recording:
+            seed, seen_by = as_value(seed), _as_graph
         elif isinstance(seed, Value):
-            seed = read(seed, "_data")
+            if seed._needs_grad and current().recording:
+                seen_by = _as_constants
+            else:
+                seed = read(seed, "_data")
         found = propagate(self.output, seed, self.nodes, seen_by) if self.nodes else {}
         return [found[x] if x in found else np.zeros(x.shape, x.dtype) for x in self.inputs]
 
