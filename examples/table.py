@@ -35,9 +35,13 @@ def made_up(n=200):
 def read(path):
     types = dict.fromkeys(NUMBERS, float) | dict.fromkeys([*WORDS, "species"], str)
     try:
-        return pd.read_csv(path, usecols=list(types), dtype=types).dropna(subset="species")
+        table = pd.read_csv(path, usecols=list(types), dtype=types).dropna(subset="species")
     except (OSError, ValueError) as error:
         parser.error(f"{path} is not a comma-separated table of penguins: {error}")
+    if len(table) < 10 or table.isna().all().any():
+        parser.error(f"{path} needs at least 10 rows, and some value in each of {list(types)}")
+    # "Male " and "male" are one category.
+    return table.assign(**{c: table[c].str.strip().str.title() for c in [*WORDS, "species"]})
 
 
 def prepare(table, training):
