@@ -123,7 +123,7 @@ def _tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
 def _may_hold_nan(share: Array) -> bool:
     if type(share) is np.ndarray:
         flat = share.ravel("K")
-        share = flat.dot(flat)  # the quickest pass that NumPy has
+        share = flat.dot(flat) if flat.size < 8192 else flat.max()  # a long dot starts threads
     elif isinstance(share, ArrayLike):  # a Value, or a tracer, whose numbers are not known yet
         return not hasattr(share, "_data") or _may_hold_nan(share._data)
     return type(share) is Buffer or share != share

@@ -1,59 +1,65 @@
-"""Read and write vectors whose elements lie any distance apart in memory."""
+"""Read and write vectors whose elements lie anywhere in memory."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from .statements import Kernel
-from .tiling import NEAR, Tiling, stride
+from .tiling import Tiling, is_near, lane_offsets, stride
 from .vector import BOOL, BYTE, INT, Code, Index, Vector
 
 Pointers = dict[int, str]  # by operand
+# How many elements past a pointer each lane is: a list if that is known while compiling.
+Offsets = list[int] | Vector
+
+
+def load(code: Code, pointer: str, dtype: np.dtype, offsets: Offsets) -> Vector:
+    stored = _stored(dtype)
+    if isinstance(offsets, list) and is_near(offsets):
+        span = code.constant(0, stored, max(offsets) + 1)
+        text = f"load {span.type}, ptr {pointer}, align {dtype.itemsize}"
+        vector = code.value(text, stored, span.lanes)
+        return (vector if _is_dense(offsets) else vector.shuffle(offsets)).astype(dtype)
+    lanes, addresses = _addresses(code, pointer, dtype, offsets)
+    zeros = code.constant(0, stored, lanes)
+    name = f"llvm.masked.gather.{zeros.suffix}.v{lanes}p0"
+    text = code.call(zeros.type, name, [*addresses, str(zeros)])
+    return code.value(text, stored, lanes).astype(dtype)
+
+
+def store(code: Code, pointer: str, vector: Vector, offsets: Offsets | None = None) -> None:
+    vector, alignment = vector.astype(_stored(vector.dtype)), vector.dtype.itemsize
+    if offsets is None or (isinstance(offsets, list) and _is_dense(offsets)):
+        code.do(f"store {vector}, ptr {pointer}, align {alignment}")
+    elif isinstance(offsets, list) and is_near(offsets):
+        lane_at = {offset: lane for lane, offset in enumerate(offsets)}
+        places = range(max(offsets) + 1)
+        spread = vector.shuffle([lane_at.get(place, 0) for place in places])
+        mask = code.table([place in lane_at for place in places], BOOL)
+        arguments = [str(spread), f"ptr {pointer}", f"i32 {alignment}", str(mask)]
+        code.do(code.call("void", f"llvm.masked.store.{spread.suffix}.p0", arguments))
+    else:
+        lanes, addresses = _addresses(code, pointer, vector.dtype, offsets)
+        name = f"llvm.masked.scatter.{vector.suffix}.v{lanes}p0"
+        code.do(code.call("void", name, [str(vector), *addresses]))
 
 
 def _stored(dtype: np.dtype) -> np.dtype:
     return BYTE if dtype.kind == "b" else dtype
 
 
-def load(code: Code, pointer: str, dtype: np.dtype, lanes: int, step: int | Vector = 1) -> Vector:
-    """`lanes` elements, `step` apart, or at the offsets in `step` if that is a vector."""
-    zeros = code.constant(0, _stored(dtype), lanes)
-    if isinstance(step, Vector) or not (lanes == 1 or 0 <= step <= NEAR):
-        arguments = [*_addresses(code, pointer, zeros, step), str(zeros)]
-        text = code.call(zeros.type, f"llvm.masked.gather.{zeros.suffix}.v{lanes}p0", arguments)
-        return code.value(text, zeros.dtype, lanes).astype(dtype)
-    span = code.constant(0, zeros.dtype, (lanes - 1) * step + 1)
-    text = f"load {span.type}, ptr {pointer}, align {dtype.itemsize}"
-    vector = code.value(text, span.dtype, span.lanes)
-    if span.lanes != lanes:
-        vector = vector.shuffle([lane * step for lane in range(lanes)])
-    return vector.astype(dtype)
+def _is_dense(offsets: list[int]) -> bool:
+    return offsets == list(range(len(offsets)))
 
 
-def store(code: Code, pointer: str, vector: Vector, step: int | Vector = 1) -> None:
-    vector, lanes = vector.astype(_stored(vector.dtype)), vector.lanes
-    alignment = vector.dtype.itemsize
-    if isinstance(step, Vector) or not (lanes == 1 or 1 <= step <= NEAR):
-        arguments = [str(vector), *_addresses(code, pointer, vector, step)]
-        text = code.call("void", f"llvm.masked.scatter.{vector.suffix}.v{lanes}p0", arguments)
-    elif lanes == 1 or step == 1:
-        text = f"store {vector}, ptr {pointer}, align {alignment}"
-    else:
-        places = range((lanes - 1) * step + 1)
-        spread = vector.shuffle([place // step for place in places])
-        mask = code.table([place % step == 0 for place in places], BOOL)
-        arguments = [str(spread), f"ptr {pointer}", f"i32 {alignment}", str(mask)]
-        text = code.call("void", f"llvm.masked.store.{spread.suffix}.p0", arguments)
-    code.do(text)
-
-
-def _addresses(code: Code, pointer: str, like: Vector, step: int | Vector) -> list[str]:
-    """The arguments that a gather and a scatter share: addresses, alignment and a full mask."""
-    offsets = step
-    if not isinstance(offsets, Vector):
-        offsets = code.table([lane * offsets for lane in range(like.lanes)], INT)
-    addresses = f"<{like.lanes} x ptr> {code.advance(pointer, like.dtype, offsets)}"
-    return [addresses, f"i32 {like.dtype.itemsize}", str(code.constant(True, BOOL, like.lanes))]
+def _addresses(
+    code: Code, pointer: str, dtype: np.dtype, offsets: Offsets
+) -> tuple[int, list[str]]:
+    """The lanes of a gather or scatter, and the arguments that they share."""
+    vector = code.table(offsets, INT) if isinstance(offsets, list) else offsets
+    addresses = f"<{vector.lanes} x ptr> {code.advance(pointer, dtype, vector)}"
+    everywhere = code.constant(True, BOOL, vector.lanes)
+    return vector.lanes, [addresses, f"i32 {dtype.itemsize}", str(everywhere)]
 
 
 class Writer:
@@ -78,19 +84,19 @@ class Writer:
         return self.code.advance("%scratch", self.dtype, row * self.tiling.columns + column)
 
     def load(self, pointers: Pointers, number: int, axis: int | None, lanes: int) -> Vector:
-        pointer, spacing = self.locate(pointers, number, axis, lanes)
-        return load(self.code, pointer, self.kernel.operands[number].dtype, lanes, spacing)
+        pointer, offsets = self.locate(pointers, number, axis, lanes)
+        return load(self.code, pointer, self.kernel.operands[number].dtype, offsets)
 
     def locate(
         self, pointers: Pointers, number: int, axis: int | None, lanes: int
-    ) -> tuple[str, int | Vector]:
-        """Where a vector of an operand starts, and its stride or its lanes' offsets."""
-        code, operand = self.code, self.kernel.operands[number]
-        pointer, step = pointers[number], stride(operand, axis)
+    ) -> tuple[str, Offsets]:
+        """Where the lanes of an operand's vector are, when it runs along this axis."""
+        code, operand, pointer = self.code, self.kernel.operands[number], pointers[number]
+        offsets = lane_offsets(self.kernel, operand, axis, lanes, self.tiling.inner_axis)
         if operand.offsets is None:
-            return pointer, step
+            return pointer, offsets
         if lanes > 1 and stride(self.kernel.operands[operand.offsets], axis):
-            offsets = self.load(pointers, operand.offsets, axis, lanes)
-            return pointer, offsets + code.table([lane * step for lane in range(lanes)], INT)
-        offset = code.value(f"load i64, ptr {pointers[operand.offsets]}", INT)
-        return code.advance(pointer, operand.dtype, offset), step
+            index = self.load(pointers, operand.offsets, axis, lanes)
+            return pointer, index + code.table(offsets, INT)
+        shift = code.value(f"load i64, ptr {pointers[operand.offsets]}", INT)
+        return code.advance(pointer, operand.dtype, shift), offsets

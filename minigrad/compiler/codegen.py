@@ -71,7 +71,7 @@ class KernelWriter(Writer):
 
     def tile(self, pointers: Pointers, position: dict[int | None, Index]) -> None:
         code, kernel, tiling = self.code, self.kernel, self.tiling
-        _, lanes, column_axis, columns, row_axis, rows, _ = tiling
+        lanes, column_axis, columns, row_axis, rows = tiling[1:6]
         height, width = size(kernel, row_axis), size(kernel, column_axis)
         row_block, column_block = position.get(row_axis, 0), position.get(column_axis, 0)
         for axis, index in position.items():
@@ -126,7 +126,7 @@ class KernelWriter(Writer):
         axis, values = self.tiling.column_axis, []
         for op, dtype, arguments in self.kernel.body:
             if op == "reduce":
-                values.append(load(self.code, self.in_scratch(row, column), dtype, lanes))
+                values.append(load(self.code, self.in_scratch(row, column), dtype, [*range(lanes)]))
             elif op == "load":
                 values.append(self.load(pointers, arguments[0], axis, lanes))
             elif op == "cast":
@@ -137,5 +137,5 @@ class KernelWriter(Writer):
             value = values[step]
             if self.kernel.accumulate and operand == self.kernel.stores[-1][0]:
                 value = FORMS["add"].emit(self.load(pointers, operand, axis, lanes), value)
-            pointer, spacing = self.locate(pointers, operand, axis, lanes)
-            store(self.code, pointer, value, spacing)
+            pointer, offsets = self.locate(pointers, operand, axis, lanes)
+            store(self.code, pointer, value, offsets)

@@ -31,6 +31,9 @@ def _fma(a: Vector, b: Vector | float, c: Vector | float) -> Vector:
 
 
 def _polynomial(x: Vector, coefficients: list[float]) -> Vector:
+    if len(coefficients) > 6:  # as two halves, which do not wait for each other
+        even, odd = (_polynomial(x * x, coefficients[start::2]) for start in (0, 1))
+        return _fma(odd, x, even)
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = _fma(result, x, coefficient)

@@ -72,7 +72,7 @@ class TileWriter(Writer):
 
     def fill_flipped(self, pointers: Pointers, width: int) -> None:
         """Read the tile by columns, and transpose it by interleaving them again and again."""
-        _, lanes, column_axis, _, row_axis, rows, _ = self.tiling
+        lanes, column_axis, _, row_axis, rows = self.tiling[1:6]
         columns = [self.moved(pointers, column_axis, column) for column in range(width)]
         vectors = [self.load(at, self.factors[0], row_axis, rows).padded(lanes) for at in columns]
         vectors += [vectors[0].like(0)] * (lanes - width)

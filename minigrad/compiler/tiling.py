@@ -16,7 +16,7 @@ from .memory import View
 from .statements import Kernel, Operand
 
 LATENCY = 4  # cycles before an accumulator can be added to again
-NEAR = 4  # up to this stride, a vector is read as one wide load and a shuffle
+NEAR = 4  # lanes that span up to this many vectors are read by one wide load and a shuffle
 CACHE_BYTES = 256 * 1024  # what a core's second-level cache can be trusted to keep
 ENOUGH_UNITS = 64  # to share evenly among threads
 
@@ -29,6 +29,8 @@ class Tiling(NamedTuple):
     row_axis: int | None
     rows: int
     along_depth: bool = False  # the reduction's vectors run along the reduced axis instead
+    # A short axis that each vector holds whole, for every one of its `lanes` columns.
+    inner_axis: int | None = None
 
 
 def size(kernel: Kernel, axis: int | None) -> int:
@@ -37,6 +39,17 @@ def size(kernel: Kernel, axis: int | None) -> int:
 
 def stride(operand: Operand, axis: int | None) -> int:
     return 0 if axis is None else operand.strides[axis]
+
+
+def lane_offsets(
+    kernel: Kernel, operand: Operand, axis: int | None, lanes: int, inner_axis: int | None
+) -> list[int]:
+    inner = [i * stride(operand, inner_axis) for i in range(size(kernel, inner_axis))]
+    return [lane * stride(operand, axis) + offset for lane in range(lanes) for offset in inner]
+
+
+def is_near(offsets: list[int]) -> bool:
+    return min(offsets) == 0 and max(offsets) < NEAR * len(offsets)
 
 
 def blocks(length: int, block: int) -> int:
@@ -53,7 +66,8 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     tiled = [(tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)]
     if kernel.reduction and _panel_bytes(kernel, tiling) > CACHE_BYTES:
         tiled.reverse()  # down the rows first, so that at least one block of columns stays in cache
-    nest = [(axis, n) for axis, n in enumerate(kernel.shape) if axis not in dict(tiled)]
+    taken = (tiling.row_axis, tiling.column_axis, tiling.inner_axis)
+    nest = [(axis, n) for axis, n in enumerate(kernel.shape) if axis not in taken]
     outer = len(nest)
     nest += [(axis, blocks(kernel.shape[axis], n)) for axis, n in tiled if axis is not None]
 
@@ -113,18 +127,31 @@ def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
         if kernel.accumulate and stride(kernel.operands[destination.offsets], axes[0]):
             lanes = 1
     for column_axis in axes:
-        others = [axis for axis in range(len(kernel.shape))[::-1] if axis != column_axis]
+        if not kernel.reduction:
+            yield _elementwise(kernel, lanes, column_axis)
+            continue
         finish = _finishing_cycles(kernel, column_axis, lanes)
-        if kernel.reduction:
-            for row_axis in others or [None]:  # type: ignore[list-item]
-                yield from _reductions(kernel, target, finish, lanes, column_axis, row_axis)
-        else:
-            row_axis = others[0] if others else None
-            # Whole rows, unless there are too few to share. Order matters to an indexed write.
-            whole = size(kernel, row_axis) >= ENOUGH_UNITS or destination.offsets is not None
-            columns = lanes * (blocks(size(kernel, column_axis), lanes) if whole else 64)
-            rows = _even(size(kernel, row_axis), 1 + 1024 // size(kernel, column_axis))
-            yield Tiling(finish, lanes, column_axis, columns, row_axis, rows)
+        for row_axis in [axis for axis in axes if axis != column_axis] or [None]:
+            yield from _reductions(kernel, target, finish, lanes, column_axis, row_axis)
+
+    indexed = any(operand.offsets is not None for operand in kernel.operands)
+    if len(axes) > 1 and not (kernel.reduction or kernel.accumulate or indexed):
+        if (together := lanes // kernel.shape[-1]) > 1:  # rows so short that a vector holds several
+            yield _elementwise(kernel, together, axes[1], inner_axis=axes[0])
+
+
+def _elementwise(
+    kernel: Kernel, lanes: int, column_axis: int | None, inner_axis: int | None = None
+) -> Tiling:
+    others = [axis for axis in range(len(kernel.shape)) if axis not in (column_axis, inner_axis)]
+    row_axis = others[-1] if others else None
+    height, width = size(kernel, row_axis), size(kernel, column_axis)
+    # Whole rows, unless there are too few to share. Order matters to an indexed write.
+    whole = height >= ENOUGH_UNITS or kernel.operands[kernel.stores[-1][0]].offsets is not None
+    columns = lanes * (blocks(width, lanes) if whole else 64)
+    cycles = _finishing_cycles(kernel, column_axis, lanes, inner_axis)
+    rows = _even(height, 1 + 1024 // width)
+    return Tiling(cycles, lanes, column_axis, columns, row_axis, rows, inner_axis=inner_axis)
 
 
 def _reductions(
@@ -166,18 +193,27 @@ def _even(length: int, most: int) -> int:
     return blocks(length, blocks(length, most))
 
 
-def _finishing_cycles(kernel: Kernel, axis: int | None, lanes: int) -> float:
+def _finishing_cycles(
+    kernel: Kernel, axis: int | None, lanes: int, inner_axis: int | None = None
+) -> float:
     """The cost of everything but the reduction itself."""
     width = size(kernel, axis)
-    used = [args[0] for op, _, args in kernel.body if op == "load"] + [i for i, _ in kernel.stores]
-    each = sum(_access_cycles(kernel, kernel.operands[i], axis, min(width, lanes)) for i in used)
+
+    def access(number: int) -> float:
+        return _access_cycles(kernel, kernel.operands[number], axis, min(width, lanes), inner_axis)
+
+    each = sum(access(args[0]) for op, _, args in kernel.body if op == "load")
+    each += sum(2 * access(number) for number, _ in kernel.stores)
     each += sum(FORMS[op].cycles if op in FORMS else 0.25 for op, _, _ in kernel.body)
-    return prod(kernel.shape) // width * (blocks(width, lanes) * each + 1)
+    rows = prod(kernel.shape) // (width * size(kernel, inner_axis))
+    return rows * (blocks(width, lanes) * each + 1)
 
 
-def _access_cycles(kernel: Kernel, operand: Operand, axis: int | None, lanes: int) -> float:
-    step = stride(operand, axis)
+def _access_cycles(
+    kernel: Kernel, operand: Operand, axis: int | None, lanes: int, inner_axis: int | None = None
+) -> float:
+    offsets = lane_offsets(kernel, operand, axis, lanes, inner_axis)
     gathered = operand.offsets is not None and stride(kernel.operands[operand.offsets], axis)
-    if gathered or not 0 <= step <= NEAR:
-        return 3 * lanes
-    return 0.5 if step <= 1 else step
+    if gathered or not is_near(offsets):
+        return 3 * len(offsets)
+    return 0.5 if max(offsets) < len(offsets) else blocks(max(offsets) + 1, len(offsets))

@@ -30,7 +30,7 @@ class Work:
     def forward(self, op: Primitive, arrays: list[Any], value: Value) -> None:
         self.operations += 1
         self.elements += value.size
-        if op.name == "matmul":
+        if op.name in ("matmul", "affine"):
             self.products += value.size * arrays[0].shape[-1]
 
     def backward(self, *_: Any) -> None:
