@@ -98,7 +98,7 @@ class Conv2d(_Sliding):
         return self.weight.shape[0]
 
     def forward(self, x: Any) -> Array:
-        x = in_dtype(x, self.weight.dtype)
+        x = as_value(in_dtype(x, self.weight.dtype))
         if x.shape[-3:-2] != (self.in_channels,):
             raise ValueError(
                 f"{self} takes shape (N, {self.in_channels}, H, W), channels first, not {x.shape}."
@@ -107,6 +107,8 @@ class Conv2d(_Sliding):
         batch, positions = x.shape[:-3], patches.shape[-2:]
         groups, depth = (self.groups,) if self.groups > 1 else (), prod(self.weight.shape[1:])
         columns = patches.reshape(*batch, *groups, depth, prod(positions))
+        if columns.op is None:  # a picture of the graph starts here, and not at the images
+            columns.label = "image patches"
         out = self.weight.reshape(*groups, -1, depth) @ columns
         out = out.reshape(*batch, self.out_channels, *positions)
         return out if self.bias is None else out + self.bias.reshape(-1, 1, 1)
