@@ -10,11 +10,13 @@ from xml.etree import ElementTree
 
 import graphviz
 import numpy as np
+import pygraphviz
 import pytest
 
 import minigrad as mg
 from minigrad import Value, losses, nn
 from minigrad.viz.graph import HEAT
+from minigrad.viz.picture import _load_fonts
 
 LABELS = [
     *["w\\", "<loss>", "\\nabla", "\\N", "&lt;", "|x|", "a{b", 'say "hi"', "θ₁", "fc:w"],
@@ -24,7 +26,8 @@ LABELS = [
 
 def parts(picture, kind):
     """Each node, edge or cluster of the rendered picture."""
-    return ElementTree.fromstring(picture.pipe("svg")).findall(f".//{{*}}g[@class='{kind}']")
+    groups = ElementTree.fromstring(picture.pipe("svg")).findall(".//{*}g[@class]")
+    return [group for group in groups if kind in group.get("class").split()]
 
 
 def texts(element):
@@ -90,6 +93,45 @@ def test_a_value_without_a_graph_says_why():
         mg.jit(lambda x: mg.draw(Value(2.0) * x))(np.ones(2))
 
 
+def test_a_jitted_result_points_to_the_plain_function():
+    w = Value([1.0, 2.0], "w")
+    step = mg.jit(lambda x: (w * x).sum())
+    for value in (step(np.ones(2)), step(np.ones(2)) * w):
+        with pytest.raises(ValueError, match="__wrapped__"):
+            mg.draw(value)
+    assert "w" in cards(mg.draw(step.__wrapped__(np.ones(2))))
+
+
+@pytest.mark.parametrize("name", ["getitem", "negative", "jit"])
+def test_a_users_primitive_may_have_any_name_and_keywords(name):
+    def double(x, axis):
+        return 2 * x
+
+    double.__name__ = name
+    y = mg.primitive(lambda g, out, x, axis: 2 * g)(double)(Value([1.0, 2.0], "x"), axis=())
+    assert f"result = {name}(x)" in cards(mg.draw(y))
+
+
+def test_formulas_keep_their_axis_and_index():
+    x = Value(np.ones((2, 2)), "x")
+    assert {"v1 = x[()]", "result = cumsum(v1, axis=1)"} <= set(cards(mg.draw(x[()].cumsum(1))))
+
+
+def test_numbers_that_differ_are_not_called_equal():
+    assert cards(mg.draw(Value(1 + 1e-6 * np.arange(9), "x")))["x"][-1] == "1 … 1"
+
+
+def test_a_derivative_has_a_graph_too():
+    found = cards(mg.draw(mg.grad(np.sin)(Value(0.0, "x"))))
+    assert "x" in found and any("cos(" in title for title in found)
+
+
+def test_a_convolutions_first_input_says_what_it_is():
+    model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Conv2d(2, 1, 3))
+    titles = list(cards(mg.draw(model(np.ones((1, 1, 6, 6))), depth=1)))
+    assert titles == ["image patches", "v1 = layers.0(image patches)", "result = layers.1(v1)"]
+
+
 def test_numbered_names_avoid_labels():
     assert "v2 = −v1" in cards(mg.draw(np.exp(-Value(1.0, "v1"))))
 
@@ -135,8 +177,11 @@ def test_the_start_of_a_nan_is_marked():
 
     y = np.sqrt(Value(-1.0))
     for _ in range(200):
-        y = y + 1
+        y = np.sin(y)
     assert list(alarms(mg.draw(y)).values()) == ["NaN began inside, at sqrt"]
+
+    y = sum([Value(1.0)] * 200, Value(np.inf) * 0)
+    assert list(alarms(mg.draw(y)).values()) == ["NaN began inside, at multiply"]
 
 
 @pytest.mark.parametrize("label", LABELS)
@@ -189,6 +234,50 @@ def test_each_call_of_a_module_folds_by_itself():
     }
 
 
+@pytest.mark.parametrize("samples", [1, 3])
+def test_a_scalar_network_folds_into_its_neurons(samples):
+    layers = [[[Value(0.5) for _ in range(6)] for _ in range(width)] for width in (6, 6, 1)]
+    total = 0
+    for _ in range(samples):
+        h = [1.0] * 6
+        for layer in layers:
+            h = [np.tanh(sum(w * x for w, x in zip(unit, h))) for unit in layer]
+        total = total + h[0]
+    picture = mg.draw(total)
+    found = cards(picture)
+    neurons = [rest for title, rest in found.items() if "tanh" in title]
+    assert len(neurons) == 13 * samples and "Sums and products are folded" in caption(picture)
+    assert neurons[0] == ["6 parameters, " * (samples == 1) + "13 operations", "data", "0.9951"]
+    assert ("78 nodes left out" in found) == (samples > 1)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "a − (a − a × a)",
+        "a − a − a × a + 1",
+        "(a + 1) × (a − 2)",
+        "1 / (a × a × a)",
+        "(a × a + 1) ** 3",
+        "−(a + a × 2)",
+        "exp(a + a × a)",
+    ],
+)
+def test_folded_formulas_keep_their_brackets(formula):
+    code = formula.replace("−", "-").replace("×", "*")
+    y = eval(code, {"a": Value(3.0, "a"), "exp": np.exp})
+    (title,) = set(cards(mg.draw(y, max_nodes=3))) - {"a"}
+    assert title.replace("…", "a − a") == f"result = {formula}"
+
+
+def test_a_labelled_sum_keeps_its_card():
+    x = Value(1.0, "x")
+    half = sum([x] * 100)
+    half.label = "half"
+    titles = list(cards(mg.draw(sum([x] * 100, half))))
+    assert titles == ["x", "half = … + x + x + x", "result = … + x + x + x"]
+
+
 def test_too_many_nodes_fold_modules_first():
     picture = mg.draw(nn.MLP(2, [2] * 40)([1, 2]))
     assert len(cards(picture)) == 41
@@ -199,12 +288,12 @@ def test_too_many_nodes_fold_modules_first():
 def test_what_is_left_out_is_counted(max_nodes):
     x = y = Value(1.0, "x")
     for _ in range(50_000):
-        y = y + x
+        y = np.maximum(y, x)
     picture = mg.draw(y, max_nodes=max_nodes)
     found = cards(picture)
     left_out = 50_001 - (len(found) - 1)
     assert len(found) <= max_nodes and "x" in found
-    assert found[f"{left_out:,} nodes left out"][0] == f"{left_out:,} × add"
+    assert found[f"{left_out:,} nodes left out"][0] == f"{left_out:,} × maximum"
     assert f"Left out: {left_out:,} of 50,001" in caption(picture)
 
 
@@ -252,6 +341,20 @@ picture.copy().render(outfile="named.png")
     starts |= {"rendered.svg": b"<?xml", "named.png": b"\x89PNG"}
     for name, start in starts.items():
         assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_the_first_picture_loses_nobody_elses_messages(monkeypatch, capfd):
+    draw = pygraphviz.AGraph.draw
+
+    def noisy(*args, **kwargs):
+        monkeypatch.undo()
+        os.write(2, b"Fontconfig warning: unknown element\nfrom another thread\n")
+        return draw(*args, **kwargs)
+
+    monkeypatch.setattr(pygraphviz.AGraph, "draw", noisy)
+    _load_fonts.cache_clear()
+    mg.draw(Value(1.0)).pipe("svg")
+    assert capfd.readouterr().err == "from another thread\n"
 
 
 def test_the_result_is_a_digraph_that_a_notebook_shows():

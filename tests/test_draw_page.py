@@ -110,6 +110,12 @@ def test_the_numbers_are_those_of_the_backward_pass(make, visit):
         assert np.allclose(matrix([gradient_on(page, name)]), np.ravel(leaf.grad), rtol=5e-3)
 
 
+def test_a_layer_shows_its_matrices_and_not_a_jacobian(visit):
+    lines = backward_lines(visit(nn.Layer(3, 4)(Value(np.ones((5, 3)), "x")).sum()))
+    local = [term[1] for line in lines for term in line if term[0] == "local derivative"]
+    assert {name.partition(": ")[2] for name in local} == {"", "xᵀ", "weightᵀ"}
+
+
 def test_folded_boxes_pass_on_the_right_gradient(visit):
     x, model = Value([0.5, -1.0], "x"), nn.MLP(2, [3, 1])
     loss = model(x).sum()
@@ -118,12 +124,22 @@ def test_folded_boxes_pass_on_the_right_gradient(visit):
     assert target == "to x" and close(matrix(rows), x.grad)
 
 
-def test_a_graph_that_is_cut_still_adds_up(visit):
+def test_the_last_step_lists_parameters_inside_folded_boxes(visit):
+    loss, leaves = network()
+    page = visit(loss, depth=0)
+    loss.backward()
+    page.click("#last")
+    final = {name: matrix(rows) for ((_, name, rows),) in page.evaluate(READ_LINES)}
+    assert all(close(final[f"∂result/∂{name}"], leaf.grad) for name, leaf in leaves.items())
+
+
+@pytest.mark.parametrize("wrap", [np.abs, lambda y: y])
+def test_a_graph_that_is_cut_still_adds_up(wrap, visit):
     x = y = Value(1.0, "x")
     for _ in range(999):
-        y = y + x
+        y = wrap(y + x)
     page = visit(y, max_nodes=16)
-    assert backward_lines(page)[-1][-1] == ["so far", "∂result/∂x", [["1000"]]]
+    assert backward_lines(page)[-1][-1][-1] == [["1000"]]
 
 
 def test_an_array_result_starts_from_the_gradient_it_was_given(visit):

@@ -66,6 +66,14 @@ def test_a_boundary_of_one_score_is_cut_where_the_model_decides(model, labels, c
     assert legend(ax)[-1] == f"output = {cut}"
 
 
+@pytest.mark.parametrize("scores", [[-5, 0.3, 4, 9], [0, 0, 3, 3], [-0.02, -0.01, 0.01, 0.02]])
+def test_the_cut_does_not_move_to_hide_a_mistake(scores):
+    def model(x):
+        return np.interp(2 * x[:, 0] + x[:, 1], range(4), scores)
+
+    assert legend(mg.plot.boundary(model, X, [0, 0, 1, 1]))[-1] == "output = 0"
+
+
 @pytest.mark.parametrize("labels", [[0, 2, 3], np.eye(4)[[0, 2, 3]]])
 def test_points_have_the_colour_of_their_region(labels):
     points = X[[0, 2, 3]]

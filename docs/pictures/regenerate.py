@@ -21,9 +21,9 @@ with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1440, "height": 640}, reduced_motion="reduce")
+        page = browser.new_page(viewport={"width": 1440, "height": 760}, reduced_motion="reduce")
         page.goto(Path("steps.html").resolve().as_uri())
-        for key in ["End", *["ArrowLeft"] * 4]:
+        for key in ["End", *["ArrowLeft"] * 2]:
             page.keyboard.press(key)
         page.screenshot(path="steps.png", animations="disabled")
 

@@ -1,7 +1,8 @@
 """Pictures of graphs and models.
 
-A graph goes from `tape` (what was recorded) through `outline` (which boxes to show) to `graph`
-(the picture) or `steps` (the page). A model goes to `neurons` or `layers`.
+A graph goes from `tape` (what was recorded) through `folding` (which values share a box) and
+`outline` (what the boxes say) to `graph` (the picture) or `steps` (the page). A model goes to
+`neurons` or `layers`.
 """
 
 import os
@@ -32,7 +33,7 @@ def draw(
 
     The suffix of `path` picks .svg, .png, .pdf, .dot, or .html: a page that steps through the
     forward and backward passes. Modules `depth` levels down become single boxes; 0 is the model
-    itself. Past `max_nodes`, the picture folds modules, then leaves parts out, and says so.
+    itself. Past `max_nodes`, the picture folds parts or leaves them out, and says so.
 
     Returns a `graphviz.Digraph` that renders, and shows in a notebook, without the `dot` program.
     """

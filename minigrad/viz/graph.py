@@ -39,9 +39,11 @@ def draw_graph(
     for box in outline.boxes:
         chain[box] = 1 + max((chain.get(source, 0) for source in sources[box]), default=0)
     across = across or max(chain.values()) <= LONGEST_ROW
+    # Arrows that fan out or in need room between the rows, or they merge into one band.
+    arrows = Counter(chain[box] for box in sources for _ in sources[box])
     picture = style.canvas(
         rankdir="LR" if across else "TB",
-        ranksep="0.32",
+        ranksep=f"{np.clip(0.04 * max(arrows.values(), default=0), 0.32, 1.5):.2f}",
         nodesep="0.28",
         nslimit="20",
         label=style.caption(_key(outline) + scale.key(), outline.notes),
@@ -65,22 +67,24 @@ def draw_graph(
             graph.subgraph(cluster)
 
     place(picture, outline.boxes, 0)
-    beside = _beside(sources) if any(box.groups for box in outline.boxes) else set()
+    beside = _beside(sources) if any(box.groups for box in outline.boxes) else {}
     for box in outline.boxes:
         for source in sources[box]:
-            minlen = "0" if source in beside else None
-            picture.edge(source.id, box.id, id=f"{source.id}-{box.id}", minlen=minlen)
+            ends, look = (source.id, box.id), {"minlen": "0"} if source in beside else {}
+            if beside.get(source):  # written backward, it goes on the other side
+                ends, look["dir"], look["class"] = ends[::-1], "back", "turned"
+            picture.edge(*ends, id=f"{source.id}-{box.id}", **look)
     return picture
 
 
-def _beside(sources: dict[Box, Any]) -> set[Box]:
-    """Leaves to put level with their only user, so that groups follow each other in one line."""
+def _beside(sources: dict[Box, Any]) -> dict[Box, int]:
+    """Leaves to put on side 0 or 1 of their only user, so that groups follow in one line."""
     uses = Counter(source for box in sources for source in sources[box])
-    found = set()
+    found: dict[Box, int] = {}
     for box, used in sources.items():
         leaves = [s for s in used if not sources[s] and uses[s] == 1 and s.groups == box.groups]
-        if len(leaves) == 1 < len(used):
-            found.add(leaves[0])
+        if len(leaves) < min(3, len(used)):
+            found.update(zip(leaves, (0, 1)))
     return found
 
 
@@ -148,4 +152,4 @@ def _numbers(array: Array, name: str, fill: str | None = None) -> str:
         return cell(rows[0][0] if rows else style.summary(array), ink, width=56, **attributes)
     # A space as wide as a digit stands for the missing sign, so that the columns line up.
     cells = [[cell(t if t[0] == "−" else f"\u2007{t}", ink) for t in row] for row in rows]
-    return tag("td", table(cells, cellpadding=2), cellpadding=1, **attributes)
+    return tag("td", table(cells, cellpadding=3), cellpadding=1, **attributes)

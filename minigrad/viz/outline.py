@@ -1,12 +1,15 @@
-"""Which boxes a graph's picture has: one a value, or fewer by folding modules and leaving out."""
+"""The boxes of a graph's picture, and what each one says."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import count as naturals
 from typing import Any
 
+import numpy as np
+
 from ..value import Value
-from .style import count, folded, number, shorten
+from .folding import ARITHMETIC, LEFT_OUT, fold
+from .style import count, number, shorten
 from .tape import Call, Tape
 
 FORMULAS = {
@@ -17,26 +20,31 @@ FORMULAS = {
     "power": "{} ** {}",
     "remainder": "{} % {}",
     "matmul": "{} @ {}",
+    "affine": "{} @ {} + {}",
     "negative": "−{}",
     "square": "{}²",
     "positive": "{}",
 }
 NAME_PREFIXES = {"input": "in", "parameter": "p", "operation": "v"}
-LEFT_OUT = object()
 
 
 @dataclass(eq=False)
 class Box:
-    """One node of the picture. It stands for a value, a module's call, or what is left out."""
+    """One node of the picture. It stands for a formula, a module's call, or what is left out."""
 
     id: str
-    owner: Any  # that Value, that Call, or LEFT_OUT
+    owner: Any  # the Value that the formula gives, that Call, or LEFT_OUT
     groups: tuple[Call, ...]
     members: list[Value] = field(default_factory=list)
     # Ordered sets: the values that come from other boxes, and the members that go to others.
     inputs: dict[Value, None] = field(default_factory=dict)
     outputs: dict[Value, None] = field(default_factory=dict)
     alarm: str = ""
+
+    @property
+    def is_single(self) -> bool:
+        """Whether the box stands for just one value."""
+        return self.members[0] is self.owner
 
     @property
     def value(self) -> Value | None:
@@ -50,9 +58,7 @@ class Outline:
 
     def __init__(self, result: Value, depth: int | None, max_nodes: int) -> None:
         self.tape = tape = Tape(result)
-        self.notes: list[str] = []
-        values = [*tape.leaves, *tape.arguments]
-        owners = self._fit(values, depth, max_nodes)
+        owners, self.notes = fold(tape, depth, max_nodes)
 
         boxes: dict[Any, Box] = {}
         self.box_of: dict[Value, Box] = {}
@@ -73,16 +79,19 @@ class Outline:
             boxes.values(), key=lambda box: box.members[-1]._birth if box.members[-1]._op else -1
         )
 
-        self.names = self._name([value for box in self.boxes for value in box.outputs])
+        shown = [value for box in self.boxes for value in box.outputs]
+        self.names = self._name(shown + tape.named_leaves())
         for value, where in tape.nan_origins():
             box = self.box_of[value]
             place = "here" if box.owner is value else f"inside, at {value.op or 'a leaf'}"
             box.alarm = f"NaN {'gradient ' * (where == 'grad')}began {shorten(place)}"
         if not (result._op or result._needs_grad):
             self.notes.append("No graph was recorded: a constant, or a result of no_grad or jit.")
+        if any(isinstance(box.owner, Value) and not box.is_single for box in self.boxes):
+            self.notes.append(f"Sums and products are folded, to fit max_nodes={max_nodes}.")
         if LEFT_OUT in boxes:
             self.notes.append(
-                f"Left out: {len(boxes[LEFT_OUT].members):,} of {len(values):,} nodes. "
+                f"Left out: {len(boxes[LEFT_OUT].members):,} of {len(owners):,} nodes. "
                 "Raise max_nodes to see more."
             )
 
@@ -107,48 +116,15 @@ class Outline:
             size = sum(parameter.size for parameter in box.owner.module.parameters())
             kind = shorten(type(box.owner.module).__name__)
             return [f"{kind}, {count(size, 'parameter')}" if size else kind]
-        if box.owner is not LEFT_OUT:
+        if box.is_single:
             return []
+        if box.owner is not LEFT_OUT:
+            roles = Counter(map(self._role, box.members))
+            return [", ".join(count(n, role) for role, n in roles.items())]
         tally = Counter(value.op or self._role(value) for value in box.members).most_common()
         lines = [f"{n:,} × {shorten(name)}" for name, n in tally[:5]]
         lines += [count(sum(n for _, n in tally[5:]), "other")] * (len(tally) > 5)
         return [*lines, f"giving {_listed([*map(self._term, box.outputs)])}"]
-
-    def _fit(self, values: list[Value], depth: int | None, max_nodes: int) -> dict[Value, Any]:
-        """For each value, what its box stands for. Folds modules first, and then leaves out."""
-        calls = [self.tape.calls.get(value, ()) for value in values]
-        deepest = max(map(len, calls))
-        asked = deepest if depth is None else min(depth, deepest)
-        for level in range(asked, -1, -1):
-            owners = {v: c[level] if len(c) > level else v for v, c in zip(values, calls)}
-            if fits := self._fits(owners, max_nodes):
-                break
-        if level < asked:
-            self.notes.append(folded(level, max_nodes))
-        if fits:
-            return owners
-
-        # The last operations; then the leaves that they use, and those that have a name.
-        room = max(1, max_nodes // 8)
-        kept: set[Any] = set()
-        used: list[Value] = []
-        for operation in reversed(self.tape.arguments):
-            if owners[operation] not in kept and len(kept) == room:
-                break
-            kept.add(owners[operation])
-            used += [parent for parent in self.tape.parents(operation) if not parent._op]
-        named = [leaf for leaf in self.tape.leaves if self._given_name(leaf)]
-        leaves = [leaf for leaf in dict.fromkeys(used + named) if owners[leaf] is leaf]
-        kept.update(leaves[:room])
-        return {value: owner if owner in kept else LEFT_OUT for value, owner in owners.items()}
-
-    def _fits(self, owners: dict[Value, Any], max_nodes: int) -> bool:
-        """Whether there are few enough boxes, and arrows: those are what a layout takes long on."""
-        if len(set(owners.values())) > max_nodes:
-            return False
-        tape = self.tape
-        pairs = {(owners[p], owners[op]) for op in tape.arguments for p in tape.parents(op)}
-        return sum(source is not target for source, target in pairs) <= 2 * max_nodes
 
     def _role(self, value: Value) -> str:
         if value._op:
@@ -177,23 +153,48 @@ class Outline:
         """An argument as it stands in a formula. An arrow leads to its full name."""
         if not isinstance(argument, Value):
             return number(argument[()] if hasattr(argument, "shape") else argument)
-        name = self.names[argument]
+        if (name := self.names.get(argument)) is None:  # a weight that is folded into its user
+            return number(self.tape.data(argument), 3)
         last = name.rpartition(".")[2]
         from_model = name == self.tape.parameter_names.get(argument) and last.isidentifier()
         return shorten(last if from_model else name, 20)
 
-    def _formula(self, operation: Value) -> str:
-        terms = [self._term(argument) for argument in self.tape.arguments[operation]]
+    def _formula(self, operation: Value, reach: int = 2) -> str:
+        """The operation, with those that are folded into it written out `reach` deep."""
         name, params = str(operation.op), operation._params
+        terms = []
+        for position, argument in enumerate(self.tape.arguments[operation]):
+            if not self._is_inside(argument, operation):
+                terms.append(self._term(argument))
+            elif not reach and any(self._is_inside(p, argument) for p in argument._inputs):
+                terms.append("…")
+            else:
+                text = shorten(self._formula(argument, max(0, reach - 1)))
+                terms.append(f"({text})" if _binds_tighter(name, position, argument.op) else text)
+        if operation._op and operation._op.foreign:  # its name and keywords mean nothing here
+            return f"{shorten(name)}({_listed(terms)})"
         if name == "getitem":
             arrays = iter(terms[1:])
-            return f"{terms[0]}[{', '.join(_index(part, arrays) for part in params['key'])}]"
+            parts = [_index(part, arrays) for part in params["key"]]
+            return f"{terms[0]}[{', '.join(parts) or '()'}]"
         if name in FORMULAS and FORMULAS[name].count("{}") == len(terms):
             return FORMULAS[name].format(*[f"({t})" if t[0] == "−" else t for t in terms])
-        axes = params.get("axis")
-        if isinstance(axes, tuple) and len(axes) < operation._seen[1].ndim:
-            terms.append(f"axis={axes[0] if len(axes) == 1 else axes}")
+        if (axis := params.get("axis")) is not None:
+            axes = axis if isinstance(axis, tuple) else (axis,)
+            if len(axes) < np.ndim(operation._seen[1]):
+                terms.append(f"axis={axes[0] if len(axes) == 1 else axes}")
         return f"{shorten(name)}({_listed(terms)})"
+
+    def _is_inside(self, argument: Any, user: Value) -> bool:
+        """Whether `argument` is an operation in the same box as `user`."""
+        return bool(getattr(argument, "_op", None)) and self.box_of[argument] is self.box_of[user]
+
+
+def _binds_tighter(outer: str, position: int, inner: str | None) -> bool:
+    """Whether folded arithmetic needs brackets as this argument of `outer`."""
+    if outer not in FORMULAS or outer == "add" or (outer, position) == ("subtract", 0):
+        return outer == "getitem"
+    return inner != "multiply" or outer not in ARITHMETIC
 
 
 def _listed(terms: list[str]) -> str:

@@ -3,6 +3,8 @@
 import functools
 import html
 import os
+import re
+import tempfile
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -57,12 +59,16 @@ class Picture(graphviz.Digraph):
 
 @functools.cache
 def _load_fonts() -> None:
-    """Lay out one word, muted: the bundled fontconfig complains once of newer system settings."""
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    """Lay out one word, and drop what fontconfig then says of the system's newer settings.
+
+    The copy inside pygraphviz parses them once, and has no switch to be quiet about it. What other
+    threads write meanwhile is passed on.
+    """
+    with open(os.dup(2), "wb") as stderr, tempfile.TemporaryFile("a+b") as held:
+        os.dup2(held.fileno(), 2)
+        try:
             pygraphviz.AGraph(string="graph { word }").draw(format="svg", prog="dot")
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            held.seek(0)
+            stderr.write(re.sub(rb"Fontconfig (warning|error).*\n", b"", held.read()))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import Patch, propagate
+from ..backward import Patch, propagate, unchanged
 from ..mode import switched
 from ..ops.indexing import assemble
 from ..storage import Array, read
@@ -69,11 +69,11 @@ def draw_steps(outline: Outline) -> Picture:
         reached = [box for box in computed if any(value in gradients for value in box.outputs)]
         for box in reversed(reached):
             steps.append(_backward(outline, box, gradients, recorder.sent[box], totals))
-        leaves = [box.value for box in outline.boxes if box not in computed]
-        found = [leaf for leaf in leaves if leaf in gradients and leaf is not None]
-        lines = [[_term(_slope(outline, v), "gradient", gradients[v])] for v in found]
+        found = [v for v in outline.tape.leaves if v in gradients and v in outline.names]
+        lines = [[_term(_slope(outline, v), "gradient", gradients[v])] for v in found[:MOST_LINES]]
         story = "This is what backward() adds to each parameter's grad."
         steps.append(_step("done", "The gradients", story, lines=lines))
+        steps[-1]["more"] = len(found) - len(lines)
 
     picture = draw_graph(outline, gradients.get, across=True)
     picture.page = _page(outline.names[result], picture.pipe("svg").decode(), steps)
@@ -91,7 +91,7 @@ def _step(phase: str, title: str, story: str, box: Box | None = None, lines: Any
 
 def _forward(outline: Outline, box: Box) -> Any:
     seen = {value: outline.tape.data(value) for value in box.inputs}
-    if isinstance(box.owner, Value):  # a parameter may have changed between two of its uses
+    if box.is_single:  # a parameter may have changed between two of its uses
         pairs = zip(outline.tape.arguments[box.owner], box.owner._seen[1:])
         seen = {value: array for value, array in pairs if isinstance(value, Value)}
     made = {value: outline.tape.data(value) for value in box.outputs}
@@ -110,7 +110,7 @@ def _backward(
     totals: dict[Value, Array],
 ) -> Any:
     """What `box` sent to each of its inputs. Adds that to `totals`."""
-    single = isinstance(box.owner, Value)
+    single = box.is_single
     shares: dict[Any, list[Array]] = defaultdict(list)
     for parent, position, share in sent:
         shares[parent, position if single else 0].append(share)
@@ -152,12 +152,19 @@ def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[
     def product(sign: str, local: Array, note: str = "", equals: str = "=") -> list[Any]:
         return [upstream, sign, _term(name + note, "local derivative", local), equals]
 
-    if (op.elementwise or op.name in GATES) and op.rules and (rule := op.rules[position]):
+    kind = "" if op.foreign else op.name
+    rule = op.rules[position] if op.rules else None
+    if rule and (op.elementwise or kind in GATES or rule is unchanged):
         slopes = rule(np.ones_like(g)[()], *node._seen, **node._params)
         local = np.broadcast_to(slopes, node.shape)
         equals = "=" if parent.size == node.size else "summed ="
         return product("×" if node.size == 1 else "⊙", local, equals=equals)
-    if op.name == "matmul" and node._seen[2].ndim == 2 and node._seen[1].ndim in (1, 2):
+    if (
+        kind in ("matmul", "affine")
+        and position < 2
+        and node._seen[2].ndim == 2
+        and node._seen[1].ndim in (1, 2)
+    ):
         other = outline.names[outline.tape.arguments[node][1 - position]]
         local = np.atleast_2d(node._seen[2 - position]).T
         line = product("@", local, f": {other}ᵀ")

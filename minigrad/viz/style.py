@@ -98,9 +98,10 @@ def group(*title: str) -> dict[str, str]:
 
 def caption(key: list[str], notes: Iterable[str] = ()) -> str:
     """The label under a picture: some notes, and a row of cells that explains the colours."""
-    rows = [[cell(note, GREY, align="center")] for note in notes]
+    rows = [[cell(note, GREY, align="center", colspan=2 * COLUMNS + 1)] for note in notes]
     if key:
-        rows.append([tag("td", table([key], cellspacing=5))])
+        margin = tag("td", "", colspan=COLUMNS)  # under a long note, takes the spare room
+        rows.append([margin, tag("td", table([key], cellspacing=5)), margin])
     return f"<{table([[tag('td', '', height=6)], *rows], cellpadding=1)}>"
 
 
@@ -128,9 +129,11 @@ def summary(array: Array) -> str:
     known = array[array == array]
     if not known.size:
         return "all NaN" if array.size else "empty"
-    low, high = number(known.min(), 3), number(known.max(), 3)
-    text = f"all {low}" if low == high and known.size == array.size else f"{low} … {high}"
-    return text if known.size == array.size else f"{text}, {array.size - known.size:,} NaN"
+    low, high = known.min(), known.max()
+    text = f"{number(low, 3)} … {number(high, 3)}"
+    if known.size < array.size:
+        return f"{text}, {array.size - known.size:,} NaN"
+    return f"all {number(low, 3)}" if low == high else text
 
 
 def count(n: int, noun: str) -> str:

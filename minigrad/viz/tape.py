@@ -34,6 +34,11 @@ class Tape:
 
         for operation in _operations(result):
             arguments = operation._inputs
+            if len(operation._seen) == 1:  # only its result is known
+                raise ValueError(
+                    "A jitted function keeps no graph to draw. Draw what the plain function "
+                    "returns: for f = mg.jit(function), that is f.__wrapped__(...)."
+                )
             for position, argument in enumerate(arguments):
                 seen = operation._seen[position + 1]
                 if not isinstance(argument, Value):
@@ -48,6 +53,9 @@ class Tape:
 
     def parents(self, operation: Value) -> list[Value]:
         return [argument for argument in self.arguments[operation] if isinstance(argument, Value)]
+
+    def named_leaves(self) -> list[Value]:
+        return [leaf for leaf in self.leaves if leaf.label or leaf in self.parameter_names]
 
     def data(self, value: Value) -> Array:
         return value._seen[0] if value._op else self.leaves[value]

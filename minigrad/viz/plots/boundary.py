@@ -24,7 +24,7 @@ def boundary(
 
     `model` is a module or function from (M, 2) to scores. Of scores (M, classes), the largest wins.
     One score (M,) or (M, 1) is cut at `threshold`, which the legend shows. By default that is 0,
-    or 0.5 if the model was evidently fitted to the labels 0 and 1 themselves. Labels that
+    or 0.5 where the scores are probabilities or a fit to the labels 0 and 1 themselves. Labels that
     are not the scores' numbers are paired with them in sorted order.
     """
     points = numbers(X)
@@ -57,7 +57,8 @@ def boundary(
     line = None
     if scores.shape[2] == 1:
         if threshold is None:
-            threshold = _threshold(_scores(model, points)[:, 0], labels) if numbered else 0.0
+            fitted = numbered and _estimate_labels(scores, _scores(model, points)[:, 0], labels)
+            threshold = 0.5 if fitted else 0.0
         scores = np.concatenate([np.full_like(scores, threshold), scores], axis=2)
         line = f"output = {threshold:g}"
 
@@ -94,8 +95,10 @@ def _scores(model: Any, points: np.ndarray) -> np.ndarray:
     return scores.reshape(len(points), -1)
 
 
-def _threshold(scores: np.ndarray, labels: np.ndarray) -> float:
-    """For labels 0 and 1: whether the scores are logits or margins, or estimates of the label."""
-    at_zero, at_half = (np.sum((scores > cut) == labels) for cut in (0, 0.5))
-    near_labels = scores.min() >= -0.5 and scores.max() <= 1.5
-    return 0.5 if scores.min() >= 0 or (at_half, near_labels) > (at_zero, False) else 0.0
+def _estimate_labels(everywhere: np.ndarray, at_points: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether scores stay within 0 and 1, or are nearer the labels than the labels' mean is.
+
+    Counting which cut gets more points right would hide a model's mistakes.
+    """
+    probabilities = everywhere.min() >= 0 and everywhere.max() <= 1
+    return bool(probabilities or np.mean((at_points - labels) ** 2) < np.var(labels))

@@ -1,0 +1,84 @@
+"""How a graph is made to fit: fold scalar arithmetic, then modules, then leave parts out.
+
+The answer gives each value an owner, and values with one owner share a box. An owner is a value,
+a module's `Call`, or `LEFT_OUT`.
+"""
+
+from typing import Any
+
+from ..value import Value
+from .style import folded
+from .tape import Tape
+
+LEFT_OUT = object()
+ARITHMETIC = ("add", "subtract", "multiply", "negative")
+
+
+def fold(tape: Tape, depth: int | None, max_nodes: int) -> tuple[dict[Value, Any], list[str]]:
+    """Each value's owner, leaves first and then in the order that they ran, and what was folded."""
+    values = [*tape.leaves, *tape.arguments]
+    calls = [tape.calls.get(value, ()) for value in values]
+    deepest = max(map(len, calls))
+    asked = deepest if depth is None else min(depth, deepest)
+    few = max(1, max_nodes // 8)
+
+    def owners_at(level: int, formulas: dict[Value, Any]) -> dict[Value, Any]:
+        return {
+            v: c[level] if len(c) > level else formulas.get(v, v) for v, c in zip(values, calls)
+        }
+
+    if _fits(tape, owners := owners_at(asked, {}), max_nodes):
+        return owners, []
+    formulas = _formulas(tape, few)
+    for level in range(asked, -1, -1):
+        if _fits(tape, owners := owners_at(level, formulas), max_nodes):
+            break
+    else:
+        owners = _ending(tape, owners, few)
+    return owners, [folded(level, max_nodes)] * (level < asked)
+
+
+def _fits(tape: Tape, owners: dict[Value, Any], max_nodes: int) -> bool:
+    """Whether there are few enough boxes, and arrows: those are what a layout takes long on."""
+    if len(set(owners.values())) > max_nodes:
+        return False
+    pairs = {(owners[p], owners[op]) for op in tape.arguments for p in tape.parents(op)}
+    return sum(source is not target for source, target in pairs) <= 2 * max_nodes
+
+
+def _formulas(tape: Tape, few: int) -> dict[Value, Any]:
+    """Owners that make one box of a scalar neuron: its weights, products, sums and activation."""
+    calls = tape.calls.get
+    owners: dict[Value, Any] = {}
+    user: dict[Value, Any] = {}  # the only box that uses a value, or None if there are several
+    for value, arguments in reversed(tape.arguments.items()):
+        owner = user.get(value)
+        plain = value.op in ARITHMETIC and not (value.label or value.shape)
+        if owner is None or not plain or calls(value) != calls(owner):
+            owner = value
+        owners[value] = owner
+        for parent in arguments:
+            if isinstance(parent, Value) and user.setdefault(parent, owner) is not owner:
+                user[parent] = None
+
+    scalars = [leaf for leaf in tape.leaves if leaf._needs_grad and not leaf.shape]
+    if len(scalars) > few:
+        alone = {v: user[v] for v in scalars if user[v] is not None and calls(v) == calls(user[v])}
+        if len(scalars) - len(alone) > few:  # as in a batch, where every sample uses every weight
+            owners |= dict.fromkeys(scalars, LEFT_OUT)
+        owners |= alone
+    return owners
+
+
+def _ending(tape: Tape, owners: dict[Value, Any], few: int) -> dict[Value, Any]:
+    """Keep the last boxes; then the leaves that they use, and those that have a name."""
+    kept: set[Any] = set()
+    used: list[Value] = []
+    for operation in reversed(tape.arguments):
+        if owners[operation] not in kept and len(kept) == few:
+            break
+        kept.add(owners[operation])
+        used += [parent for parent in tape.parents(operation) if not parent._op]
+    leaves = [leaf for leaf in dict.fromkeys(used + tape.named_leaves()) if owners[leaf] is leaf]
+    kept.update(leaves[:few])
+    return {value: owner if owner in kept else LEFT_OUT for value, owner in owners.items()}
