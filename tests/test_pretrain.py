@@ -59,7 +59,7 @@ def test_sparsity_sets_how_often_units_are_on(method, jit):
 
 
 @pytest.mark.parametrize("signed", [False, True])
-@pytest.mark.parametrize("activation", ["sigmoid", "tanh"])
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", lambda z: z.tanh()])
 def test_a_layer_computes_what_its_machine_did(activation, signed):
     layer = nn.Layer(12, 5, activation)
     machine = Machine(layer, binary=True, steps=1)
@@ -67,7 +67,7 @@ def test_a_layer_computes_what_its_machine_did(activation, signed):
         parameter.data = mg.random.normal(parameter.shape)
     machine.copy_to(layer, signed)
     p = machine.rbm(BITS).data
-    expected = 2 * p - 1 if activation == "tanh" else p
+    expected = p if activation == "sigmoid" else 2 * p - 1
     assert_allclose(layer(2 * BITS - 1 if signed else BITS).data, expected, atol=1e-12)
 
 

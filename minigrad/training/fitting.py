@@ -135,11 +135,10 @@ def fit(
 
 @contextmanager
 def _training(step: Step) -> Iterator[None]:
-    """Training mode and zero gradients. A part that was set to `eval()` on its own stays so."""
+    """Training mode, though a part that was set to `eval()` on its own stays so."""
     modes = [(module, module.training) for _, module in step.model.named_modules()]
     if not step.model.training:
         step.model.train()
-    step.zero_grad()
     try:
         yield
     finally:

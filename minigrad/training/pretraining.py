@@ -17,7 +17,7 @@ from ..value import Value
 from .data import as_rows
 from .fitting import Switch, fit
 from .history import History
-from .prediction import BATCH_SIZE, outputs
+from .prediction import BATCH_SIZE, evaluating, outputs
 
 NEEDS_BOUNDS = (
     "{} needs sigmoid or tanh units, whose outputs can stand for probabilities, but hidden layer "
@@ -66,7 +66,8 @@ def pretrain(
     if not hidden:
         raise ValueError("This MLP has no hidden layer to pre-train.")
     for i, layer in enumerate(hidden):
-        if (method == "rbm" or sparsity is not None) and layer.activation not in (sigmoid, np.tanh):
+        bounded = _applies(layer, sigmoid) or _applies(layer, np.tanh)
+        if (method == "rbm" or sparsity is not None) and not bounded:
             need = "An RBM" if method == "rbm" else "Sparsity"
             raise ValueError(NEEDS_BOUNDS.format(need, i, name_of(layer.activation)))
         if method == "rbm" and layer.bias is None:
@@ -108,11 +109,19 @@ def pretrain(
                 if isinstance(learner, Machine):
                     learner.copy_to(layer, signed)
             if layer is not hidden[-1]:
-                rows, signed = outputs(layer, rows, BATCH_SIZE), layer.activation is np.tanh
+                rows, signed = outputs(layer, rows, BATCH_SIZE), _applies(layer, np.tanh)
     except Exception:
         mlp.load_state_dict(before)
         raise
     return histories
+
+
+def _applies(layer: Layer, function: Callable[[Any], Any]) -> bool:
+    """Whether the layer's activation is this function, however it was written."""
+    points = np.linspace(-8, 8, 9)[:, None].repeat(layer.n_out, axis=1)
+    with evaluating(layer):
+        found: Any = None if layer.activation is None else layer.activation(Value(points))
+        return np.shape(found) == points.shape and np.allclose(found, function(points))
 
 
 class Autoencoder(Module):
@@ -120,6 +129,7 @@ class Autoencoder(Module):
 
     def __init__(self, layer: Layer, binary: bool, noise: float) -> None:
         self.layer, self.binary, self.noise = layer, binary, Dropout(noise)
+        self.tanh = _applies(layer, np.tanh)
         self.bias = Value(np.zeros(layer.n_in, layer.weight.dtype), "bias")
 
     def forward(self, x: Any) -> Value:
@@ -132,7 +142,7 @@ class Autoencoder(Module):
         return mean * self.layer.n_in
 
     def probabilities(self, x: Any) -> Value:
-        return (self.layer(x) + 1) / 2 if self.layer.activation is np.tanh else self.layer(x)
+        return (self.layer(x) + 1) / 2 if self.tanh else self.layer(x)
 
 
 class Machine(Module):
@@ -157,5 +167,5 @@ class Machine(Module):
         weight, bias = self.rbm.weight.data, self.rbm.bias.data
         if signed:  # the machine saw (x + 1) / 2
             weight, bias = weight / 2, bias + weight.sum(axis=0) / 2
-        scale = 0.5 if layer.activation is np.tanh else 1  # tanh(z / 2) = 2 sigmoid(z) - 1
+        scale = 0.5 if _applies(layer, np.tanh) else 1  # tanh(z / 2) = 2 sigmoid(z) - 1
         layer.weight.data, layer.bias.data = scale * weight, scale * bias

@@ -72,22 +72,27 @@ class Step:
 
     def on_batch(self, epoch: Array, x: Array, y: Array, weight: Array) -> Array:
         """Update the weights, and return the objective as it was before."""
-        objective = self.gradient(x, y, weight)
-        check(epoch, abs(objective) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
-        if self.clip_norm is not None:
-            clip_grad_norm(self.optimizer.params, self.clip_norm)
-        self.optimizer.step()
-        self.zero_grad()  # last, so that compiled code never stores a gradient
-        return objective
+        self.zero_grad()  # before and after, so that compiled code never loads or stores one
+        objective = self.objective(x, y, weight)
+        number = read(objective, "_data")
+        check(epoch, abs(number) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
+        objective.backward()
+        self.update()
+        self.zero_grad()
+        return number
 
-    def gradient(self, x: Array, y: Array, weight: Array) -> Array:
-        """Add the objective's gradient to each parameter's `grad`, and return the objective."""
+    def objective(self, x: Array, y: Array, weight: Array) -> Value:
+        """What is minimized: the loss on a batch, plus the penalty."""
         loss, *penalties = self.terms(x, y, weight)
         if not loss.requires_grad:
             raise ValueError(NO_GRADIENT)
-        objective = sum(penalties, loss)
-        objective.backward()
-        return read(objective, "_data")
+        return sum(penalties, loss)
+
+    def update(self) -> None:
+        """Move the weights by the gradients that `backward()` left."""
+        if self.clip_norm is not None:
+            clip_grad_norm(self.optimizer.params, self.clip_norm)
+        self.optimizer.step()
 
     def terms(self, x: Array, y: Array, weight: Array) -> list[Value]:
         """The loss on a batch, and the penalty if there is one."""
