@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from inspect import iscoroutinefunction, isgeneratorfunction
+from typing import Any, Never, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(slots=True)
@@ -36,8 +39,20 @@ def switched(**changes: Any) -> Iterator[None]:
         MODE.reset(token)
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+class no_grad:
     """Record no graph in this thread: `with mg.no_grad():`, or `@mg.no_grad()` on a function."""
-    with switched(recording=False):
-        yield
+
+    def __init__(self, *function: Never) -> None:
+        if function:
+            raise TypeError("no_grad needs its parentheses: write @mg.no_grad().")
+
+    def __enter__(self) -> None:
+        self._token = MODE.set(replace(current(), recording=False))
+
+    def __exit__(self, *error: Any) -> None:
+        MODE.reset(self._token)
+
+    def __call__(self, function: Function) -> Function:
+        if isgeneratorfunction(function) or iscoroutinefunction(function):
+            raise TypeError("This function runs after it returns. Use `with mg.no_grad():` in it.")
+        return switched(recording=False)(function)

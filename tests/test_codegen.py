@@ -47,8 +47,8 @@ def test_code_for_neon_compiles(monkeypatch):
     compile_kernels, listings = program.compile_kernels, []
 
     def also_for_neon(kernels, target):
-        module, arm = machine.prepare(program.codegen.module(kernels, neon)[0], neon)
-        listings.append(arm.emit_assembly(module))
+        module = machine.parse(program.codegen.module(kernels, neon)[0], neon)
+        listings.append(machine.code_generator(neon).emit_assembly(module))
         return compile_kernels(kernels, target)
 
     monkeypatch.setattr(program, "compile_kernels", also_for_neon)
@@ -116,9 +116,18 @@ def test_products_of_all_proportions(instruction_set, m, k, n):
     assert_same(mg.jit(products)(*inputs), products(*inputs))
 
 
-def test_a_long_float32_sum_keeps_its_digits():
-    x = np.full(20_000_000, 0.1, np.float32)
-    assert mg.jit(np.sum)(x) == pytest.approx(2e6, rel=1e-5)
+@pytest.mark.parametrize(
+    "mean",
+    [
+        np.mean,
+        lambda x: x.mean((0, 2, 3)),
+        lambda x: x.reshape(2, -1)[:, 1:].mean(),
+        lambda x: x.reshape(-1, 4).mean(0),
+    ],
+)
+def test_a_long_float32_sum_keeps_its_digits(mean):
+    x = np.full((2, 2, 2000, 2000), 0.1, np.float32)
+    np.testing.assert_allclose(mg.jit(mean)(x), 0.1, rtol=2e-5)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64", "uint64"])

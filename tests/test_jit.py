@@ -1,9 +1,11 @@
 """A jitted function gives what the plain one gives, or an error. Some faults need several calls."""
 
 import copy
+import functools
 import multiprocessing
 import pickle
 import sys
+import threading
 import tracemalloc
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -294,6 +296,20 @@ def add_to_view(x):
     return y
 
 
+def catch_refusal(x):
+    try:
+        return float(x[0])
+    except TypeError:
+        return 1.0
+
+
+def catch_bad_data(x):
+    try:
+        return np.linalg.cholesky(-np.diag(x))
+    except np.linalg.LinAlgError:
+        return x
+
+
 def assign_into(x):
     out = np.zeros(2)
     out[0] = x[0]
@@ -309,7 +325,9 @@ def assign_into(x):
         (lambda x: x + np.random.rand(), "mg.random"),
         (lambda x: object(), "cannot return"),
         (lambda x: x.astype(np.float16), "float16"),
-        (add_to_argument, "in place"),
+        (add_to_argument, r"(?s)in place.*x \+= 1"),
+        (catch_refusal, "needs the numbers"),
+        (catch_bad_data, "catches an error"),
         (add_to_view, "in place"),
         (assign_into, "needs the numbers"),
     ],
@@ -385,6 +403,98 @@ def test_scan_stops_at_a_bad_row_and_runs_numpy_steps():
     with pytest.raises(IndexError, match="index 7"):
         add.scan([1, 7, 1], shared=(table,))
     assert total.data == 211
+
+
+def test_a_jitted_method_scans_and_tells_its_objects_apart():
+    class Counter:
+        def __init__(self, start):
+            self.total = mg.State(start)
+
+        @mg.jit
+        def add(self, x):
+            self.total.data += x
+            return self.total, 0.5, None
+
+    a, b = Counter(0.0), Counter(100.0)
+    assert [c.add(1.0)[0].data for c in (a, b, a, a, b)] == [1, 101, 2, 3, 102]
+    totals, halves, nothing = a.add.scan([1.0, 2.0])
+    assert (totals.tolist(), halves.tolist(), nothing) == ([4, 6], [0.5, 0.5], None)
+
+
+def test_a_thread_whose_first_draw_is_jitted_draws_afresh():
+    draw = mg.jit(mg.random.uniform)
+    with ThreadPoolExecutor(1) as pool:
+        assert len(set(pool.map(draw, [()] * 5))) == 5
+
+
+def test_a_value_made_at_the_first_call_is_followed():
+    weight = functools.cache(lambda: Value(2.0))
+    scale = mg.jit(lambda x: weight().data * x)
+    assert scale(1.0) == 2
+    weight().data = 3
+    assert scale(1.0) == 3
+
+
+def test_python_sees_arguments_as_it_would_uncompiled():
+    def look(x, k):
+        kinds = [isinstance(x, np.ndarray), isinstance(k, float), np.isscalar(k)]
+        return kinds, (x * abs(k) * (k < 0)).dtype, (k < 0) + (k < 0)
+
+    x = np.ones(2, np.float32)
+    assert mg.jit(look)(x, -1.0) == look(x, -1.0) == ([True] * 3, np.float32, 2)
+
+
+def test_a_value_keeps_its_identity_label_and_class():
+    a, b, c = Value(1.0, "a"), Value(1.0, "b"), mg.State(1.0)
+    bonus = {a: 10}
+
+    @mg.jit
+    def score(p):
+        return (
+            p.data * bonus.get(p, 1) + len(p.label) + 100 * isinstance(p, mg.State) + len(a.label)
+        )
+
+    assert [score(p) for p in (b, a, c, b)] == [3, 12, 102, 3]
+    a.label = b.label = "long"
+    assert score(b) == 9
+
+
+def test_a_primitive_may_call_the_function_that_holds_it():
+    halve = mg.primitive(None)(lambda x: x if x < 1 else outer(np.float64(x / 2)))
+    outer = mg.jit(lambda x: halve(x + 0.0) + x)
+    assert [outer(np.float64(x)) for x in (0.5, 0.5, 2, 4)] == [1, 1, 4, 8]
+
+
+def test_the_remedy_for_indexing_a_constant_works():
+    with pytest.raises(TraceError, match=r"Value\(table, requires_grad=False\)"):
+        mg.jit(lambda i: np.eye(3)[i])(np.array([2]))
+    one_hot = mg.jit(lambda i: Value(np.eye(3), requires_grad=False)[i])
+    assert one_hot(np.array([2])).tolist() == [[0, 0, 1]]
+
+
+def test_another_thread_may_draw_from_numpy_during_a_trace():
+    start, drawn = threading.Event(), threading.Event()
+    threading.Thread(target=lambda: (start.wait(), np.random.rand(), drawn.set())).start()
+    assert mg.jit(lambda x: (start.set(), drawn.wait(), 2 * x)[-1])(1.0) == 2
+
+
+def test_tracing_all_the_time_is_pointed_out():
+    add = mg.jit(lambda x, step: x + step)
+    with pytest.warns(UserWarning, match="pass numbers as floats"):
+        assert [add(0.0, step) for step in range(100)] == list(range(100))
+
+
+def test_tracing_frees_arrays_as_running_does():
+    def diffuse(u):
+        for _ in range(100):
+            u = 0.5 * (u + u[::-1])
+        return u
+
+    tracemalloc.start()
+    mg.jit(diffuse)(np.ones(200_000))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20 * 1_600_000
 
 
 def test_threads_share_a_function():

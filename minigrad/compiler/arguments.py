@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..value import Value, as_array
 from .errors import refusal
-from .trace import Tracer
+from .tracer import Tracer
 
 _PLAIN = (int, bool, str, bytes, type(None), range, np.dtype)
 
@@ -31,23 +32,27 @@ def describe(item: Any, leaves: list[Any], pin_values: bool = False) -> Hashable
         leaves.append(item)
         return kind
     if isinstance(item, Value):
-        if pin_values:
+        if pin_values or kind is not Value:
             return id(item)
         leaves.append(item)
-        return kind, item.shape, item.dtype, item._needs_grad
+        return kind, item.shape, item.dtype, item._needs_grad, item.label
+    if kind is slice:
+        return kind, repr(item)
     if isinstance(item, _PLAIN):
         return kind, item
-    if is_table(item):
+    if is_array_like(item):
         leaves.append(array := as_array(item))
         return kind, array.shape, array.dtype
     return id(item)
 
 
 def is_container(item: Any) -> bool:
-    return type(item) in (tuple, list, dict) or (isinstance(item, tuple) and hasattr(item, "_make"))
+    return type(item) in (tuple, list, dict, OrderedDict) or (
+        isinstance(item, tuple) and hasattr(item, "_make")
+    )
 
 
-def is_table(item: Any) -> bool:
+def is_array_like(item: Any) -> bool:
     """A data frame, a memory map, or anything else that is an array in all but type."""
     return hasattr(type(item), "__array__")
 
@@ -57,7 +62,7 @@ def rebuild(item: Any, replace: Callable[[Any], Any]) -> Any:
     if not is_container(item):
         return replace(item)
     if isinstance(item, dict):
-        return {key: rebuild(part, replace) for key, part in item.items()}
+        return type(item)((key, rebuild(part, replace)) for key, part in item.items())
     parts = [rebuild(part, replace) for part in item]
     return item._make(parts) if hasattr(item, "_make") else type(item)(parts)
 

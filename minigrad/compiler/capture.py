@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import random
 from ..mode import switched
 from ..value import Value, node
 from .arguments import Table, describe, outline, rebuild
 from .errors import TraceError
 from .guards import Guards
-from .trace import Trace, Tracer, contents
+from .trace import Trace, contents
+from .tracer import Tracer
 
 
 class Capture(NamedTuple):
@@ -24,8 +26,12 @@ class Capture(NamedTuple):
     assumed: list[Any]  # the other arguments, which must live as long as their ids are relied on
 
 
-def capture(function: Callable[..., Any], args: Any, kwargs: Any, pin_values: bool) -> Capture:
+def capture(
+    function: Callable[..., Any], args: Any, kwargs: Any, pin_values: bool, finish: Any = None
+) -> Capture:
+    """`finish`, if given, is applied to the result while still tracing."""
     guards = Guards(function, args, kwargs)
+    random.counter()  # a thread's is made at its first use, and must be older than the trace
     leaves: list[Any] = []
     describe((args, kwargs), leaves, pin_values)
     # Twins, made before the trace starts so that they count as older than it. They tell a Value
@@ -33,7 +39,7 @@ def capture(function: Callable[..., Any], args: Any, kwargs: Any, pin_values: bo
     twins = iter([_twin(leaf) for leaf in leaves if isinstance(leaf, Value)])
     trace = Trace()
     inputs: list[Tracer | Value] = []
-    assumed: list[Any] = []
+    assumed: list[Any] = [function]
 
     def stand_in(item: Any) -> Any:
         found: list[Any] = []
@@ -55,6 +61,9 @@ def capture(function: Callable[..., Any], args: Any, kwargs: Any, pin_values: bo
     try:
         with switched(trace=trace):
             result = function(*arguments[0], **arguments[1])
+            result = finish(result) if finish else result
+        if trace.failure:
+            raise trace.failure
     except BaseException as error:
         trace.restore_frozen()
         with suppress(TraceError):

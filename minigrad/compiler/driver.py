@@ -215,7 +215,9 @@ def _library() -> machine.Library:
     target = machine.host()
     relax = "@llvm.x86.sse2.pause()" if target.triple.startswith("x86") else "@llvm.donothing()"
     source = RUN + THREADS.replace("RELAX", f"call void {relax}") + f"declare void {relax}"
-    return machine.Library(source, target)
+    library = machine.Library(target)
+    library.add(source)
+    return library
 
 
 def entry_point() -> Any:

@@ -6,6 +6,7 @@ import functools
 import gc
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import MethodType
@@ -14,14 +15,23 @@ from typing import Any
 import numpy as np
 
 from ..mode import current
+from ..storage import read
 from ..value import Value, as_array
 from . import machine
 from .arguments import describe, rebuild
 from .capture import capture
+from .errors import TraceError
 from .executable import Executable, never
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
 MOST_VARIANTS = 4  # for each of those: train and eval, say
+MANY_TRACES = 100
+
+KEEPS_TRACING = (
+    "{} has been traced {} times, and each takes longer than running it without jit. A new shape, "
+    "integer argument or captured number needs a new trace: pass numbers as floats or arrays."
+)
+KEEPS_VALUE = "The function makes a Value and keeps it for later calls. Make it beforehand."
 
 
 def jit(function: Callable[..., Any]) -> Jitted:
@@ -44,7 +54,7 @@ class _Cache(threading.local):
 
 
 class Jitted:
-    """A function under `jit`. It traces on the first call, and again when the trace no longer fits."""
+    """A function under `jit`. It traces at its first call, and again when no trace fits."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -54,13 +64,12 @@ class Jitted:
         last = self._cache.last
         if last is not None and not kwargs and last.ready(args, current()):
             return last.launch(args)
-        leaves: list[Any] = []
-        executable = self._find(args, kwargs, leaves)
+        executable, leaves = self._find(args, kwargs)
         if executable is None:
             return self.__wrapped__(*args, **kwargs)
         if executable is last and executable.ready is never and not kwargs:
             executable.write_shortcut(args)
-        return executable(leaves)
+        return executable.launch(leaves)
 
     def scan(self, *stacks: Any, shared: tuple[Any, ...] = ()) -> Any:
         """Call `f(*(stack[i] for stack in stacks), *shared)` for each `i`, in one native loop.
@@ -73,12 +82,11 @@ class Jitted:
         if len(lengths) != 1 or lengths <= {(), (0,)}:
             found = [array.shape for array in arrays]
             raise ValueError(f"scan needs arrays of one length, not zero; got shapes {found}.")
-        leaves: list[Any] = []
-        plain = all(type(array) is np.ndarray for array in arrays)
-        executable = self._find((*[a[0] for a in arrays], *shared), {}, leaves) if plain else None
-        if executable is None:
-            return _stacked([self.__wrapped__(*row, *shared) for row in zip(*arrays)])
-        return executable.scan(leaves, arrays)
+        if all(type(array) is np.ndarray for array in arrays):
+            executable, leaves = self._find((*[a[0] for a in arrays], *shared), {}, _as_arrays)
+            if executable is not None:
+                return executable.scan(leaves, dict(enumerate(arrays)))
+        return _stacked([_as_arrays(self.__wrapped__(*row, *shared)) for row in zip(*arrays)])
 
     def explain(self) -> str:
         """How this thread's last call ran: what was fused, what NumPy ran, and the compile time."""
@@ -88,44 +96,56 @@ class Jitted:
         return cache.last.report.text(cache.traces)
 
     def _find(
-        self, args: Any, kwargs: Any, leaves: list[Any], pin: bool = False
-    ) -> Executable | None:
-        """The executable for this call, or None if the call must run as plain Python."""
-        mode = current()
+        self, args: Any, kwargs: Any, finish: Any = None, pin: bool = False
+    ) -> tuple[Executable | None, list[Any]]:
+        """The executable for a call, bound, and its leaves. None if it must run as plain Python."""
+        mode, cache = current(), self._cache
+        leaves: list[Any] = []
         if mode.trace or mode.watch:  # an outer jit compiles it; detect_nan must see each step
-            return None
-        key = (mode.recording, pin, *[describe(arg, leaves, pin) for arg in args])
-        if kwargs:
-            key += (None, describe(kwargs, leaves, pin))
+            return None, leaves
+        key = (self._identity(), mode.recording, finish, pin, describe(args, leaves, pin))
+        key += (describe(kwargs, leaves, pin),) if kwargs else ()
         values = [leaf for leaf in leaves if isinstance(leaf, Value)]
         if values and mode.recording and any(value._op for value in values):
-            return None  # their graph goes on through the function
+            return None, leaves  # their graph goes on through the function
 
-        cache = self._cache
-        for executable in cache.variants.get(key, ()):
-            if executable.fits():
-                break
-        else:
-            executable = self._compile(key, args, kwargs, pin)
-        if values and len({*values, *executable.captured}) < len(values) + len(executable.captured):
-            leaves.clear()  # one Value under two names: only a trace for these very ones is right
-            return self._find(args, kwargs, leaves, pin=True)
+        executable = next(filter(Executable.fits, cache.variants.get(key, ())), None)
+        if executable is None:
+            executable = self._compile(args, kwargs, finish, pin)
+            cache.variants[key] = [executable, *cache.variants.pop(key, [])][:MOST_VARIANTS]
+            if len(cache.variants) > MOST_SIGNATURES:
+                del cache.variants[next(iter(cache.variants))]
+        reached = executable.connections.needs_grad
+        if values and (len(set(values)) < len(values) or any(v in reached for v in values)):
+            # One Value under two names: only a trace for these very ones is right.
+            return self._find(args, kwargs, finish, pin=True)
+        executable.bind(leaves)
         cache.last = executable
-        return executable
+        return executable, leaves
 
-    def _compile(self, key: Hashable, args: Any, kwargs: Any, pin: bool) -> Executable:
+    def _identity(self) -> Hashable:
+        return None
+
+    def _compile(self, args: Any, kwargs: Any, finish: Any, pin: bool) -> Executable:
         machine.host()  # without llvmlite, fail before the function runs
-        with _collector_paused():
-            executable = Executable(capture(self.__wrapped__, args, kwargs, pin))
-        cache = self._cache
-        cache.traces += 1
-        cache.variants[key] = [executable, *cache.variants.pop(key, [])][:MOST_VARIANTS]
-        if len(cache.variants) > MOST_SIGNATURES:
-            del cache.variants[next(iter(cache.variants))]
-        return executable
+        self._cache.traces += 1
+        if self._cache.traces == MANY_TRACES:
+            warnings.warn(KEEPS_TRACING.format(self, MANY_TRACES), stacklevel=4)
+        # A Value that the function makes and keeps, as a cache does, is an input the second time.
+        for _ in range(2):
+            with _collector_paused():
+                captured = capture(self.__wrapped__, args, kwargs, pin, finish)
+                executable, made = Executable(captured), captured.trace.made
+                captured.trace.tape.clear()
+                del captured
+            if made:
+                gc.collect()
+            if not made:
+                return executable
+        raise TraceError(KEEPS_VALUE)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+    def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
+        return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
@@ -137,22 +157,45 @@ class Jitted:
         return f"jit({self.__wrapped__!r})"
 
 
+class _Method(Jitted):
+    """A jitted method of one object. It keeps its executables in the function's cache."""
+
+    def __init__(self, jitted: Jitted, instance: Any) -> None:
+        self.__wrapped__, self._cache = MethodType(jitted.__wrapped__, instance), jitted._cache
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        executable, leaves = self._find(args, kwargs)  # no shortcut: the last may be another's
+        return (
+            self.__wrapped__(*args, **kwargs) if executable is None else executable.launch(leaves)
+        )
+
+    def _identity(self) -> Hashable:
+        return id(self.__wrapped__.__self__)  # type: ignore[attr-defined]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
+        return self
+
+
+def _as_arrays(result: Any) -> Any:
+    def plain(item: Any) -> Any:
+        if isinstance(item, Value):
+            return read(item, "_data")
+        return item if item is None else as_array(item)
+
+    return rebuild(result, plain)
+
+
 def _stacked(results: list[Any]) -> Any:
-    columns: list[list[Any]] = [[] for _ in results]
-    for column, result in zip(columns, results):
-        rebuild(result, column.append)
-    parts = iter(zip(*columns))
-
-    def stack(first: Any) -> Any:
-        items = [item.data if isinstance(item, Value) else item for item in next(parts)]
-        return None if first is None else np.stack(items)
-
-    return rebuild(results[0], stack)
+    rows: list[list[Any]] = [[] for _ in results]
+    for row, result in zip(rows, results):
+        rebuild(result, row.append)
+    columns = (None if column[0] is None else np.stack(column) for column in zip(*rows))
+    return rebuild(results[0], lambda _: next(columns))
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A long trace makes millions of objects that all stay alive; looking for garbage doubles it."""
+    """A long trace makes millions of objects that stay alive. Searching them doubles its time."""
     was_running = gc.isenabled()
     gc.disable()
     try:

@@ -24,7 +24,7 @@ from .machine import Target
 from .memory import Shape, View, fresh, merge_axes
 from .statements import Call, Map, Reduce, Statement
 from .tiling import best_tiling, copy_cycles
-from .trace import Tracer, number
+from .tracer import Tracer, number
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
 DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
@@ -44,7 +44,9 @@ class Lowering:
     def lower(self, tape: list[Tracer]) -> None:
         for node in tape:
             _require_supported(node.dtype)
-            if node.op is None or (0 in node.shape and not node.op.foreign):
+            if node.op is None or (
+                0 in node.shape and not node.op.foreign and node.op is not indexing.getitem
+            ):
                 view = fresh(node.shape, node.dtype)
             else:
                 view = LOWERINGS.get(node.op, _no_native_form)(self, node)
@@ -53,7 +55,7 @@ class Lowering:
     def view(self, arg: Any, dtype: np.dtype | None = None) -> View:
         """Where a primitive's argument is. A constant is stored as `dtype`, if one is given."""
         if type(arg) is Tracer:
-            return self.views[arg]
+            return self.views[arg.record]
         array = np.asarray(arg)
         _require_supported(array.dtype)
         bits = array.reshape(-1).view(f"u{array.itemsize}") if array.ndim else None
@@ -83,7 +85,8 @@ class Lowering:
                 for view, wanted in zip(operands, dtypes)
             ]
             self._known[key] = fresh(shape, dtype)
-            self.statements.append(Map(op, self._known[key], tuple(spread), dtypes))
+            if 0 not in shape:
+                self.statements.append(Map(op, self._known[key], tuple(spread), dtypes))
         return self._known[key]
 
     def cast(self, view: View, dtype: np.dtype) -> View:
@@ -122,7 +125,10 @@ class Lowering:
         if key in self._known:
             return self._known[key]
         operands = tuple(_merged(operands, len(shape)))
-        if (count := _chunks(shape, operands)) > 1:
+        depth, count = len(operands[0].shape) - len(shape), _chunks(shape, operands)
+        if depth > 1 and count > operands[0].shape[len(shape)]:
+            result = self.reduce(op, dtype, 1, self.reduce(op, dtype, depth - 1, *operands))
+        elif count > 1:
             partials = self._reduce_chunks(op, dtype, count, len(shape), operands)
             result = self.reduce(op, dtype, 1, partials.transpose([*range(1, len(shape) + 1), 0]))
         else:
@@ -230,7 +236,6 @@ def _chunks(shape: Shape, operands: tuple[View, ...]) -> int:
     count = -(-prod(depth) // length)
     if len(operands) == 1 and first.strides[len(shape)] == max(first.strides) and depth[0] >= 32:
         count = max(count, 2)
-    count = min(count, depth[0])
     return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
 
 

@@ -42,26 +42,34 @@ def host() -> Target:
     return Target(triple, binding.get_host_cpu_name(), features.flatten(), *vectors)
 
 
-def prepare(source: str, target: Target) -> tuple[Any, Any]:
-    """An LLVM module and the machine that turns it into code.
+@cache
+def code_generator(target: Target) -> Any:
+    return _new_machine(target)
 
-    No optimizer runs first: the loops arrive tiled, vectorised and in SSA form.
-    """
-    binding = llvm()
-    module = binding.parse_assembly(source, binding.create_context())
+
+def _new_machine(target: Target) -> Any:
+    family = llvm().Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=1, jit=True)
+
+
+def parse(source: str, target: Target) -> Any:
+    module = llvm().parse_assembly(source, llvm().create_context())
     module.triple = target.triple
     module.verify()
-    machine = binding.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=1, jit=True
-    )
-    return module, machine
+    return module
 
 
 class Library:
-    """Machine code for some LLVM IR. Its addresses are good for as long as it lives."""
+    """Machine code, whose addresses are good for as long as this lives."""
 
-    def __init__(self, source: str, target: Target) -> None:
-        self._engine = llvm().create_mcjit_compiler(*prepare(source, target))
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._engine = llvm().create_mcjit_compiler(parse("", target), _new_machine(target))
+
+    def add(self, source: str) -> None:
+        """Compile LLVM IR. No optimizer runs first: the loops arrive tiled and vectorised."""
+        machine_code = code_generator(self.target).emit_object(parse(source, self.target))
+        self._engine.add_object_file(llvm().ObjectFileRef.from_data(machine_code))
         self._engine.finalize_object()
 
     def address(self, function: str) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,30 +19,32 @@ from .tiling import effort
 # Moving data to another core is slow. It pays only in a program with a step of many cycles; but
 # there, smaller steps are shared too, since their data is already spread over the cores.
 CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 80_000, 8_000
+CYCLES_AT_ONCE = 2e8  # in a scan, between two chances for Ctrl-C
 MOST_KERNELS = 4096  # kept for later programs
 
 
-class Compiled(NamedTuple):
-    address: int
-    library: Library
+class _Kernels(Library):
+    """The machine code of the kernels compiled so far."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.addresses: dict[Kernel, int] = {}
 
 
-_compiled: dict[tuple[Kernel, Target], Compiled] = {}
+_libraries: dict[Target, _Kernels] = {}
 
 
-def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[dict[Kernel, Compiled], int]:
-    """Machine code for each kernel, and for how many of them it had to be made now."""
-    found = {kernel: _compiled.get((kernel, target)) for kernel in kernels}
-    missing = [kernel for kernel, code in found.items() if code is None]
+def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[_Kernels, int]:
+    """A library that has these kernels, and how many of them had to be compiled now."""
+    library = _libraries.get(target)
+    if library is None or len(library.addresses) > MOST_KERNELS:
+        library = _libraries[target] = _Kernels(target)  # a full one lives while programs use it
+    missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in library.addresses]
     if missing:
         source, names = codegen.module(missing, target)
-        library = Library(source, target)
-        if len(_compiled) > MOST_KERNELS:
-            _compiled.clear()
-        for kernel, name in zip(missing, names):
-            code = Compiled(library.address(name), library)
-            found[kernel] = _compiled[kernel, target] = code
-    return found, len(missing)  # type: ignore[return-value]
+        library.add(source)
+        library.addresses.update(zip(missing, map(library.address, names)))
+    return library, len(missing)
 
 
 class Program:
@@ -55,7 +56,11 @@ class Program:
             id(step.action): step.action for step in plan.steps if type(step.action) is Kernel
         }
         self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
-        large = any(effort(kernel, target) > CYCLES_FOR_THREADS for kernel in kernels.values())
+        efforts = {key: effort(kernel, target) for key, kernel in kernels.items()}
+        cycles = sum(efforts.get(id(step.action), 0) + 10 for step in plan.steps)
+        self._runs_at_once = 1 + int(CYCLES_AT_ONCE // (cycles + 1))
+        self.paused = False  # for Python code, which must not start this program again
+        large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
         limit = driver.thread_limit() if large else 1
         heads = {key: self._head(kernel, target, limit) for key, kernel in kernels.items()}
         self.threads = max([head[-1] for head in heads.values()], default=1)
@@ -93,7 +98,7 @@ class Program:
         units = codegen.units(kernel, target)
         worth = int(effort(kernel, target) // CYCLES_PER_THREAD)
         threads = max(1, min(limit, units, worth))
-        return [self._code[kernel].address, 4 + len(kernel.operands), units, threads]
+        return [self._code.addresses[kernel], 4 + len(kernel.operands), units, threads]
 
     def point(self, slot: int, array: np.ndarray) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
@@ -108,18 +113,23 @@ class Program:
             POOL_OF_THREADS.wake(self.threads)
         self._context[driver.POSITION] = self._first
         while self._run(self._address):
-            self._call_numpy()
+            self.paused = True
+            try:
+                self._call_numpy()
+            finally:
+                self.paused = False
 
     def scan(self, count: int, stacks: dict[int, np.ndarray]) -> None:
         """Run `count` times, with each of these slots moving along its array's first axis."""
         before = {slot: self._arrays[slot] for slot in stacks}
         try:
-            for slot, stack in stacks.items():
-                self.point(slot, stack)
-                self._strides[slot] = stack.nbytes // count
             self._context[driver.MOVING] = max(stacks, default=0) + 1
-            self._context[driver.REPEATS] = count - 1
-            self.run()
+            for start in range(0, count, self._runs_at_once):
+                for slot, stack in stacks.items():
+                    self.point(slot, stack[start:])
+                    self._strides[slot] = stack.nbytes // count
+                self._context[driver.REPEATS] = min(count - start, self._runs_at_once) - 1
+                self.run()
         finally:
             self._context[driver.REPEATS] = 0
             for slot, array in before.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 BOOL, BYTE, INT = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
+_serial_numbers = itertools.count()  # modules share a library, so names must never repeat
 
 
 def element_type(dtype: np.dtype) -> str:
@@ -140,7 +142,7 @@ class Module:
     def define(self, parameters: list[str], code: Code) -> str:
         """The name of the function with this body. An equal one is defined only once."""
         text = "\n".join([f"({', '.join(parameters)}) #0 {{", *code.lines, "  ret void", "}"])
-        return self._functions.setdefault(text, f"f{len(self._functions)}")
+        return self._functions.setdefault(text, f"f{next(_serial_numbers)}")
 
     def text(self, vector_bytes: int) -> str:
         functions = [f"define void @{name}{text}" for text, name in self._functions.items()]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..compiler.capture import capture
-from ..compiler.trace import Trace, Tracer
+from ..compiler.trace import Trace
+from ..compiler.tracer import Tracer
 from ..extras import require
 from ..nn import Module
 from ..ops import indexing
@@ -82,10 +83,8 @@ def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str,
             "The model must return an array, or a tuple, list or dict of arrays "
             f'with no key "{INPUT}", not {captured.result!r:.80}.'
         )
-    return trace, {
-        str(name): trace.read(x, "_data") if isinstance(x, Value) else x
-        for name, x in named.items()
-    }
+    arrays = [trace.read(x, "_data") if isinstance(x, Value) else x for x in named.values()]
+    return trace, {str(name): getattr(x, "record", x) for name, x in zip(named, arrays)}
 
 
 def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:

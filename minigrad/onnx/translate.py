@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.trace import Trace, Tracer
+from ..compiler.trace import Trace
+from ..compiler.tracer import Tracer
 from ..mode import switched
 from ..ops import indexing
 from ..ops.shapes import along
@@ -53,7 +54,7 @@ class Translation:
         inputs = [trace.input(np.ones(np.shape(arg), dtype)) for arg in args]
         self.names |= {new: self.tensor(arg, dtype) for new, arg in zip(inputs, args)}
         with switched(trace=trace):
-            result = function(*inputs)
+            result = function(*inputs).record
         self.extend(trace.tape, [result])
         return self.names[result]
 

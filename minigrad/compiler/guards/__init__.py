@@ -26,7 +26,7 @@ class Guards:
     """The state that `function(*args, **kwargs)` can read, taken just before it is traced.
 
     `hold()` says whether all of it is still the same. `snapshots` lists the arrays that this
-    compares in full, each as its path and its size in bytes.
+    compares in full, each as its path and its size in bytes. `values` are the `Value`s met.
     """
 
     def __init__(
@@ -38,11 +38,9 @@ class Guards:
         self.snapshots = [(fact.path, fact.nbytes) for fact in lasting if fact.nbytes]
         self._lasting, self._refusals = lasting, walk.refusals
         # Others may draw from these between calls. Only the function itself must not.
-        self._sources = [
-            undrawn(np.random, "np.random"),
-            undrawn(random, "random"),
-            *walk.sources,
-        ]
+        shared = [undrawn(np.random, "np.random"), undrawn(random, "random")]
+        self._sources = (shared if walk.may_draw else []) + walk.sources
+        self.values = list(walk.values)
 
     def check_unchanged(self) -> None:
         """Raise `TraceError` if running the function changed the state, and change it back."""

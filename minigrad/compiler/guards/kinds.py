@@ -72,6 +72,17 @@ def library_name(value: Any) -> str | None:
     return getattr(value, "__name__", None) if callable(value) and is_library(author) else None
 
 
+def may_draw(value: Any) -> bool:
+    """Whether this module, function or object may use NumPy's or Python's global generator."""
+    if isinstance(value, ModuleType):
+        module = value.__name__
+    else:
+        module = (
+            value.__module__ if isinstance(value, FunctionType | type) else type(value).__module__
+        )
+    return str(module).startswith(("random", "numpy.random", "scipy", "sklearn", "pandas"))
+
+
 def is_table(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series | pandas.Index)
@@ -84,7 +95,9 @@ def is_array(value: Any) -> bool:
 def is_data(argument: Any) -> bool:
     """Whether `jit` itself looks at this argument, rather than only at its identity."""
     return (
-        type(argument) in INERT or arguments.is_container(argument) or arguments.is_table(argument)
+        type(argument) in INERT
+        or arguments.is_container(argument)
+        or arguments.is_array_like(argument)
     )
 
 

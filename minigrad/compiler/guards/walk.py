@@ -59,6 +59,8 @@ class Walk:
         self.facts: dict[tuple[Any, ...], Fact] = {}
         self.sources: list[Fact] = []
         self.refusals: list[str] = []
+        self.values: dict[Value, None] = {}  # every one that was met
+        self.may_draw = False  # from a global generator
         self._done: dict[tuple[Any, ...], Any] = {}
         self._todo: deque[Callable[[], Any]] = deque()
         self._mentioned: set[str] = set()
@@ -225,6 +227,8 @@ class Walk:
     def _attribute(self, owner: Place, name: str) -> Place | None:
         """Look an attribute up as Python does, but read a property's code instead of running it."""
         value, path = owner.value, f"{owner.path}.{name}"
+        if name == "label" and isinstance(value, Value):
+            self._mention(name)
         if type(value) in INERT or (isinstance(value, ArrayLike) and hasattr(Value, name)):
             return None
         if isinstance(value, ModuleType | type) and is_library(value):
@@ -319,9 +323,9 @@ class Walk:
         for key, part in pairs:
             if one_by_one:
                 self._escape(facts.item(container, key, f"{path}[{key!r}]"))
-            elif type(part) not in INERT:
+            elif type(part) not in INERT or isinstance(part, Value):
                 self._escape(constant(part, f"{path}[{key!r}]"))
-            if type(key) not in INERT:
+            if type(key) not in INERT or isinstance(key, Value):
                 self._escape(constant(key, f"a key of {path}"))
 
     def _open_object(self, place: Place) -> None:
@@ -386,6 +390,12 @@ class Walk:
 
     def _pin(self, place: Place) -> None:
         """Note that the place keeps what it holds."""
+        value = place.value
+        self.may_draw = self.may_draw or kinds.may_draw(value)
+        if isinstance(value, Value) and value not in self.values:
+            self.values[value] = None
+            label = partial(facts.attribute, value, "label", f"{place.path}.label")
+            self._once_mentioned("label", lambda: self._pin(label()))
         can_change = place.template != "{0}" or kinds.is_array(place.value)
         if can_change and self._first(place.template, *place.operands):
             self._note(facts.unchanged(place), *place.operands)

@@ -1,0 +1,152 @@
+"""`Tracer`, which stands for an array or a number whose contents are not known yet."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..dispatch import FUNCTIONS, ArrayLike
+from ..value import Primitive, Value
+from .errors import OUR_FOLDER, refusal, users_line
+
+NEEDS_NUMBERS = (
+    "{} needs the numbers, but under jit they are not known until the compiled code runs. "
+    "Choose with np.where, index a constant as Value(table, requires_grad=False)[i], "
+    "or return the value and look at it outside."
+)
+IN_PLACE = (
+    "jit cannot follow this change of an array in place. Write `x = x + y`, or "
+    "`x = np.zeros_like(y).at[i].set(z)`, and assign to `v.data` to change a Value."
+)
+
+# A Python number, which unlike a NumPy scalar does not widen float32.
+number = Primitive(lambda x: x.item(), name="number")
+NUMBERS = {float: np.dtype(float), int: np.dtype(int), bool: np.dtype(bool)}
+
+
+def _in_place(function: np.ufunc) -> Callable[[Any, Any], Any]:
+    """`x += y` gives a new tracer. That is only right if nobody looks at the old one again."""
+
+    def method(self: Tracer, other: Any) -> Any:
+        result = FUNCTIONS[function](self, other)
+        if not self.shape:
+            return result
+        if isinstance(result, Value) or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise refusal(IN_PLACE)
+        self.root.overwritten = users_line()
+        return np.broadcast_to(result, self.shape).astype(self.dtype)
+
+    return method
+
+
+def _keeping_numbers(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator that, like Python's, gives a Python number when it is given only those."""
+
+    def operator(*operands: Any) -> Any:
+        result = method(*operands)
+        plain = all(type(x.example if type(x) is Tracer else x) in NUMBERS for x in operands)
+        return number(result) if plain else result
+
+    return operator
+
+
+class Tracer(ArrayLike):
+    """The result of `op` on `args`, or an input if `op` is None.
+
+    `example` is what it holds in the call being traced, from which NumPy tells shapes and dtypes.
+    """
+
+    __slots__ = (
+        *("args", "op", "params", "tape"),
+        *("dtype", "example", "shape"),
+        *("_record", "base", "overwritten"),
+    )
+    shape: tuple[int, ...]
+
+    def __init__(self, tape: list[Tracer], example: Any, op: Any, args: Any, params: Any) -> None:
+        self.tape, self.example, self.op, self.args, self.params = tape, example, op, args, params
+        self.dtype = example.dtype if hasattr(example, "dtype") else np.dtype(type(example))
+        self.shape = getattr(example, "shape", ())
+        self.base: Tracer | None = None  # the array of which this is a view
+        self.overwritten = ""  # the line that did it
+        self._record: Tracer | None = None
+
+    def hollow(self) -> Tracer:
+        """A record of this tracer without its example, which can then be freed as it would eagerly."""
+        example = np.broadcast_to(np.zeros((), self.dtype), self.shape)
+        self._record = Tracer(self.tape, example, self.op, self.args, self.params)
+        return self._record
+
+    @property
+    def record(self) -> Tracer:
+        """What stands for this tracer on the tape."""
+        return self if self._record is None else self._record
+
+    @property
+    def root(self) -> Tracer:
+        return self if self.base is None else self.base
+
+    @property
+    def is_number(self) -> bool:
+        return type(self.example) in NUMBERS
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The user's `isinstance(x, np.ndarray)` must take the branch that it takes without jit."""
+        ours = sys._getframe(1).f_code.co_filename.startswith(OUR_FOLDER)
+        return Tracer if ours else type(self.example)
+
+    def _as_array(self) -> Tracer:
+        return self.astype(self.dtype) if self.is_number else self
+
+    def _plain(self, use: str) -> NoReturn:
+        raise refusal(NEEDS_NUMBERS.format(use))
+
+    def __bool__(self) -> NoReturn:
+        self._plain("Branching on data (if, while, and, or, max, min)")
+
+    def __index__(self) -> NoReturn:
+        self._plain("Using data as a Python integer")
+
+    def item(self) -> NoReturn:
+        self._plain("item()")
+
+    def tolist(self) -> NoReturn:
+        self._plain("tolist()")
+
+    def __format__(self, spec: str) -> str:
+        return self._plain("Formatting") if spec else repr(self)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise refusal(IN_PLACE)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs or method == "at":
+            raise refusal(IN_PLACE)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__, __irshift__ = _in_place(np.bitwise_xor), _in_place(np.right_shift)
+
+    __eq__, __ne__ = _keeping_numbers(ArrayLike.__eq__), _keeping_numbers(ArrayLike.__ne__)
+    __lt__, __le__ = _keeping_numbers(ArrayLike.__lt__), _keeping_numbers(ArrayLike.__le__)
+    __gt__, __ge__ = _keeping_numbers(ArrayLike.__gt__), _keeping_numbers(ArrayLike.__ge__)
+    __abs__, __hash__ = _keeping_numbers(ArrayLike.__abs__), object.__hash__
+
+    def __deepcopy__(self, memo: Any = None) -> Tracer:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}{list(self.shape)}>"
