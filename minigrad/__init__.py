@@ -31,7 +31,7 @@ from .value import State, Value, primitive
 
 if TYPE_CHECKING:
     from . import plot
-    from .compiler import jit
+    from .compiler import TraceError, jit
     from .onnx import export_onnx
     from .training import EarlyStopping, History, fit, load, predict, pretrain, save
     from .viz import draw
@@ -42,6 +42,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "EarlyStopping": ".training",
     "History": ".training",
+    "TraceError": ".compiler",
     "draw": ".viz",
     "export_onnx": ".onnx",
     "fit": ".training",
@@ -57,6 +58,7 @@ __all__ = [
     "EarlyStopping",
     "History",
     "State",
+    "TraceError",
     "Value",
     "detect_nan",
     "draw",

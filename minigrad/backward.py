@@ -61,7 +61,7 @@ def propagate(
 
         position = -1
         for parent in node._inputs:
-            position += 1  # noqa: SIM113 (a tenth of the loop's time is saved on enumerate)
+            position += 1  # quicker than enumerate
             if not getattr(parent, "_needs_grad", False) or (
                 among is not None and parent not in among
             ):

@@ -16,8 +16,8 @@ from .nn.parameters import as_value, in_dtype, positions, probabilities
 from .nn.settings import amount
 from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check
-from .ops.shapes import Shape
 from .ops.reductions import mean_square
+from .ops.shapes import Shape
 from .storage import Array
 from .value import Value, as_array
 

@@ -1,6 +1,6 @@
-"""`jit`: trace -> lower -> fuse -> plan -> codegen -> program. docs/compiler.md walks through it."""
+"""`jit`: trace -> lower -> fuse -> plan -> codegen -> program. See docs/compiler.md."""
 
 from .errors import TraceError
-from .jit import Jitted, jit
+from .jitted import Jitted, jit
 
 __all__ = ["Jitted", "TraceError", "jit"]

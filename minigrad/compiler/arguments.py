@@ -1,9 +1,9 @@
-"""Split a call's arguments into numbers that compiled code takes, and all else, which it assumes."""
+"""Split a call's arguments into numbers, which compiled code takes, and what it assumes."""
 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +15,7 @@ from .tracer import Tracer
 _PLAIN = (int, bool, str, bytes, type(None), range, np.dtype)
 
 
-def describe(item: Any, leaves: list[Any], pin_values: bool = False) -> Hashable:
+def describe(item: Any, leaves: list[Any], pin_values: bool = False) -> Any:
     """What a trace assumes about `item`. The numbers in it are appended to `leaves`.
 
     A pinned `Value` counts as any other object: the trace is for that one alone.

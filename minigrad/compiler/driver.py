@@ -47,7 +47,8 @@ entry:
   %helped = extractvalue {{i64, i1}} %tried, 1
   br label %next
 next:
-  %step = phi ptr [%start, %entry], [%after, %alone], [%after, %shared], [%after, %call], [%first, %advance]
+  %step = phi ptr [%start, %entry], [%after, %alone], [%after, %shared], [%after, %call],
+                  [%first, %advance]
   %finished = icmp eq ptr %step, %end
   br i1 %finished, label %round, label %fetch
 fetch:

@@ -26,8 +26,8 @@ class Report(NamedTuple):
 def summarize(
     plan: Plan, program: Program, guards: Guards, target: Target, seconds: float
 ) -> Report:
-    scalars = sum(type(step.action) is Kernel and _is_scalar(step.action) for step in plan.steps)
-    others = [s for s in plan.steps if type(s.action) is Call or not _is_scalar(s.action)]
+    others = [step for step in plan.steps if not _is_scalar(step.action)]
+    scalars = len(plan.steps) - len(others)
     native = Counter(_fused(step) for step in others if type(step.action) is Kernel)
     calls = [step.action for step in others if type(step.action) is Call]
     numpy = Counter(f"{call.op}: {call.reason}" for call in calls if call.reason)
@@ -46,8 +46,8 @@ def summarize(
     return Report(headline, details)
 
 
-def _is_scalar(kernel: Kernel) -> bool:
-    return not kernel.shape and not kernel.depth
+def _is_scalar(action: Kernel | Call) -> bool:
+    return type(action) is Kernel and not action.shape and not action.depth
 
 
 def _fused(step: Step) -> str:

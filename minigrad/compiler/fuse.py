@@ -107,7 +107,7 @@ def kernel_of(
     last = members[-1]
     if type(last) is Map and len(members) == 1 and last.target.size == 1:
         views = [*last.operands, last.target]
-        if all([view.index is None for view in views]):
+        if all(view.index is None for view in views):
             stored = tuple([view.memory.dtype for view in views])
             return _scalar_kernel(last.op, stored, last.dtypes, last.accumulate), views
     return _describe(members, exported)

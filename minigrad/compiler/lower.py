@@ -140,7 +140,7 @@ class Lowering:
     def _reduce_chunks(
         self, op: str, dtype: np.dtype, count: int, axis: int, operands: tuple[View, ...]
     ) -> View:
-        """Cut the first reduced axis into `count` chunks, and reduce each. One more takes the rest."""
+        """Reduce each of `count` chunks of the first reduced axis, and what they leave over."""
         full = operands[0].shape
         chunk, rest = divmod(full[axis], count)
         partials = fresh((count + bool(rest), *full[:axis]), dtype)
@@ -251,7 +251,9 @@ def _no_native_form(ir: Lowering, node: Tracer, reason: str = "it has no native 
 
     def function(*arrays: np.ndarray) -> Any:
         remaining = iter(arrays)
-        args = [next(remaining) if is_traced else c for c, is_traced in zip(constants, traced)]
+        args: list[Any] = [
+            next(remaining) if is_traced else c for c, is_traced in zip(constants, traced)
+        ]
         return op.forward(*[a.item() if n else a for a, n in zip(args, numbers)], **params)
 
     target = fresh(node.shape, node.dtype)

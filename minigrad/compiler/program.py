@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,7 @@ class Program:
         threads = max(1, min(limit, units, worth))
         return [self._code.addresses[kernel], 4 + len(kernel.operands), units, threads]
 
-    def point(self, slot: int, array: np.ndarray) -> None:
+    def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
         self._arrays[slot] = array
         if array.flags.writeable and array.size:  # the same address, in a quarter of the time

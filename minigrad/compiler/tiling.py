@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .elementary import FORMS
 from .machine import Target
@@ -116,7 +116,7 @@ def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
 
     if kernel.reduction == "flip":
         source = kernel.operands[kernel.body[0][2][0]]
-        row_axis = source.strides.index(1, 0, len(kernel.shape) - 1)
+        row_axis: Any = source.strides.index(1, 0, len(kernel.shape) - 1)
         rows, cycles = min(lanes, kernel.shape[row_axis]), 6 * prod(kernel.shape) / lanes
         yield Tiling(cycles, lanes, axes[0], lanes, row_axis, rows)
         return
@@ -135,9 +135,9 @@ def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
             yield from _reductions(kernel, target, finish, lanes, column_axis, row_axis)
 
     indexed = any(operand.offsets is not None for operand in kernel.operands)
-    if len(axes) > 1 and not (kernel.reduction or kernel.accumulate or indexed):
-        if (together := lanes // kernel.shape[-1]) > 1:  # rows so short that a vector holds several
-            yield _elementwise(kernel, together, axes[1], inner_axis=axes[0])
+    plain = len(axes) > 1 and not (kernel.reduction or kernel.accumulate or indexed)
+    if plain and (together := lanes // kernel.shape[-1]) > 1:  # a vector holds several short rows
+        yield _elementwise(kernel, together, axes[1], inner_axis=axes[0])
 
 
 def _elementwise(

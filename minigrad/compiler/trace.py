@@ -6,6 +6,7 @@ rules of the backward pass and the optimizer's update all land in one list.
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -175,7 +176,7 @@ def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:
 def _untraced(op: Primitive, arrays: list[Any], params: dict[str, Any]) -> Array:
     if op is products.matmul:
         a, b = map(np.asarray, arrays)
-        with blas_on_one_core(a.size * b.size > SMALL_PRODUCT * np.prod(a.shape[-1:])):
+        with blas_on_one_core(a.size * b.size > SMALL_PRODUCT * prod(a.shape[-1:])):
             return op.forward(a, b)
     if not op.foreign:
         return op.forward(*arrays, **params)

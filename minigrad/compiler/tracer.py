@@ -75,7 +75,7 @@ class Tracer(ArrayLike):
         self._record: Tracer | None = None
 
     def hollow(self) -> Tracer:
-        """A record of this tracer without its example, which can then be freed as it would eagerly."""
+        """A record without the example, which can then be freed as it would be eagerly."""
         example = np.broadcast_to(np.zeros((), self.dtype), self.shape)
         self._record = Tracer(self.tape, example, self.op, self.args, self.params)
         return self._record

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import random
+from ..cores import blas_on_one_core
 from ..nn import Module
 from ..nn.settings import count, flag
 from ..optim import Optimizer
@@ -117,8 +118,11 @@ def fit(
                 at_once = 1 if attended else min(loop.epochs_at_once, epochs - history.epochs)
                 history.loss.extend(loop.run(history.epochs, at_once, bar.tick))
                 history.compiled = loop.compiled
-                for name, figure in measures().items():
-                    history.curves[name].append(figure)
+                with blas_on_one_core(
+                    bool(measures.names) and loop.compiled and step.is_large(size)
+                ):
+                    for name, figure in measures().items():
+                        history.curves[name].append(figure)
                 started()
                 if stopping and stopping.improved(history):
                     history.best_epoch, run.best = history.epochs, model.state_dict()

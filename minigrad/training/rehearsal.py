@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import random
+from ..cores import blas_on_one_core
 from ..mode import switched
 from ..storage import read, write
 from ..value import Primitive, State, Value
@@ -66,14 +67,14 @@ def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
         batches = list(np.resize(extremes, (2 if batch_size == 1 else 1, batch_size)))
     for rows in batches:
         work = Work(step.parameters)
-        with _harmless(step), switched(watch=work):
+        with _harmless(step, batch_size), switched(watch=work):
             step.terms(*data.take(rows))
     return work
 
 
 def signature(step: Step, data: Dataset, batch_size: int) -> list[float]:
     """Numbers that tell one model, loss, penalty or schedule from another, even among lambdas."""
-    with _harmless(step):
+    with _harmless(step, batch_size):
         terms = step.terms(*data.take(np.arange(batch_size) * len(data.X) // batch_size))
     schedule = step.optimizer.schedule
     return [*(term.item() for term in terms), float(schedule(step.optimizer.t)) if schedule else 0]
@@ -83,7 +84,7 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
     """For batches of one row, where a weighted mean divides its only weight out again."""
     if len(np.unique(weight[weight > 0])) > 1:
         x, y, _ = data.take(np.arange(1))
-        with _harmless(step):
+        with _harmless(step, 1):
             prediction = step.model(x) + 0.5  # off target, so that the loss is not zero
             once, twice = (step.loss_of(prediction, y, np.array([w])).item() for w in (1.0, 2.0))
         if once == twice != 0:
@@ -94,12 +95,12 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
 
 
 @contextmanager
-def _harmless(step: Step) -> Iterator[None]:
+def _harmless(step: Step, rows: int) -> Iterator[None]:
     """Put back the random generator and the model's `State`s, such as running statistics."""
     leaves = [random.counter(), *step.model._leaves().values()]
     states = {leaf: read(leaf, "_data") for leaf in leaves if isinstance(leaf, State)}
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blas_on_one_core(step.is_large(rows)):
             yield
     finally:
         for state, array in states.items():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import losses
+from ..cores import SMALL_PRODUCT
 from ..nn import Module
 from ..nn.module import name_of
 from ..nn.parameters import as_value
@@ -105,6 +106,10 @@ class Step:
         if weight is None:
             return _scalar(self.loss(prediction, y), "loss")
         return _scalar(self.loss(prediction, y, weight=weight), "loss")
+
+    def is_large(self, rows: int) -> bool:
+        """Whether a batch of this size is worth several cores."""
+        return rows * sum(parameter.size for parameter in self.parameters) > SMALL_PRODUCT
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:

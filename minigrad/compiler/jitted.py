@@ -103,8 +103,8 @@ class Jitted:
         leaves: list[Any] = []
         if mode.trace or mode.watch:  # an outer jit compiles it; detect_nan must see each step
             return None, leaves
-        key = (self._identity(), mode.recording, finish, pin, describe(args, leaves, pin))
-        key += (describe(kwargs, leaves, pin),) if kwargs else ()
+        signature = describe((args, kwargs) if kwargs else args, leaves, pin)
+        key = (self._identity(), mode.recording, finish, pin, bool(kwargs), signature)
         values = [leaf for leaf in leaves if isinstance(leaf, Value)]
         if values and mode.recording and any(value._op for value in values):
             return None, leaves  # their graph goes on through the function
