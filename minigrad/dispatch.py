@@ -21,7 +21,7 @@ UNSUPPORTED = (
     "or give it a derivative with mg.primitive."
 )
 WRITES_TO_ARRAY = (
-    "minigrad does not support numpy.{} with out=, which `array += value` also uses: a plain array "
+    "minigrad does not support {} with out=, which `array += value` also uses: a plain array "
     "cannot hold a graph. Write `array = array + value`, or wrap the call in mg.primitive."
 )
 IMMUTABLE = "Values do not change in place. Write `v = v.at[i].set(x)` or `v = v.at[i].add(x)`."
@@ -71,7 +71,7 @@ class ArrayLike:
     """Everything that makes an object usable where an array is."""
 
     __slots__ = ()
-    __pandas_priority__ = 5000  # `frame * v` is ours to compute
+    __pandas_priority__ = __array_priority__ = 5000  # `frame * v` and `masked * v` are ours
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -85,6 +85,12 @@ class ArrayLike:
         return self
 
     @property
+    def _mask(self) -> np.bool_:
+        """`numpy.ma` takes any object's `_data` without asking, but it looks here too."""
+        self._plain("A masked array (fill its gaps first, with array.filled(number))")
+        return np.False_
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -95,17 +101,21 @@ class ArrayLike:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
             return FUNCTIONS[ufunc](*args)
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if method == "outer" and not kwargs and ufunc in FUNCTIONS:
+            return FUNCTIONS["outer"](ufunc, *args)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
         written = args[:1] if method == "at" else kwargs.get("out", ())
         if any(isinstance(target, ArrayLike) for target in written):
-            raise TypeError(f"numpy.{name} cannot write to a Value (out=). {IMMUTABLE}")
-        refusal = WRITES_TO_ARRAY.format(name) if written else _refusal(name, kwargs)
-        return getattr(ufunc, method)(*_stripped(args, refusal), **_stripped(kwargs, refusal))
+            raise TypeError(f"{_name(function)} cannot write to a Value (out=). {IMMUTABLE}")
+        if function is not ufunc and function in FUNCTIONS and not written:
+            return self.__array_function__(function, (), args, kwargs)
+        refusal = WRITES_TO_ARRAY.format(_name(function)) if written else _refusal(function, kwargs)
+        return function(*_stripped(args, refusal), **_stripped(kwargs, refusal))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = FUNCTIONS.get(function)
         if ours is None:
-            refusal = _refusal(function.__name__, ())
+            refusal = _refusal(function, ())
         else:
             if kwargs.get("out", ...) is None:
                 del kwargs["out"]
@@ -127,6 +137,10 @@ class ArrayLike:
 
     def __int__(self) -> int:
         return int(self._plain("Converting to an int"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        rounded = FUNCTIONS[np.round](self, ndigits or 0)
+        return int(rounded) if ndigits is None else rounded
 
     def __len__(self) -> int:
         if not self.shape:
@@ -150,6 +164,7 @@ class ArrayLike:
     __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
     __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
     __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
     __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
     __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
     __and__, __rand__ = _operator(np.bitwise_and), _reflected(np.bitwise_and)
@@ -165,6 +180,7 @@ class ArrayLike:
     tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
     relu, sigmoid, copy = _unary("relu"), _unary("sigmoid"), _unary(np.positive)
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
+    real, conj, conjugate = property(_unary(np.real)), _unary(np.conj), _unary(np.conj)
     at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
@@ -186,9 +202,18 @@ class ArrayLike:
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
 
-def _refusal(name: str, arguments: Any) -> str:
+def _name(function: Any) -> str:
+    """As its user knows it: numpy.add.reduce, numpy.linalg.svd, or erf for a ufunc of SciPy's."""
+    name, owner = function.__name__, getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{name}"
+    module = "numpy" if getattr(np, name, None) is function else getattr(function, "__module__", "")
+    return f"{module}.{name}" if module else name
+
+
+def _refusal(function: Any, arguments: Any) -> str:
     listed = ", ".join(f"{argument}=" for argument in arguments)
-    return UNSUPPORTED.format(f"numpy.{name} with {listed}" if listed else f"numpy.{name}")
+    return UNSUPPORTED.format(f"{_name(function)} with {listed}" if listed else _name(function))
 
 
 def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
@@ -199,8 +224,8 @@ def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
     except TypeError:
         unknown = [name for name in kwargs if name not in signature.parameters]
         if unknown:
-            return _refusal(function.__name__, unknown)
-        return UNSUPPORTED.format(f"numpy.{function.__name__} with arguments beyond {signature}")
+            return _refusal(function, unknown)
+        return UNSUPPORTED.format(f"{_name(function)} with arguments beyond {signature}")
     return ""
 
 

@@ -177,6 +177,18 @@ rows(np.cumsum, np.cumprod)(
         a := with_zeros(d, d.array(d.pick(d.shape(), (d.int(4, 9),)), -1.2, 1.2)), d.axis_or_none(a)
     )
 )
+rows(np.add.reduce, np.multiply.reduce)(reducing())
+rows(np.maximum.reduce, np.minimum.reduce, np.logaddexp.reduce)(
+    lambda d: call(a := d.filled(1), *d.pick((), (d.axis_or_none(a),)), keepdims=d.flag())
+)
+rows(np.add.accumulate, np.multiply.accumulate)(
+    lambda d: call(a := d.at_least(1), *d.pick((), (d.axis(a.ndim),)))
+)
+rows("outer", ours=(_outer := lambda a, b, ufunc: ufunc.outer(a, b)), reference=_outer)(
+    lambda d: call(
+        *(d.array(d.shape(0, 2)) for _ in "ab"), ufunc=d.pick(np.subtract, np.hypot, np.less)
+    )
+)
 rows(np.nansum, np.nanmean)(
     lambda d: call(d.array((2, 3)) * [[1, np.nan, 1], [1, 1, 1]], d.pick(None, 0, -1))
 )

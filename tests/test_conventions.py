@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
@@ -68,6 +69,11 @@ GRADIENTS = {
     "maximum": (lambda x: np.maximum(np.log(x), -9), [0, 2], [0, 0.5]),
     "nansum": (lambda x: np.nansum(x * [nan, 3]), [1, 1], [0, 3]),
     "unused slogdet": (lambda a: np.linalg.slogdet(a)[1][1], [[[0]], [[2]]], [[[0]], [[0.5]]]),
+    "unused norm": (lambda x: norm(x, axis=1)[0], [[3, 4], [nan, 1]], [[0.6, 0.8], [0, 0]]),
+    "unused var": (lambda x: x.var(1)[0], [[0, 2], [nan, 1]], [[-1, 1], [0, 0]]),
+    "a flat step before an infinite slope": (lambda p: np.sqrt(p * np.arange(2)), 1, nan),
+    "its remedy": (lambda p: np.where(np.arange(2) > 0, np.sqrt(p * np.arange(2)), 0), 1, 0.5),
+    "far tanh": (np.tanh, [-20, 20], [0, 0]),
     "not a limit": (lambda x: np.sqrt(x) ** 2, 0, 0),
     "a slope that is infinite": (np.sqrt, 0, inf),
     "integers": (lambda x: x / 4 + x**-1, [1, 2], [-0.75, 0]),
@@ -126,10 +132,8 @@ def test_values_at_the_extremes():
 
 @pytest.mark.parametrize("dtype, tolerance", [(np.float64, 4e-16), (np.float32, 3e-7)])
 def test_gelu_keeps_its_digits_in_the_tail(dtype, tolerance):
-    from scipy.special import ndtr
-
     x = np.linspace(-12, 12, 4801, dtype=dtype)
-    exact = x * ndtr(x.astype(float))
+    exact = x * scipy.special.ndtr(x.astype(float))
     assert np.all(abs(mg.gelu(x) - exact) <= tolerance * (2 + x * x) * abs(exact))
 
 
@@ -150,6 +154,52 @@ def test_numpy_on_the_left():
     assert (np.float64(2) * t).tolist() == [6, 8]
 
 
+def test_round_divmod_and_real_parts():
+    assert type(round(Value(2.5))) is int and round(Value(2.5)) == 2
+    assert round(Value(2.345), 1).item() == 2.3
+    assert [part.item() for part in divmod(Value(7.5), 2)] == [3, 1.5]
+    assert mg.grad(lambda x: divmod(7.5, x)[1] + x * round(x))(2.0) == -3 + 2
+    assert mg.grad(lambda x: x.real * x.conj())(3.0) == 6
+
+
+def test_squared_booleans_are_numbers():
+    mask = Value([1.0, -1.0]) > 0
+    assert (mask**2 + mask**2).tolist() == [2, 0]
+
+
+def test_size_along_several_axes():
+    assert np.size(Value(np.ones((2, 3, 4))), 1) == 3
+    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        assert np.size(Value(np.ones((2, 3, 4))), (0, 2)) == 8
+
+
+@pytest.mark.parametrize("sample", [-inf, inf, nan])
+def test_interp_beside_a_sample_that_is_not_finite(sample):
+    x, xp, fp = [*np.arange(-1, 6, 0.5), nan], np.arange(6), [1, sample, sample, 2, 3, sample]
+    assert_array_equal(np.interp(Value(x), xp, fp).data, np.interp(x, xp, fp))
+
+
+@pytest.mark.parametrize(
+    "use", [lambda m, v: m * v, lambda m, v: m - v, lambda m, v: m**v, lambda m, v: np.ma.log(v)]
+)
+def test_a_masked_array_does_not_cut_the_graph(use):
+    with pytest.raises(TypeError, match="masked array"):
+        use(np.ma.array([1.0, 2.0], mask=[True, False]), Value([1.0, 2.0]))
+
+
+def test_a_masked_array_without_gaps_is_an_array():
+    assert mg.grad(lambda x: np.sum(np.ma.array([1.0, 2.0]) * x))(1.0) == 3
+
+
+def test_a_large_gradient_is_the_callers_own():
+    slope, x = np.ones(10_000), np.ones(10_000)
+    leaky = mg.primitive(lambda g, out, x: slope)(np.sum)
+    for function in (leaky, np.sum, lambda x: x @ slope, lambda x: np.exp(x).sum()):
+        mg.grad(function)(x)[:] = 7
+    assert np.all(slope == 1) and np.all(x == 1)
+    assert not np.shares_memory(*mg.grad(lambda a, b: (a + b) @ slope, (0, 1))(x, x))
+
+
 def test_a_condition_gets_no_gradient():
     assert not np.where(Value([0.0, 2.0]), 1, 0).requires_grad
 
@@ -158,6 +208,11 @@ HESSIANS = {
     "prod": (np.prod, [0, 7, 0], [[0, 0, 7], [0, 0, 0], [7, 0, 0]]),
     "powers": (lambda x: np.sum([5, 3, 2] * x ** np.arange(3)), 0, 4),
     "where": (lambda x: np.where(x > 0, np.sqrt(x), 0).sum(), [-1, 4], [[0, 0], [0, -1 / 32]]),
+    "unused rows": (
+        lambda x: (norm(rows := x * np.array([[1], [nan]]), axis=1) ** 2 + rows.var(1))[0],
+        [3, 4],
+        [[2.5, -0.5], [-0.5, 2.5]],
+    ),
     "a fit at its minimum": (lambda x: (np.exp(x) - 1) ** 2, 0, 2),
     "det of zeros": (lambda x: det(x.reshape(2, 2)), [0] * 4, np.fliplr(np.diag([1, -1, -1, 1]))),
 }
@@ -202,7 +257,14 @@ def test_einsum_avoids_a_large_intermediate():
     [
         (np.fft.fft, "numpy.fft"),
         (np.unique, "numpy.unique"),
-        (np.add.reduce, "numpy.add.reduce"),
+        (np.hypot.reduce, "numpy.hypot.reduce"),
+        (np.linalg.pinv, "numpy.linalg.pinv"),
+        (scipy.special.erf, r"support (scipy\S*)?erf"),
+        (lambda v: np.add.reduce(v, initial=1), "numpy.add.reduce with initial="),
+        (lambda v: np.add.accumulate(v, out=np.empty(2)), "numpy.add.accumulate with out="),
+        (lambda v: np.add.outer(v, v, dtype=float), "numpy.add.outer with dtype="),
+        (lambda v: np.std(v, where=True), "numpy.std with where="),
+        (lambda v: np.var(v, dtype=int), "dtype=int"),
         (lambda v: np.sum(v, out=np.empty(())), "out="),
         (lambda v: np.exp(v, out=np.empty(2)), "out="),
         (lambda v: np.exp(v, where=True), "where="),

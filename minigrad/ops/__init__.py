@@ -26,5 +26,6 @@ from . import (  # noqa: F401 (importing a family registers its functions)
     shapes,
     sorting,
     statistics,
+    ufunc_methods,
     windows,
 )

@@ -30,7 +30,11 @@ expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
 log = ufunc(np.log, lambda g, out, x: g / x)
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
-square = ufunc(np.square, lambda g, out, x: 2 * g * x, forward=lambda x: x * x)
+square = ufunc(
+    np.square,
+    lambda g, out, x: 2 * g * x,
+    forward=lambda x: x * x if type(x) is np.float64 else np.square(x),
+)
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
@@ -43,6 +47,8 @@ remainder = ufunc(np.remainder, unchanged, lambda g, out, a, b: -g * (a // b), f
 
 def nonzero_or_inf(length: Array) -> Array:
     """A divisor that gives a length the slope 0 at 0, as abs has."""
+    if type(length) is np.float64:
+        return length or np.float64(np.inf)
     return np.where(length == 0, np.inf, length)
 
 

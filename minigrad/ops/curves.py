@@ -55,6 +55,9 @@ def _interp(
     x0, x1, f0, f1 = (pick(samples, i) for samples in (xp, fp) for i in (stop - 1, stop))
     idle = below | above | (x0 == x1)
     y = f0 + (f1 - f0) * (np.where(idle, 1, x - x0) / np.where(idle, 1, x1 - x0))
+    # That gives NaN beside an infinite sample, such as the logarithm of 0.
+    exact = np.where(x == x0, f0, np.where(x == x1, f1, f0 + f1))
+    y = np.where(np.isnan(y) & ~np.isnan(x), exact, y)
     y = np.where(below, fp[0] if left is None else left, y)
     return np.where(above, fp[-1] if right is None else right, y)
 

@@ -7,17 +7,21 @@ import numpy as np
 from ..dispatch import implements
 from ..storage import Array
 from .indexing import placed
+from .shapes import reshape
 
 
-def _diagonal_index(rows: int, columns: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
-    i = np.arange(max(-offset, 0), min(rows, columns - offset))
-    return i, i + offset
+def _stretch(rows: int, columns: int, offset: int) -> slice:
+    """Where a diagonal lies in a flattened matrix."""
+    row, column, step = max(-offset, 0), max(offset, 0), columns + 1
+    start, count = row * columns + column, max(min(rows - row, columns - column), 0)
+    return slice(start, start + count * step, step)
 
 
 @implements(np.diagonal)
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    return a[(..., *_diagonal_index(a.shape[-2], a.shape[-1], offset))]
+    *batch, rows, columns = a.shape
+    return reshape(a, shape=(*batch, rows * columns))[..., _stretch(rows, columns, offset)]
 
 
 @implements(np.trace)
@@ -32,7 +36,7 @@ def _diag(v: Array, k: int = 0) -> Array:
     if v.ndim != 1:
         raise ValueError(f"np.diag takes a vector or a matrix, not shape {v.shape}.")
     n = len(v) + abs(k)
-    return placed((n, n), (v, _diagonal_index(n, n, k)))
+    return placed((n * n,), (v, _stretch(n, n, k))).reshape(n, n)
 
 
 def _on_or_below(m: Array, k: int) -> np.ndarray:

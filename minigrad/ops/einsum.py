@@ -3,23 +3,49 @@
 import functools
 import operator
 from collections import Counter
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from math import prod
 from string import ascii_lowercase, ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
 from ..value import as_array
-from .shapes import reshaped
-
-# An array, and a letter for each of its axes.
-Term = tuple[Array, str]
+from .shapes import Shape, reshaped, transposed
 
 _NUMBERED = dict(enumerate(ascii_uppercase + ascii_lowercase)) | {...: "..."}
 _HIDDEN = "".join(map(chr, range(0x100, 0x140)))  # letters for the axes under "..."
+_BROADCAST = "1"  # the letter for an axis of size 1 that is longer in another operand
+
+
+class Layout(NamedTuple):
+    """What is done to an operand on its own, in this order."""
+
+    diagonals: list[tuple[int, int]]
+    summed: Shape
+    order: Shape
+    shape: Shape
+
+    def applied(self, array: Array) -> Array:
+        for i, j in self.diagonals:
+            array = np.diagonal(array, 0, i, j)
+        if self.summed:
+            array = _as(array.sum(self.summed), array.dtype)
+        return reshaped(transposed(array, self.order), self.shape)
+
+
+class Pair(NamedTuple):
+    """Operands `i` and `j` leave the list, and their product of this `shape` joins its end."""
+
+    i: int
+    j: int
+    left: Layout
+    right: Layout
+    product: Callable[[Array, Array], Array]
+    shape: Shape
 
 
 @implements(np.einsum)
@@ -28,26 +54,17 @@ def _einsum(*operands: Any, optimize: Any = False) -> Array:
     if not isinstance(operands[0], str):
         operands = _with_subscripts(operands)
     arrays = [as_array(operand) for operand in operands[1:]]
-    inputs, output = _parse(operands[0], tuple(a.ndim for a in arrays))
-    dtype = np.result_type(*(a.dtype for a in arrays))
-    sizes = _sizes(arrays, inputs)
-    terms = [
-        _without_repeats(a if a.dtype == dtype else a.astype(dtype), letters, sizes)
-        for a, letters in zip(arrays, inputs)
-    ]
+    pairs, last = _plan(operands[0], tuple([a.shape for a in arrays]))
+    dtype = np.result_type(*[a.dtype for a in arrays])
+    arrays = [_as(a, dtype) for a in arrays]
+    for i, j, left, right, product, shape in pairs:
+        b, a = right.applied(arrays.pop(j)), left.applied(arrays.pop(i))
+        arrays.append(reshaped(product(a, b), shape))
+    return last.applied(arrays[0])
 
-    def needed_beside(*pair: int) -> set[str]:
-        return set(output).union(*(t[1] for i, t in enumerate(terms) if i not in pair))
 
-    def cost(pair: tuple[int, int]) -> int:
-        letters = set(terms[pair[0]][1] + terms[pair[1]][1])
-        return prod(sizes[letter] for letter in letters & needed_beside(*pair))
-
-    while len(terms) > 1:
-        i, j = min(combinations(range(len(terms)), 2), key=cost) if len(terms) > 2 else (0, 1)
-        needed = needed_beside(i, j)
-        terms.append(_contract(terms.pop(j), terms.pop(i), needed, sizes))
-    return _arranged(_summed(terms[0], set(output)), output)
+def _as(array: Array, dtype: np.dtype) -> Array:
+    return array if array.dtype == dtype else array.astype(dtype)
 
 
 def _with_subscripts(operands: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -60,8 +77,7 @@ def _with_subscripts(operands: tuple[Any, ...]) -> tuple[Any, ...]:
     return ",".join(map(spelled, operands[1::2])) + output, *operands[:-1:2]
 
 
-@functools.lru_cache(maxsize=256)
-def _parse(subscripts: str, ranks: tuple[int, ...]) -> tuple[list[str], str]:
+def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     """One letter for each axis of each operand, and of the result."""
     # NumPy finds every mistake in the subscripts for us, on arrays of one element.
     rank = np.ndim(np.einsum(subscripts, *(np.ones((1,) * rank) for rank in ranks)))
@@ -77,62 +93,66 @@ def _parse(subscripts: str, ranks: tuple[int, ...]) -> tuple[list[str], str]:
     return list(map(spelled, inputs.split(","), ranks)), spelled(output, rank)
 
 
-def _sizes(arrays: list[Array], inputs: list[str]) -> dict[str, int]:
+def _sizes(shapes: Sequence[Shape], inputs: list[str]) -> dict[str, int]:
     sizes: dict[str, int] = {}
-    for array, letters in zip(arrays, inputs):
-        for letter, n in zip(letters, array.shape):
+    for shape, letters in zip(shapes, inputs):
+        for letter, n in zip(letters, shape):
             known = sizes.setdefault(letter, n)
-            if n != array.shape[letters.index(letter)] or (n != known and 1 not in (n, known)):
-                shapes = " and ".join(str(a.shape) for a in arrays)
-                raise ValueError(f"The subscripts of einsum do not fit the shapes {shapes}.")
+            if n != shape[letters.index(letter)] or (n != known and 1 not in (n, known)):
+                listed = " and ".join(map(str, shapes))
+                raise ValueError(f"The subscripts of einsum do not fit the shapes {listed}.")
             if known == 1:
                 sizes[letter] = n
     return sizes
 
 
-def _without_repeats(array: Array, letters: str, sizes: dict[str, int]) -> Term:
-    """A repeated letter becomes a diagonal, and an axis that would be broadcast is dropped."""
-    if len(set(letters)) == len(letters) and 1 not in array.shape:
-        return array, letters
+@functools.lru_cache(maxsize=256)
+def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Pair], Layout]:
+    """The products to take, the smallest result first, and what is left to do after them."""
+    inputs, output = _parse(subscripts, [len(shape) for shape in shapes])
+    sizes = _sizes(shapes, inputs)
+    terms = [
+        "".join(letter if n == sizes[letter] else _BROADCAST for letter, n in zip(letters, shape))
+        for letters, shape in zip(inputs, shapes)
+    ]
+
+    def needed_beside(*pair: int) -> set[str]:
+        others = (term for i, term in enumerate(terms) if i not in pair)
+        return set(output).union(*others) - {_BROADCAST}
+
+    def cost(pair: tuple[int, int]) -> int:
+        letters = set(terms[pair[0]] + terms[pair[1]])
+        return prod(sizes[letter] for letter in letters & needed_beside(*pair))
+
+    pairs = []
+    while len(terms) > 1:
+        i, j = min(combinations(range(len(terms)), 2), key=cost)
+        needed, right, left = needed_beside(i, j), terms.pop(j), terms.pop(i)
+        shared = (set(left) & set(right)) - {_BROADCAST}
+        batch, inner = _among(left, shared & needed), _among(left, shared - needed)
+        rows, columns = _among(left, needed - shared), _among(right, needed - shared)
+        a = _layout(left, [*batch, rows, inner] if batch or rows else [inner], sizes)
+        b = _layout(right, [*batch, inner, columns] if batch or columns else [inner], sizes)
+        terms.append(batch + rows + columns)
+        shape = tuple(sizes[letter] for letter in terms[-1])
+        pairs.append(Pair(i, j, a, b, operator.matmul if inner else operator.mul, shape))
+    return pairs, _layout(terms[0], output, sizes)
+
+
+def _among(letters: str, wanted: set[str]) -> str:
+    return "".join(letter for letter in dict.fromkeys(letters) if letter in wanted)
+
+
+def _layout(letters: str, groups: Sequence[str], sizes: dict[str, int]) -> Layout:
+    """From an axis for each letter to an axis for each group of letters. The others are summed."""
+    diagonals = []
     for letter in dict.fromkeys(letters):
         while letters.count(letter) > 1:
             i, j = letters.index(letter), letters.rindex(letter)
-            array = np.diagonal(array, 0, i, j)
+            diagonals.append((i, j))
             letters = letters[:i] + letters[i + 1 : j] + letters[j + 1 :] + letter
-    letters = "".join(letter for letter, n in zip(letters, array.shape) if n == sizes[letter])
-    return reshaped(array, tuple(sizes[letter] for letter in letters)), letters
-
-
-def _summed(term: Term, needed: set[str]) -> Term:
-    array, letters = term
-    if needed.issuperset(letters):
-        return term
-    total = array.sum(tuple(i for i, letter in enumerate(letters) if letter not in needed))
-    total = total if total.dtype == array.dtype else total.astype(array.dtype)
-    return total, "".join(letter for letter in letters if letter in needed)
-
-
-def _arranged(term: Term, order: str) -> Array:
-    array, letters = term
-    return array if letters == order else array.transpose([letters.index(c) for c in order])
-
-
-def _contract(right: Term, left: Term, needed: set[str], sizes: dict[str, int]) -> Term:
-    left, right = _summed(left, needed | set(right[1])), _summed(right, needed | set(left[1]))
-    batch = inner = rows = ""
-    for letter in left[1]:
-        if letter not in right[1]:
-            rows += letter
-        elif letter in needed:
-            batch += letter
-        else:
-            inner += letter
-    columns = "".join([letter for letter in right[1] if letter not in left[1]])
-
-    def shape(*groups: str) -> tuple[int, ...]:
-        return tuple([prod(map(sizes.__getitem__, group)) for group in groups])
-
-    a = reshaped(_arranged(left, batch + rows + inner), shape(*batch, rows, inner))
-    b = reshaped(_arranged(right, batch + inner + columns), shape(*batch, inner, columns))
-    letters = batch + rows + columns
-    return reshaped(a @ b if inner else a * b, shape(*letters)), letters
+    wanted = "".join(groups)
+    summed = tuple(i for i, letter in enumerate(letters) if letter not in wanted)
+    order = tuple(map(_among(letters, set(wanted)).index, wanted))
+    shape = tuple(prod(sizes[letter] for letter in group) for group in groups)
+    return Layout(diagonals, summed, order, shape)

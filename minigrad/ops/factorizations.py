@@ -12,13 +12,13 @@ from ..storage import Array
 from ..value import Primitive
 from .arithmetic import detached
 from .linalg import identity_like, inv
-from .logic import skip_unused
+from .logic import spare_unused
 
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle with half of the diagonal, so that `a + a.mT` restores a symmetric `a`."""
-    n = a.shape[-1]
-    return a * (np.tri(n, dtype=a.dtype) - np.eye(n, dtype=a.dtype) / 2)
+    i = np.arange(a.shape[-1], dtype=a.dtype)
+    return a * ((np.sign(i[:, None] - i) + 1) / 2)
 
 
 def _onto_lower(gradient: Array) -> Array:
@@ -47,7 +47,7 @@ def _over_gaps(overlap: Array, values: Array) -> Array:
     gaps = values - values.mT
     noise = 4 * np.finfo(values.dtype).eps * abs(detached(values)).sum(-1, keepdims=True)
     gaps = np.where(identity_like(gaps), np.inf, np.where(abs(gaps) <= noise, np.nan, gaps))
-    return skip_unused(overlap / gaps, overlap)
+    return spare_unused(overlap / gaps, overlap)
 
 
 def _eigh_forward(a: Array) -> Array:
@@ -91,7 +91,7 @@ def _svd_rule(g: Array, out: Array, tall: Array) -> Array:
     turn = _over_gaps(left * s + s.mT * right, s * s)
     turn = turn + _over_gaps(left * s.mT + s * right, s * s).mT
     outside = gu - u @ left
-    return (u * gs + u @ turn + skip_unused(outside / s, outside)) @ v.mT
+    return (u * gs + u @ turn + spare_unused(outside / s, outside)) @ v.mT
 
 
 svd = Primitive(_svd_forward, _svd_rule, name="svd")

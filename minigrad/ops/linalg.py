@@ -20,7 +20,7 @@ def identity_like(a: Array) -> np.ndarray:
 
 def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
     pulled = solve(a.mT, g)
-    return [-pulled @ out.mT, pulled]
+    return [-pulled[:, None] * out if out.ndim == 1 else -pulled @ out.mT, pulled]
 
 
 solve = Primitive(np.linalg.solve, joint_rule=_solve_rule)
@@ -31,7 +31,7 @@ implements(np.linalg.inv)(lambda a: inv(a))
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
-    return solve(a, b[:, None])[..., 0] if b.ndim == 1 else solve(a, b)
+    return solve(a, b[:, None])[..., 0] if b.ndim == 1 and a.ndim > 2 else solve(a, b)
 
 
 def _cofactors(a: Array, determinant: Array) -> Array:
@@ -40,7 +40,7 @@ def _cofactors(a: Array, determinant: Array) -> Array:
         inverse = np.linalg.inv(a)
         condition = abs(a).max((-2, -1), initial=0) * abs(inverse).max((-2, -1), initial=0)
         in_range = np.isfinite(determinant) & (determinant != 0)
-        if np.all(in_range & (condition < np.finfo(a.dtype).eps ** -0.25)):
+        if (in_range & (condition < np.finfo(a.dtype).eps ** -0.25)).all():
             return determinant[..., None, None] * inverse.mT
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vt = np.linalg.svd(np.where(finite, a, 0))
@@ -67,8 +67,10 @@ class SlogdetResult(NamedTuple):
 
 def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
     g, singular = g[1, ..., None, None], out[0, ..., None, None] == 0
-    g = skip_unused(g * np.where(singular, np.nan, a.dtype.type(1)), g)
-    return g * inv(np.where(singular, identity_like(a), a)).mT
+    if type(singular) is not np.ndarray or singular.any():
+        g = skip_unused(g * np.where(singular, np.nan, a.dtype.type(1)), g)
+        a = np.where(singular, identity_like(a), a)
+    return g * inv(a).mT
 
 
 # A primitive has one result, so the sign and the logarithm are stacked.

@@ -78,3 +78,9 @@ skip_unused = Primitive(
     inline=True,
 )
 implements("skip_unused")(skip_unused)
+
+
+def spare_unused(share: Array, g: Array) -> Array:
+    """`skip_unused` for a rule that is not elementwise. It is quick on plain numbers."""
+    is_clean = type(share) is np.ndarray and not np.count_nonzero(share != share)
+    return share if is_clean else skip_unused(share, g)

@@ -6,8 +6,24 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from .arithmetic import floats, root
-from .reductions import axes_of
+from ..value import Primitive
+from .arithmetic import floats, nonzero_or_inf
+from .logic import spare_unused
+from .reductions import Axes, axes_of, kept
+
+
+def _length_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
+    g = kept(g, x, axis)
+    return spare_unused(x * (g / nonzero_or_inf(kept(out, x, axis))), g)
+
+
+def _length_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
+    if len(axis) == x.ndim and not keepdims:
+        return np.sqrt(x.ravel() @ x.ravel())  # makes no array of squares
+    return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+
+
+_length = Primitive(_length_forward, _length_rule, name="norm", inline=True)
 
 
 @implements(np.linalg.norm)
@@ -17,7 +33,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"A norm is taken over one axis or two, not {len(axes)}. Pass axis=.")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
-        return root(np.square(x).sum(axes, keepdims=keepdims))
+        return _length(x, axis=axes, keepdims=keepdims)
     moved = np.moveaxis(x, axes, range(-len(axes), 0))
     norm = _vector_norm(moved, ord) if len(axes) == 1 else _matrix_norm(moved, ord)
     return np.expand_dims(norm, axes) if keepdims else norm

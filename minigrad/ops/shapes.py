@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
@@ -34,6 +35,11 @@ def flat_or_along(a: Any, axis: int | None) -> tuple[Array, int]:
 def reshaped(x: Array, shape: Shape) -> Array:
     """`x` in this shape, with no step added to the graph if it has it already."""
     return x if x.shape == shape else x.reshape(shape)
+
+
+def transposed(x: Array, axes: Shape) -> Array:
+    """`x` with its axes in this order, with no step added to the graph if they are already."""
+    return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
 
 
 def cut(x: Array, ends: Iterable[Any], axis: int) -> list[Array]:
@@ -84,7 +90,7 @@ stack = Primitive(
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, _NO_BYTES), axis))
 implements(np.isrealobj)(lambda x: True)
 implements(np.iscomplexobj)(lambda x: False)
 implements(np.copy)(lambda a: a.copy())
@@ -129,10 +135,15 @@ def _matrix_transpose(x: Array) -> Array:
     return _swapaxes(x, -1, -2)
 
 
+@lru_cache(maxsize=256)
+def _order_after_move(ndim: int, source: Shape, destination: Shape) -> Shape:
+    # NumPy works it out for us, on an empty array whose sizes name its axes.
+    return np.moveaxis(np.empty(range(ndim)), source, destination).shape
+
+
 @implements(np.moveaxis)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    # NumPy works out the order for us, on an empty array whose sizes name its axes.
-    return transpose(a, axes=np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    return transposed(a, _order_after_move(a.ndim, as_shape(source), as_shape(destination)))
 
 
 def _shaped_by(function: Any, a: Array, *args: Any) -> Array:

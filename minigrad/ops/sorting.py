@@ -15,19 +15,26 @@ from .selection import index_along, places
 from .shapes import along, flat_or_along
 
 
+def _tied(ascending: Array, axis: int) -> Array:
+    """Whether each element after the first equals the one before it."""
+    return ascending[along(axis, slice(1, None))] == ascending[along(axis, slice(-1))]
+
+
 def _count_smaller(x: Array, axis: int) -> Array:
     """How many elements are smaller than each: of `x`, stacked on the same for `x` sorted."""
     order = index_along(x.shape, x.argsort(axis), axis)
-    ascending = x[order]
     is_new = np.ones(x.shape, bool)
-    later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
-    is_new[later] = ascending[later] != ascending[earlier]
+    is_new[along(axis, slice(1, None))] = ~_tied(x[order], axis)
     both = np.empty((2, *x.shape), np.intp)
     both[1] = both[0][order] = np.maximum.accumulate(is_new * places(x.shape, axis), axis)
     return both
 
 
 def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Array:
+    if type(g) is type(out) is np.ndarray and not _tied(out, axis).any():
+        share = np.empty(x.shape, g.dtype)
+        share[index_along(x.shape, x.argsort(axis), axis)] = g
+        return share
     before, after = (index_along(x.shape, ranks, axis) for ranks in _ranks(x, axis=axis))
     totals, counts = (placed(x.shape, (part, after)) for part in (g, x.dtype.type(1)))
     return pick(totals, before) / pick(counts, before)  # ties share evenly

@@ -1,5 +1,6 @@
 """Means with weights or gaps, and measures of spread."""
 
+from functools import wraps
 from math import prod
 from typing import Any
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from ..dispatch import implements
 from ..storage import Array
-from ..value import as_array
+from ..value import Primitive, as_array
 from .arithmetic import detached, floats, root
-from .checks import check
-from .reductions import axes_of
+from .checks import check, unsupported
+from .logic import spare_unused
+from .reductions import Axes, axes_of, kept
 from .shapes import broadcast_to
 
 
@@ -58,6 +60,26 @@ def _nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _nansum(a, axis, keepdims=keepdims) / count
 
 
+def _deviations(x: Array, axis: Axes) -> Array:
+    # Measured from the first element, equal numbers have no spread even if their mean is rounded.
+    shifted = x - detached(x)[tuple([slice(1 if i in axis else None) for i in range(x.ndim)])]
+    shifted -= shifted.sum(axis, keepdims=len(axis) < x.ndim) / prod([x.shape[i] for i in axis])
+    return shifted
+
+
+def _variance_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, dof: float) -> Array:
+    g = kept(g, x, axis)
+    return spare_unused(_deviations(x, axis) * (2 * g / dof), g)
+
+
+_variance = Primitive(
+    lambda x, axis, keepdims, dof: (_deviations(x, axis) ** 2).sum(axis, keepdims=keepdims) / dof,
+    _variance_rule,
+    name="var",
+    inline=True,
+)
+
+
 @implements(np.var)
 def _var(
     a: Array,
@@ -70,24 +92,15 @@ def _var(
 ) -> Array:
     if ddof and correction:
         raise ValueError("ddof and correction mean the same. Give only one of them.")
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise unsupported(f"numpy.var or numpy.std with dtype={np.dtype(dtype)}")
     a = floats(a) if dtype is None else a.astype(dtype)
     axes = axes_of(a, axis)
-    squares = np.square(a - a.mean(axes, keepdims=True)).sum(axes, keepdims=keepdims)
-    return squares / max(prod(a.shape[i] for i in axes) - float(ddof or correction), 0)
+    dof = max(prod([a.shape[i] for i in axes]) - float(ddof or correction), 0)
+    return _variance(a, axis=axes, keepdims=keepdims, dof=dof)
 
 
 @implements(np.std)
-def _std(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    correction: float = 0,
-) -> Array:
-    a = floats(a) if dtype is None else a.astype(dtype)
-    axes = axes_of(a, axis)
-    # Measured from the first element, equal numbers have no spread even if their mean is rounded.
-    first = detached(a)[tuple(slice(1 if i in axes else None) for i in range(a.ndim))]
-    return root(_var(a - first, axes, ddof=ddof, keepdims=keepdims, correction=correction))
+@wraps(_var)  # for its signature
+def _std(*args: Any, **kwargs: Any) -> Array:
+    return root(_var(*args, **kwargs))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ops.arithmetic import cast
 from ..ops.indexing import getitem, scatter
+from ..ops.linalg import solve
 from ..ops.logic import skip_unused, where
 from ..ops.products import matmul
 from ..ops.reductions import total
@@ -101,13 +102,19 @@ def _scatter(step: Step) -> Array:
     return scatter(*step.args, keys=keys, shape=(*step.shape, step.count))
 
 
+def _more_columns(step: Step) -> Array:
+    """For a matrix that acts on each column of a batched second argument."""
+    a, b = step.args
+    columns = b if b.ndim == 2 else b.reshape(*b.shape[:-2], b.shape[-2] * step.count)
+    return step.op(a, columns).reshape(*step.shape, step.count)
+
+
 def _matmul(step: Step) -> Array:
     (a, b), (left, right) = step.args, step.batched
     if left and right:
         return _one_by_one(step)
-    if right:  # the batch only adds columns
-        columns = b if b.ndim == 2 else b.reshape(*b.shape[:-2], b.shape[-2] * step.count)
-        return (a @ columns).reshape(*step.shape, step.count)
+    if right:
+        return _more_columns(step)
     if b.ndim == 1:
         return b @ a
     return b.mT @ a if a.ndim == 2 else b.mT[..., None, :, :] @ a
@@ -121,4 +128,5 @@ _FORMS: dict[Any, Callable[[Step], Array]] = {
     getitem: _getitem,
     scatter: _scatter,
     matmul: _matmul,
+    solve: _more_columns,  # the graph is linear in the batch, so the matrix is never batched
 }

@@ -143,7 +143,20 @@ def _gradient(tape: Tape) -> Tree:
             "Sum the result, use mg.jacobian, or return (number, aux) with has_aux=True."
         )
     seed = np.ones(shape, output.dtype) if shape else output.dtype.type(1)
-    return rebuilt(tape.arguments, [released(g, tape.is_nested) for g in tape.pull(seed)])
+    gradients = tape.pull(seed)
+    if not _is_large_and_unshared(gradients, tape):
+        gradients = [released(g, tape.is_nested) for g in gradients]
+    return rebuilt(tape.arguments, gradients)
+
+
+def _is_large_and_unshared(gradients: list[Array], tape: Tape) -> bool:
+    """Whether the caller can have the gradient itself, where a copy would take noticeable time.
+
+    Our rules return new arrays or views of the gradient from above. A user's may return anything.
+    """
+    if len(gradients) != 1 or type(g := gradients[0]) is not np.ndarray or g.size < 4096:
+        return False
+    return g.base is None and not any(value._op.foreign for value in tape.nodes)
 
 
 def _blocks(tape: Tape) -> Tree:
