@@ -400,13 +400,13 @@ def primitive(
 
 def as_array(data: Any) -> Array:
     """`data` as something with a shape and a real dtype. A list that holds Values is stacked."""
-    if type(data) is ndarray and data.dtype.kind == "f":
+    if type(data) is ndarray and data.dtype.kind in "fiub":
         return data
     if hasattr(type(data), "_as_array"):
         return data._as_array()
     if isinstance(data, list | tuple) and _holds_values(data):
         return np.stack([as_array(item) for item in data])
-    if type(data) is not ndarray and hasattr(data, "filled") and data.mask.any():
+    if isinstance(data, ndarray) and np.any(getattr(data, "mask", False)):
         raise TypeError("A masked array has gaps. Fill them first, with array.filled(number).")
     array = np.asarray(data)
     if array.dtype.kind == "O":  # as pandas gives for mixed columns
