@@ -19,6 +19,7 @@ from .data import dataset, held_out, weigh_classes
 from .history import History
 from .loop import Loop
 from .metrics import Measures, Metrics
+from .parallel import aborting, team_of
 from .prediction import evaluating
 from .progress import Progress
 from .rehearsal import check_weights_count, rehearse
@@ -30,6 +31,7 @@ Callback = Callable[[History], Any]
 Switch = bool | Literal["auto"]
 
 
+@aborting
 def fit(
     model: Module,
     X: Any,
@@ -51,6 +53,7 @@ def fit(
     callbacks: Iterable[Callback] = (),
     jit: Switch = "auto",
     progress: Switch = "auto",
+    comm: Any = None,
 ) -> History:
     """Train `model` on inputs `X`, (N, ...), and targets `y`, (N, ...), and return the history.
 
@@ -70,8 +73,10 @@ def fit(
     callbacks       each is called with the history after each epoch, and may return True to stop
     jit             whether to compile; "auto" does if the job is long enough and can be traced
     progress        whether to show a bar; "auto" does in a terminal or a notebook
+    comm            an MPI communicator, whose ranks all make this call and share out each batch
     """
-    step = Step(model, loss, optimizer, penalty, clip_norm)
+    team = team_of(comm)
+    step = team.step(model, loss, optimizer, penalty, clip_norm)
     epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
     compiling, shown = _switch("jit", jit), _switch("progress", progress)
     callbacks = _functions(callbacks)
@@ -100,34 +105,35 @@ def fit(
         if shuffled:
             run.seed = int(random.integers(2**53))
         file = None
-        if checkpoint is not None:
+        if checkpoint is not None and team.leads:
             settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
             file = Checkpoint(
                 checkpoint, run, data, spare, size, metrics=measures.names, **settings
             )
             file.resume(epochs)
+        team.start(run, data, epochs=epochs, batches=(size, shuffled), early_stopping=stopping)
         if run.halted:  # whatever made a callback stop the saved run may have passed
-            run.halted = _any_halts(callbacks, history)
+            run.halted = team.halts(run, _any_halts(callbacks, history))
 
         loop = Loop(step, data, size, work, run.seed if shuffled else None, epochs, compiling)
-        attended = measures.names or stopping or file or callbacks
-        with closing(Progress(shown, history, epochs, loop.steps)) as bar:
+        attended = measures.names or stopping or file or callbacks or comm
+        with closing(Progress(team.leads and shown, history, epochs, loop.steps)) as bar:
             while history.epochs < epochs and not run.halted:
                 if stopping and stopping.exhausted(history):
                     break
                 at_once = 1 if attended else min(loop.epochs_at_once, epochs - history.epochs)
-                history.loss.extend(loop.run(history.epochs, at_once, bar.tick))
+                history.loss.extend(team.leaders(loop.run(history.epochs, at_once, bar.tick)))
                 history.compiled = loop.compiled
                 with blas_on_one_core(
                     bool(measures.names) and loop.compiled and step.is_large(size)
                 ):
-                    for name, figure in measures().items():
+                    for name, figure in team.leaders(measures()).items():
                         history.curves[name].append(figure)
                 started()
                 if stopping and stopping.improved(history):
                     history.best_epoch, run.best = history.epochs, model.state_dict()
                 bar.show_epoch()
-                run.halted = _any_halts(callbacks, history)
+                run.halted = team.halts(run, _any_halts(callbacks, history))
                 if file:
                     file.save()
 

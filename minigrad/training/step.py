@@ -82,9 +82,9 @@ class Step:
         self.zero_grad()
         return number
 
-    def objective(self, x: Array, y: Array, weight: Array) -> Value:
+    def objective(self, x: Array, y: Array, weight: Array, forward: Any = None) -> Value:
         """What is minimized: the loss on a batch, plus the penalty."""
-        loss, *penalties = self.terms(x, y, weight)
+        loss, *penalties = self.terms(x, y, weight, forward)
         if not loss.requires_grad:
             raise ValueError(NO_GRADIENT)
         return sum(penalties, loss)
@@ -95,9 +95,9 @@ class Step:
             clip_grad_norm(self.optimizer.params, self.clip_norm)
         self.optimizer.step()
 
-    def terms(self, x: Array, y: Array, weight: Array) -> list[Value]:
-        """The loss on a batch, and the penalty if there is one."""
-        loss = self.loss_of(self.model(x), y, weight)
+    def terms(self, x: Array, y: Array, weight: Array, forward: Any = None) -> list[Value]:
+        """The loss on a batch, and the penalty if there is one. `forward` replaces the model."""
+        loss = self.loss_of((forward or self.model)(x), y, weight)
         if self.penalty is None:
             return [loss]
         return [loss, _scalar(self.penalty(self.model, x), "penalty")]

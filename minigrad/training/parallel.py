@@ -1,0 +1,207 @@
+"""`fit` on several MPI processes. Each holds all the data and runs the model on part of a batch.
+
+The parts' predictions are joined before the loss sees them. So any loss, be it a mean, a sum or
+weighted, gives the gradient that one process would get, however unevenly the batch divides.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import traceback
+from collections.abc import Callable
+from itertools import accumulate
+from math import prod
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from .. import random
+from ..extras import require
+from ..mode import current
+from ..nn import BatchNorm
+from ..nn.parameters import as_value
+from ..storage import Array, read, write
+from ..value import Primitive, Value
+from .checkpoint import _digest
+from .data import Dataset
+from .prediction import outputs
+from .run import Run
+from .step import Step
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+STREAMS_APART = 2**32  # counters that differ by a multiple of this share no draw for as many draws
+MIXES_ROWS = (
+    "{}, so parts of a batch would not train as the whole does. With comm=, use LayerNorm, or a "
+    "BatchNorm that is set to eval()."
+)
+
+
+class Alone:
+    """What `fit` asks of the processes that run it, when there is only one."""
+
+    leads = True  # whether this process prints and saves
+
+    def step(self, *settings: Any) -> Step:
+        return Step(*settings)
+
+    def start(self, run: Run, data: Dataset, **settings: Any) -> None:
+        """See that all have the same job, and start them from the leader's state."""
+
+    def leaders(self, figures: Result) -> Result:
+        """The leader's version of what each has computed, so that all decide alike."""
+        return figures
+
+    def halts(self, run: Run, wanted: bool) -> bool:
+        """Whether any process's callbacks want to stop."""
+        return wanted
+
+
+class Team(Alone):
+    """The ranks of a communicator."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.leads = comm, comm.rank == 0
+
+    def step(self, *settings: Any) -> Step:
+        return SharedStep(self.comm, *settings)
+
+    def start(self, run: Run, data: Dataset, **settings: Any) -> None:
+        step = run.step
+        parameters = [(p.shape, p.dtype, p.requires_grad) for p in step.parameters]
+        self._agree(data=_digest(data), model=parameters, clip_norm=step.clip_norm, **settings)
+        _check_rows_are_independent(step, data.X[np.arange(8) * len(data.X) // 8])
+        run.set_state(self.leaders(run.state() if self.leads else {}))
+        self._agree(optimizer=_settings(run))
+
+    def leaders(self, figures: Result) -> Result:
+        return self.comm.bcast(figures)
+
+    def halts(self, run: Run, wanted: bool) -> bool:
+        self._agree(optimizer=_settings(run))  # a callback may have changed the rate
+        return any(self.comm.allgather(wanted))
+
+    def _agree(self, **facts: Any) -> None:
+        for rank, theirs in enumerate(self.comm.allgather(facts)):
+            if different := [name for name in facts if theirs[name] != facts[name]]:
+                raise ValueError(
+                    f"Ranks {self.comm.rank} and {rank} differ in: {', '.join(different)}. Give "
+                    "every rank all of the data, and the same model, settings and callbacks."
+                )
+
+
+def team_of(comm: Any) -> Alone:
+    if comm is None:
+        return Alone()
+    if not isinstance(comm, require("mpi4py.MPI", "mpi").Intracomm):
+        raise TypeError(f"comm must be a communicator such as MPI.COMM_WORLD, not {comm!r}.")
+    return Team(comm) if comm.size > 1 else Alone()
+
+
+def aborting(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make an error on one rank end the job: the others would wait for that rank for ever."""
+
+    @functools.wraps(fit)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        team = team_of(kwargs.get("comm"))
+        try:
+            return fit(*args, **kwargs)
+        except BaseException:
+            if isinstance(team, Team):
+                report = f"Error on rank {team.comm.rank}:\n{traceback.format_exc()}"
+                sys.stdout.flush()
+                print(report, file=sys.stderr, flush=True)
+                team.comm.Abort(1)
+            raise
+
+    return wrapped
+
+
+class SharedStep(Step):
+    """A step that all ranks take together."""
+
+    def __init__(self, comm: Any, *settings: Any) -> None:
+        super().__init__(*settings)
+        self.comm, self.rank, self.size = comm, comm.rank, comm.size
+
+    def objective(self, x: Array, y: Array, weight: Array, forward: Any = None) -> Value:
+        return super().objective(x, y, weight, self._forward)
+
+    def update(self) -> None:
+        trained = [p for p in self.parameters if p.requires_grad]
+        grads = [read(p, "_grad") for p in trained]
+        parts = [
+            np.zeros(p.size, p.dtype) if g is None else g.ravel() for p, g in zip(trained, grads)
+        ]
+        # With a weight in it, a trace never takes this for a constant that needs no exchange.
+        parts.append(read(trained[0], "_data").ravel()[:1])
+        mean = _mean_of_ranks(np.concatenate(parts), comm=self.comm)
+        for p, stop in zip(trained, accumulate(p.size for p in trained)):
+            grad = mean[stop - p.size : stop].reshape(p.shape)
+            write(p, "_grad", grad if grad.dtype == p.dtype else grad.astype(p.dtype))
+        super().update()
+
+    def _forward(self, x: Array) -> Value:
+        """The predictions for the whole batch, of which this rank computes its share."""
+        if len(x) < self.size:
+            return self.model(x)
+        edges = [len(x) * rank // self.size for rank in range(self.size + 1)]
+        mine = slice(*edges[self.rank : self.rank + 2])
+
+        # Each rank needs dropout masks of its own, and all must leave the generator alike.
+        stream = random.counter()
+        start = read(stream, "_data")
+        write(stream, "_data", own := start + np.uint64(self.rank * STREAMS_APART))
+        prediction = as_value(self.model(x[mine]))
+        drew = read(stream, "_data") is not own
+        write(stream, "_data", start + np.uint64(drew * self.size * STREAMS_APART))
+        return _rows_of_ranks(prediction, comm=self.comm, edges=edges, mine=mine)
+
+
+# A trace needs only the shapes of these two. By not waiting for others, a rank may trace alone.
+
+
+def _joined(part: Array, comm: Any, edges: list[int], mine: slice) -> Array:
+    whole = np.resize(part, (edges[-1], *part.shape[1:]))
+    if not current().trace:
+        counts = np.diff(edges) * prod(part.shape[1:])
+        comm.Allgatherv(np.ascontiguousarray(part), [whole, counts])
+    return whole
+
+
+def _averaged(x: Array, comm: Any) -> Array:
+    if current().trace:
+        return x
+    total = np.empty_like(x)
+    comm.Allreduce(x, total)
+    total *= 1 / comm.size
+    return total
+
+
+# Gradients are averaged, not summed, since every rank computes the whole of a penalty's. So the
+# part that only this rank computes must count once for each rank.
+_rows_of_ranks = Primitive(
+    _joined, lambda g, out, part, comm, edges, mine: g[mine] * (len(edges) - 1), name="allgather"
+)
+_mean_of_ranks = Primitive(_averaged, name="allreduce")
+
+
+def _settings(run: Run) -> tuple[Any, ...]:
+    optimizer = run.step.optimizer
+    numbers = [x for x in vars(optimizer).values() if isinstance(x, int | float)]
+    return type(optimizer).__name__, optimizer.lr, numbers
+
+
+def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
+    for name, module in step.model.named_modules():
+        if isinstance(module, BatchNorm) and module.training:
+            raise ValueError(MIXES_ROWS.format(f"The BatchNorm {name} measures its batch"))
+    stream = random.counter()
+    before = read(stream, "_data")
+    whole, halves = (outputs(step.model, x, size) for size in (len(x), len(x) // 2))
+    drew = read(stream, "_data") is not before
+    write(stream, "_data", before)
+    if not drew and np.any(abs(whole - halves) > 1e-3 * abs(whole).max()):
+        raise ValueError(MIXES_ROWS.format("The model's result for a row depends on other rows"))
