@@ -71,7 +71,7 @@ class ArrayLike:
     """Everything that makes an object usable where an array is."""
 
     __slots__ = ()
-    __pandas_priority__ = __array_priority__ = 5000  # `frame * v` and `masked * v` are ours
+    __pandas_priority__ = 5000  # `frame * v` is ours to compute
 
     @property
     def shape(self) -> tuple[int, ...]:

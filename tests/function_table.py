@@ -330,6 +330,7 @@ def _changed(x, values, index, adding):
     if not isinstance(values, np.ndarray | np.generic):
         return _changed(values.sum() * 0 + x, values, index, adding)  # only Values have `.at`
     x = np.array(x)
+    values = np.broadcast_to(values, x[index].shape)  # `np.add.at` does not always do so itself
     np.add.at(x, index, values) if adding else x.__setitem__(index, values)
     return x
 

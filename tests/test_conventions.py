@@ -19,6 +19,11 @@ GRADIENTS = {
     "picked twice": (lambda x: x[[2, 0, 2, -1]] * [1, 10, 100, 1000], [1, 2, 3], [10, 0, 1101]),
     "taken twice": (lambda x: np.take(x, [[1, 1], [-1, 0]]), [1, 2], [1, 3]),
     "added twice": (lambda x: np.zeros_like(x).at[[0, 0]].add(x) * [2, 7], [1, 2], [2, 2]),
+    "added to rows of places": (
+        lambda x: np.zeros_like(x).at[np.array([[1, 0], [1, 0], [1, 1]])].add(x) ** 2,
+        [1, 10],
+        [78, 106],
+    ),
     "set twice": (lambda x: np.zeros_like(x).at[[0, 0]].set(x) * [2, 7], [1, 2], [0, 2]),
     "set by a mask": (lambda x: x.at[x > 1].set(x[0] * 5), [1, 2, 3], [11, 0, 0]),
     "tied max": (np.max, [4, 1, 4], [0.5, 0, 0.5]),
@@ -185,10 +190,6 @@ def test_interp_beside_a_sample_that_is_not_finite(sample):
 def test_a_masked_array_does_not_cut_the_graph(use):
     with pytest.raises(TypeError, match="masked array"):
         use(np.ma.array([1.0, 2.0], mask=[True, False]), Value([1.0, 2.0]))
-
-
-def test_a_masked_array_without_gaps_is_an_array():
-    assert mg.grad(lambda x: np.sum(np.ma.array([1.0, 2.0]) * x))(1.0) == 3
 
 
 def test_a_large_gradient_is_the_callers_own():

@@ -60,10 +60,14 @@ def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> A
     """Zeros, to which each piece's values are added at its index."""
     out = np.zeros(shape, operands[0].dtype)
     for values, key, arrays in pieces(operands, keys):
+        index = join(key, arrays)
         if arrays and any(array.ndim and array.dtype != bool for array in arrays):
-            np.add.at(out, join(key, arrays), values)  # `+=` would count a repeated index once
+            if np.ndim(values) == 1 and any(array.ndim > 1 for array in arrays):
+                # NumPy's `at` does not broadcast a vector here, but reads beyond its end.
+                values = np.broadcast_to(values, out[index].shape)
+            np.add.at(out, index, values)  # `+=` would count a repeated index once
         else:
-            out[join(key, arrays)] += values
+            out[index] += values
     return out
 
 
