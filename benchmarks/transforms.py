@@ -31,12 +31,44 @@ def layer(xp: Any, x: Any, matrix: Any) -> Any:
     return xp.tanh(xp.dot(matrix, x))
 
 
+def quadratic(xp: Any, x: Any, matrix: Any) -> Any:
+    return xp.einsum("i,ij,j->", x, matrix, x)
+
+
+def gaussian(xp: Any, factor: Any, y: Any) -> Any:
+    covariance = xp.dot(factor, factor.T) + np.eye(len(y))
+    return xp.linalg.slogdet(covariance)[1] + xp.dot(y, xp.linalg.solve(covariance, y))
+
+
+def sharpe(xp: Any, x: Any) -> Any:
+    return xp.mean(x) / xp.std(x)
+
+
+def ranked(xp: Any, x: Any, weights: Any) -> Any:
+    return xp.dot(xp.sort(x), weights)
+
+
+def polar(xp: Any, p: Any) -> Any:
+    return p[0] * xp.stack([xp.cos(p[1]), xp.sin(p[1])])
+
+
+# A constant that is wrapped in a Value beforehand is not copied on each call.
+WRAPPED = ", constant wrapped"
 # The transform, the function, and the shapes of its arguments. The first is differentiated.
 PROBLEMS: dict[str, tuple[str, Callable[..., Any], list[Any]]] = {
     "grad, Rosenbrock of 10": ("grad", rosenbrock, [10]),
     "grad, logistic loss of 50 x 5": ("grad", logistic, [5, (50, 5)]),
+    "grad, einsum of 4 x 4": ("grad", quadratic, [4, (4, 4)]),
+    "grad, slogdet and solve of 4 x 4": ("grad", gaussian, [(4, 4), 4]),
+    "grad, mean over std of 10": ("grad", sharpe, [10]),
+    "grad, sort of 10": ("grad", ranked, [10, 10]),
     "grad, Rosenbrock of 100,000": ("grad", rosenbrock, [100_000]),
     "grad, logistic loss of 5,000 x 200": ("grad", logistic, [200, (5000, 200)]),
+    "grad, logistic loss of 5,000 x 200" + WRAPPED: ("grad", logistic, [200, (5000, 200)]),
+    "grad, slogdet and solve of 200 x 200": ("grad", gaussian, [(200, 200), 200]),
+    "grad, mean over std of 100,000": ("grad", sharpe, [100_000]),
+    "grad, sort of 100,000": ("grad", ranked, [100_000, 100_000]),
+    "jacobian, polar coordinates": ("jacobian", polar, [2]),
     "jacobian, layer of 5 x 5": ("jacobian", layer, [5, (5, 5)]),
     "jacobian, curve of 20 x 4": ("jacobian", curve, [4, 20]),
     "jacobian, layer of 200 x 200": ("jacobian", layer, [200, (200, 200)]),
@@ -60,8 +92,9 @@ def race(bench: Bench, problem: str, jit: bool) -> Times:
     if jit:
         ours, theirs = mg.jit(ours), jax.jit(theirs)
     on_device = jax.device_put(args)
+    constants = [mg.Value(a, requires_grad=False) if WRAPPED in problem else a for a in args[1:]]
     calls: dict[str, Any] = {
-        OURS: partial(ours, *args),
+        OURS: partial(ours, args[0], *constants),
         "JAX": lambda: theirs(*on_device).block_until_ready(),
     }
     if not jit:
@@ -75,5 +108,6 @@ def eager(bench: Bench) -> None:
 
 
 def jitted(bench: Bench) -> None:
-    rows = ((problem, race(bench, problem, jit=True)) for problem in bench.chosen(PROBLEMS))
+    problems = bench.chosen(problem for problem in PROBLEMS if WRAPPED not in problem)
+    rows = ((problem, race(bench, problem, jit=True)) for problem in problems)
     table("Transforms under `jit`", ["JAX"], rows)
