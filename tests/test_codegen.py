@@ -7,6 +7,7 @@ from random_programs import RandomProgram, assert_same
 import minigrad as mg
 from minigrad.compiler import machine, program
 from minigrad.compiler.machine import Target
+from minigrad.compiler.pacing import Pacer
 
 llvm = pytest.importorskip("llvmlite.binding")
 HOST = machine.host()
@@ -186,3 +187,12 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
         assert f"on {threads} thread" in function.explain()
     for result in results[1:]:
         np.testing.assert_equal(result, results[0])
+
+
+@pytest.mark.parametrize(("shared_seconds", "mostly_shared"), [(1, True), (3, False)])
+def test_threads_are_used_while_they_pay(shared_seconds, mostly_shared):
+    pacer, runs = Pacer(cycles_a_run=1e5), {True: 0, False: 0}
+    for _ in range(20_000):
+        runs[pacer.shared] += 1
+        pacer.report(1, shared_seconds if pacer.shared else 2)
+    assert runs[mostly_shared] > 10 * runs[not mostly_shared] > 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from .driver import POOL_OF_THREADS
 from .errors import TraceError
 from .machine import Library, Target
 from .memory import View, aligned
+from .pacing import Pacer
 from .plan import Plan
 from .statements import Call, Kernel
 from .tiling import effort
@@ -90,9 +92,11 @@ class Program:
         context[driver.END] = self._first + self._table.nbytes
         context[driver.SLOTS] = ctypes.addressof(self._slots)
         context[driver.STRIDES] = ctypes.addressof(self._strides)
-        # A program that needs no help locks a word of its own, and leaves the pool to others.
-        self._pool = POOL_OF_THREADS.memory if self.threads > 1 else np.zeros(1, np.int64)
-        context[driver.POOL] = self._pool.ctypes.data
+        # Alone, it finds a pool of its own that is always taken.
+        self._no_pool = ctypes.c_int64(1)
+        self._pools = (ctypes.addressof(self._no_pool), POOL_OF_THREADS.memory.ctypes.data)
+        context[driver.POOL] = self._pools[False]
+        self._pacer = Pacer(cycles) if self.threads > 1 else None
         self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
 
     def _head(self, kernel: Kernel, target: Target, limit: int) -> list[int]:
@@ -109,9 +113,11 @@ class Program:
         else:
             self._slots[slot] = array.ctypes.data
 
-    def run(self) -> None:
-        if self.threads > 1:
-            POOL_OF_THREADS.wake(self.threads)
+    def run(self, runs: int = 1) -> None:
+        """`runs` is how many the context has been set to do."""
+        if pacer := self._pacer:
+            started, self._context[driver.POOL] = perf_counter(), self._pools[pacer.shared]
+            self._wake_helpers()
         self._context[driver.POSITION] = self._first
         while self._run(self._address):
             self.paused = True
@@ -119,24 +125,35 @@ class Program:
                 self._call_numpy()
             finally:
                 self.paused = False
+            self._wake_helpers()
+        if pacer:
+            pacer.report(runs, perf_counter() - started)
 
     def scan(self, count: int, stacks: dict[int, np.ndarray]) -> None:
         """Run `count` times, with each of these slots moving along its array's first axis."""
-        before = {slot: self._arrays[slot] for slot in stacks}
+        before, done = {slot: self._arrays[slot] for slot in stacks}, 0
+        self._context[driver.MOVING] = max(stacks, default=0) + 1
         try:
-            self._context[driver.MOVING] = max(stacks, default=0) + 1
-            for start in range(0, count, self._runs_at_once):
+            while done < count:
                 for slot, stack in stacks.items():
-                    self.point(slot, stack[start:])
+                    self.point(slot, stack[done:])
                     self._strides[slot] = stack.nbytes // count
-                self._context[driver.REPEATS] = min(count - start, self._runs_at_once) - 1
-                self.run()
+                runs = min(
+                    count - done, self._runs_at_once, self._pacer.left if self._pacer else count
+                )
+                self._context[driver.REPEATS] = runs - 1
+                self.run(runs)
+                done += runs
         finally:
             self._context[driver.REPEATS] = 0
             for slot, array in before.items():
                 self._strides[slot] = 0
                 if array is not None:
                     self.point(slot, array)
+
+    def _wake_helpers(self) -> None:
+        if self._pacer and self._pacer.shared:
+            POOL_OF_THREADS.wake(self.threads)
 
     def _call_numpy(self) -> None:
         call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
@@ -151,7 +168,6 @@ class Program:
                 )
             self._array(target)[...] = result
         self._context[driver.POSITION] += 4 * 8
-        POOL_OF_THREADS.wake(self.threads)
 
     def _array(self, view: View) -> np.ndarray:
         slot, itemsize = view.memory.slot, view.dtype.itemsize

@@ -1,0 +1,39 @@
+"""Whether a program's helper threads pay, which only a clock can tell.
+
+The same step can be 1.7 times as fast on two cores that share a cache, and half as fast on two
+that do not, or that another program is using. The system may move threads at any time, so now and
+then we try the other way. Both give the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+CYCLES_A_TRIAL = 2e6
+
+
+class Pacer:
+    """Do the next `left` runs `shared` among threads or alone, and `report` their time."""
+
+    def __init__(self, cycles_a_run: float) -> None:
+        self._stints = _stints(trial=max(2, int(CYCLES_A_TRIAL / cycles_a_run)))
+        self.shared, self.left = next(self._stints)
+        self._seconds = 0.0
+
+    def report(self, runs: int, seconds: float) -> None:
+        self.left -= runs
+        self._seconds += seconds
+        if self.left <= 0:
+            self.shared, self.left = self._stints.send(self._seconds)
+            self._seconds = 0.0
+
+
+def _stints(trial: int) -> Generator[tuple[bool, int], float, None]:
+    shared, patience = True, 20
+    while True:
+        yield shared, patience * trial
+        usual = yield shared, trial
+        yield not shared, trial // 2  # to wake the threads, or to gather the data in one cache
+        other = yield not shared, trial
+        clear_win = shared and other > 1.3 * usual
+        shared, patience = shared != (other < usual), 200 if clear_win else 30
