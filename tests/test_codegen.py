@@ -59,6 +59,12 @@ def test_code_for_neon_compiles(monkeypatch):
     assert "fmla\tv" in "".join(listings)
 
 
+def assert_within_six_ulp(got, want):
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    assert (abs(got - want)[finite] <= 6 * abs(np.spacing(want[finite]))).all()
+
+
 def whole_range(dtype):
     """Random bit patterns, which cover every exponent, then the common range and the edges."""
     rng, info = np.random.default_rng(0), np.finfo(dtype)
@@ -76,7 +82,11 @@ def whole_range(dtype):
         info.tiny,
         info.smallest_subnormal,
     ]
-    common = [rng.normal(size=20_000), 1 + rng.normal(size=5000) / 100]
+    common = [
+        rng.normal(size=20_000),
+        np.arange(-60_000, 60_000, 7) * np.pi / 2,
+        1 + rng.normal(size=5000) / 100,
+    ]
     return np.concatenate(
         [patterns, *common, np.linspace(-1.2 * limit, 1.2 * limit, 20_001), edges]
     ).astype(dtype)
@@ -88,10 +98,15 @@ def whole_range(dtype):
 )
 def test_elementary_functions_are_good_to_six_ulp(instruction_set, function, dtype):
     x = whole_range(dtype)
-    got, want = mg.jit(function)(x), function(x.astype(np.longdouble)).astype(dtype)
-    finite = np.isfinite(want)
-    np.testing.assert_array_equal(got[~finite], want[~finite])
-    assert (abs(got - want)[finite] <= 6 * abs(np.spacing(want[finite]))).all()
+    assert_within_six_ulp(mg.jit(function)(x), function(x.astype(np.longdouble)).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_are_good_to_six_ulp(instruction_set, dtype):
+    edges = [0, -0.0, 1, -1, 2, -2, 3, 0.5, -0.5, np.inf, -np.inf, np.nan]
+    x, y = whole_range(dtype)[:40_000], np.random.default_rng(1).normal(size=40_000).astype(dtype)
+    x[:144], y[:144] = np.repeat(edges, 12), np.tile(edges, 12)
+    assert_within_six_ulp(mg.jit(np.power)(x, y), (x.astype(np.longdouble) ** y).astype(dtype))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ the body (a bias, an activation, a weight update) then runs on it, before anythi
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 
 from .access import Pointers, Writer, load, store
@@ -27,6 +28,7 @@ def module(kernels: list[Kernel], target: Target) -> tuple[str, list[str]]:
     return unit.text(target.vector_bytes), names
 
 
+@lru_cache(maxsize=4096)
 def units(kernel: Kernel, target: Target) -> int:
     """Into how many independent pieces the kernel's work is divided."""
     nest, shared = loops(kernel, best_tiling(kernel, target))

@@ -1,22 +1,28 @@
 """The native form of each elementwise primitive, on vectors.
 
-LLVM has no vector exp, log or tanh, so these are series, good to a few units in the last place.
+LLVM has no vector exp, log, tanh or sine, so these are series, good to a few units in the last place.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from math import factorial, inf, log, nan, sqrt
+from math import factorial, inf, log, nan, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from .vector import Vector, where
 
+DOUBLE = np.dtype(np.float64)
+
 # ln 2 in two parts. The first has few digits, so its product with an exponent is exact.
 LN2_HIGH = 0.693359375
 LN2_LOW = -2.1219444005469058277e-4
+# pi / 2, likewise in three.
+HALF_PI = [
+    float.fromhex(h) for h in ("0x1.921fb544p0", "0x1.0b4611a6p-34", "0x1.3198a2e037073p-69")
+]
 # tanh(x) / x as a ratio of polynomials in x², fitted for the least relative error on [0, 9.02].
 TANH_ABOVE = [1, 0.13382687159803, 3.49745754450513e-3, 2.06358200410239e-5, 1.33842873072069e-8]
 TANH_BELOW = [1, 0.46716008407138, 2.58843604449608e-2, 3.28851712313812e-4, 7.79024776039081e-7]
@@ -111,6 +117,30 @@ def _log1p(x: Vector) -> Vector:
     return _log(u) + where((u > 0) & (u < inf), lost, 0)
 
 
+def _sine(x: Vector, quarter_turns: int, exact: str) -> Vector:
+    """sin(x + quarter_turns * pi / 2). For a huge x, the C library's function `exact` does it."""
+    r = x.astype(DOUBLE)
+    shifter = r.like(1.5 * 2.0**52)
+    shifted = _fma(r, 2 / pi, shifter)
+    for part in HALF_PI:
+        r = _fma(shifted - shifter, -part, r)
+    r, quadrant = r.astype(x.dtype), shifted.view(_integers(r)).astype(_integers(x)) + quarter_turns
+    terms = range(6 if x.dtype.itemsize == 4 else 9)
+    sine = r * _polynomial(r * r, [(-1) ** k / factorial(2 * k + 1) for k in terms])
+    cosine = _polynomial(r * r, [(-1) ** k / factorial(2 * k) for k in terms])
+    result = where((quadrant & 1) == 0, sine, cosine)
+    result = where((quadrant & 2) == 0, result, -result)
+    return x.code.unless_all(_absolute(x) < 1e5, result, lambda: x.intrinsic(exact))
+
+
+def _power(x: Vector, y: Vector) -> Vector:
+    if x.dtype == DOUBLE:  # the logarithm would need more digits than any vector has
+        return x.intrinsic("pow", y)
+    result = _exp(y.astype(DOUBLE) * _log(x.astype(DOUBLE))).astype(x.dtype)
+    usual = (x > 0) & (x < inf) & (_absolute(y) < inf)
+    return x.code.unless_all(usual, result, lambda: x.intrinsic("pow", y))
+
+
 def _add(a: Vector, b: Vector) -> Vector:
     return a | b if a.dtype.kind == "b" else a + b
 
@@ -184,10 +214,9 @@ FORMS = {
     "tanh": Form(_tanh, "f", 6),
     "log": Form(_log, "f", 12),
     "log1p": Form(_log1p, "f", 16),
-    # These call the C library, lane by lane.
-    "sin": Form(_intrinsic("sin"), "f", 300),
-    "cos": Form(_intrinsic("cos"), "f", 300),
-    "power": Form(_intrinsic("pow"), "f", 400),
+    "sin": Form(lambda x: _sine(x, 0, "sin"), "f", 16),
+    "cos": Form(lambda x: _sine(x, 1, "cos"), "f", 16),
+    "power": Form(_power, "f", 100),
     "right_shift": Form(_right_shift, "iu"),
     **dict.fromkeys(["logical_and", "bitwise_and"], Form(operator.and_, "iub")),
     **dict.fromkeys(["logical_or", "bitwise_or"], Form(operator.or_, "iub")),

@@ -6,7 +6,7 @@ Reshaping, transposing, broadcasting and slicing cost nothing here: they only ch
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
 from operator import attrgetter
@@ -30,6 +30,7 @@ BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
 DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
 CHUNK = 512  # terms of a long sum that are added in one go
 _shape = attrgetter("shape")
+_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 class Lowering:
@@ -62,7 +63,11 @@ class Lowering:
         if bits is not None and bits.size and bits[0] == bits[-1] and (bits == bits[0]).all():
             return self.view(array.flat[0], dtype).broadcast(array.shape)
         # The trace keeps its arrays alive, so their ids stay theirs.
-        key = (id(arg) if array.ndim else array.tobytes(), array.dtype, str(dtype))
+        key = (
+            id(arg) if array.ndim else array.tobytes(),
+            array.dtype,
+            "" if dtype is None else dtype.char,
+        )
         if key not in self._known:
             with np.errstate(all="ignore"):
                 stored = array if dtype is None else array.astype(dtype, copy=False)
@@ -78,7 +83,7 @@ class Lowering:
             return target
         key = (op, dtype, operands, dtypes)
         if key not in self._known:
-            shape = np.broadcast_shapes(*[operand.shape for operand in operands])
+            shape = _broadcast_shapes(*map(_shape, operands))
             spread = [
                 # What is repeated is converted once, outside the loop.
                 (self.cast(view, wanted) if view.size < prod(shape) else view).broadcast(shape)
@@ -304,19 +309,18 @@ def _reduction(op: str, ir: Lowering, node: Tracer) -> View:
 
 def _matmul(ir: Lowering, node: Tracer) -> View:
     a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
-    a = a if len(a.shape) > 1 else _part(a, None)
-    b = b if len(b.shape) > 1 else _part(b, ..., None)
+    a = a if len(a.shape) > 1 else a.with_axis(0)
+    b = b if len(b.shape) > 1 else b.with_axis(1)
     if len(b.shape) == 2:  # a stack of matrices times one matrix is one tall product
         a = a.reshape((prod(a.shape[:-1]), a.shape[-1])) or a
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = _broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, a.shape[-2], b.shape[-1], a.shape[-1])
 
     def swapped(view: View) -> View:
-        return view.through(lambda array: array.mT)
+        return view.transpose([*range(len(view.shape) - 2), -1, -2])
 
     def factors(a: View, b: View) -> tuple[View, View]:
-        rows = a.through(lambda array: array[..., :, None, :])
-        columns = b.through(lambda array: array.mT[..., None, :, :])
+        rows, columns = a.with_axis(-2), swapped(b).with_axis(-3)
         return rows.broadcast(shape), columns.broadcast(shape)
 
     def cycles(a: View, b: View) -> float:
@@ -339,10 +343,7 @@ def _join(ir: Lowering, node: Tracer) -> View:
     for arg in node.args:
         part = ir.view(arg, node.dtype)
         if node.op is shapes.stack:
-            part = part._replace(
-                shape=(*part.shape[:axis], 1, *part.shape[axis:]),
-                strides=(*part.strides[:axis], 0, *part.strides[axis:]),
-            )
+            part = part.with_axis(axis)
         ir.store(
             View(result.memory, start * result.strides[axis], part.shape, result.strides), part
         )

@@ -67,6 +67,17 @@ class View(NamedTuple):
         )
         return View(self.memory, self.start, shape, strides)
 
+    def with_axis(self, axis: int) -> View:
+        """With a new axis of size 1, which has this number in the result."""
+        at = axis % (len(self.shape) + 1)
+        shape, strides = self.shape, self.strides
+        return View(
+            self.memory,
+            self.start,
+            (*shape[:at], 1, *shape[at:]),
+            (*strides[:at], 0, *strides[at:]),
+        )
+
     def reshape(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None if that needs a copy."""
         if shape == self.shape:

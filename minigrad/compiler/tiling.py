@@ -85,6 +85,7 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     return nest, shared
 
 
+@lru_cache(maxsize=4096)
 def effort(kernel: Kernel, target: Target) -> float:
     """The cycles that a kernel takes, with those spent on fetching its operands."""
     sizes = kernel.shape + kernel.depth

@@ -176,8 +176,9 @@ def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:
 def _untraced(op: Primitive, arrays: list[Any], params: dict[str, Any]) -> Array:
     if op is products.matmul:
         a, b = map(np.asarray, arrays)
-        with blas_on_one_core(a.size * b.size > SMALL_PRODUCT * prod(a.shape[-1:])):
-            return op.forward(a, b)
+        if a.size * b.size > SMALL_PRODUCT * prod(a.shape[-1:]):
+            with blas_on_one_core():
+                return op.forward(a, b)
     if not op.foreign:
         return op.forward(*arrays, **params)
     with switched(trace=None):  # a user's function may itself use Values, or call a jitted one

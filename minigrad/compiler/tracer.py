@@ -76,7 +76,7 @@ class Tracer(ArrayLike):
 
     def hollow(self) -> Tracer:
         """A record without the example, which can then be freed as it would be eagerly."""
-        example = np.broadcast_to(np.zeros((), self.dtype), self.shape)
+        example = np.ndarray(self.shape, self.dtype, bytes(16), 0, [0] * len(self.shape))
         self._record = Tracer(self.tape, example, self.op, self.args, self.params)
         return self._record
 

@@ -223,6 +223,17 @@ class Code:
         body()
         self._start(f"{label}.end", f"br label %{label}.end")
 
+    def unless_all(self, usual: Vector, result: Vector, rare: Callable[[], Vector]) -> Vector:
+        """`result` in the lanes that are `usual`. `rare()` runs only if there are others."""
+        before, inside = self.block, []
+        all_usual = self.call("i1", f"llvm.vector.reduce.and.{usual.suffix}", [str(usual)])
+        self.when(
+            ~self.value(all_usual, BOOL),
+            lambda: inside.extend([where(usual, result, rare()).name, self.block]),
+        )
+        text = f"phi {result.type} [{result.name}, %{before}], [{inside[0]}, %{inside[1]}]"
+        return self.value(text, result.dtype, result.lanes)
+
     def _start(self, block: str, jump: str) -> None:
         self.lines += [f"  {jump}", f"{block}:"]
         self.block = block
