@@ -211,6 +211,9 @@ done:
 """
 
 
+_kept: list[machine.Library] = []
+
+
 @cache
 def _library() -> machine.Library:
     target = machine.host()
@@ -218,6 +221,7 @@ def _library() -> machine.Library:
     source = RUN + THREADS.replace("RELAX", f"call void {relax}") + f"declare void {relax}"
     library = machine.Library(target)
     library.add(source)
+    _kept.append(library)  # threads that get here at once each make one, and `cache` keeps only one
     return library
 
 
