@@ -116,12 +116,13 @@ def fit(
             run.halted = team.halts(run, _any_halts(callbacks, history))
 
         loop = Loop(step, data, size, work, run.seed if shuffled else None, epochs, compiling)
-        attended = measures.names or stopping or file or callbacks or comm
+        attended = measures.names or stopping or file or comm
         with closing(Progress(team.leads and shown, history, epochs, loop.steps)) as bar:
             while history.epochs < epochs and not run.halted:
                 if stopping and stopping.exhausted(history):
                     break
-                at_once = 1 if attended else min(loop.epochs_at_once, epochs - history.epochs)
+                due = [1] if attended else [getattr(c, "due_in", 1) for c in callbacks]
+                at_once = max(1, min(*due, loop.epochs_at_once, epochs - history.epochs))
                 history.loss.extend(team.leaders(loop.run(history.epochs, at_once, bar.tick)))
                 history.compiled = loop.compiled
                 with blas_on_one_core(
