@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils import estimator_checks
 
 from minigrad.sklearn import MLPClassifier, MLPRegressor
+from minigrad.sklearn.monitor import Monitor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -205,6 +206,72 @@ def test_a_bad_setting_is_named_and_the_fitted_model_stays(settings, message):
 def test_partial_fit_refuses_a_label_that_was_not_announced():
     with pytest.raises(ValueError, match="the classes are"):
         MLPClassifier().partial_fit(X, y, classes=[0, 1])
+
+
+def test_partial_fit_lowers_an_adaptive_rate_as_scikit_learns_does():
+    settings = {"solver": "sgd", "learning_rate": "adaptive", "tol": 0.1, "n_iter_no_change": 2}
+    ours, theirs = twins(MLPClassifier, learning_rate_init=0.05, **settings)
+    for model in [ours, theirs] * 12:
+        model.partial_fit(X, y, classes=[0, 1, 2])
+    assert ours.optimizer_.lr < 0.05
+    assert_same_weights(ours, theirs)
+
+
+def test_class_weights_count_when_rows_come_one_at_a_time():
+    model = MLPClassifier((), class_weight={1: 9}, learning_rate_init=0.03, random_state=0)
+    for i in range(300):
+        model.partial_fit([[0.0]], [i % 2], classes=[0, 1])
+    assert model.predict_proba([[0.0]])[0, 1] == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "change", [{"activation": "tanh"}, {"solver": "sgd"}, {"learning_rate_init": 0.1}]
+)
+def test_partial_fit_heeds_a_changed_setting(change):
+    ours, warm = (MLPRegressor(4, random_state=0, max_iter=1).fit(X, y) for _ in range(2))
+    ours.set_params(**change).partial_fit(X, y)
+    assert_same_weights(ours, warm.set_params(warm_start=True, **change).fit(X, y))
+
+
+def test_partial_fit_refuses_a_loss_that_needs_other_outputs():
+    model = MLPClassifier(4, max_iter=1).fit(X, y == 1)
+    with pytest.raises(ValueError, match=r"sizes \[4, 2\]"):
+        model.set_params(loss="hinge").partial_fit(X, y == 1)
+
+
+def test_a_partial_fit_that_diverges_leaves_the_model_as_it_was():
+    hit, spared = (twins(MLPRegressor, solver="sgd", batch_size=10)[0].fit(X, y) for _ in range(2))
+    with pytest.raises(FloatingPointError):
+        hit.partial_fit(X * 1e100, y * 1e100)
+    assert_same_weights(hit.partial_fit(X, y), spared.partial_fit(X, y), tolerance=0)
+
+
+@pytest.mark.parametrize("rule", ["constant", "adaptive"])
+def test_epochs_run_several_at_a_time_with_the_same_result(rule, monkeypatch):
+    model = MLPClassifier(8, solver="sgd", learning_rate=rule, learning_rate_init=0.1, tol=0.003)
+    model.set_params(random_state=0, dropout=0.1, batch_size=64, max_iter=400)
+    calls, call = [], Monitor.__call__
+    monkeypatch.setattr(Monitor, "__call__", lambda *args: calls.append(1) or call(*args))
+    several = clone(model).fit(X, y)
+    assert 2 * len(calls) < several.n_iter_ < 400
+    monkeypatch.setattr(Monitor, "due_in", 1)
+    assert model.fit(X, y).loss_curve_ == several.loss_curve_
+    assert_same_weights(model, several, tolerance=0)
+
+
+def test_threads_may_start_their_first_fits_at_once():
+    code = """if True:
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np
+        from minigrad.sklearn import MLPRegressor
+
+        def loss(_):
+            model = MLPRegressor(8, dropout=0.2, batch_size=16, max_iter=30, random_state=0)
+            return model.fit(np.eye(150, 4), np.arange(150) % 3).loss_
+
+        assert len(set(ThreadPoolExecutor(4).map(loss, range(8)))) == 1
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def test_running_out_of_epochs_warns_at_the_callers_line():

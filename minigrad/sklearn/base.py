@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
+from functools import wraps
 from math import ceil
 from typing import Any
 
@@ -22,11 +23,16 @@ from ..nn.settings import amount, count, flag
 from ..training import fit, predict
 from ..training.data import Dataset, dataset
 from ..training.step import Loss
-from .monitor import Monitor
+from .monitor import Monitor, Record
 
 FLOATS = (np.float64, np.float32)
 # Fewer than `fit` asks for: an estimator is fitted again and again, and machine code is kept.
 STEPS_WORTH_COMPILING = 200
+# What the network and the optimizer are made from, besides their sizes.
+BUILT_IN = (
+    *("activation", "dropout", "solver", "learning_rate_init"),
+    *("momentum", "nesterovs_momentum", "beta_1", "beta_2", "epsilon"),
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -99,18 +105,34 @@ class Perceptron(BaseEstimator):
 
             if fresh:
                 self._generator = check_random_state(self.random_state)
+                self.t_, self._mean_weight = 0, 1.0
+                self.loss_curve_: list[float] = []
             with _own_random_stream() as stream:
-                if fresh or not partial:
-                    self.model_: nn.MLP = self._network(X, None if fresh else self.model_)
-                    self.optimizer_ = self._optimizer()
+                self._build(X, fresh, partial)
                 data, held_out = self._split(data) if self.early_stopping else (data, None)
                 stream.data = self._generator.randint(2**63, size=1, dtype=np.uint64)
-                self._train(data, held_out, fresh, partial)
+                self._train(data, held_out, partial)
 
-    def _train(self, data: Dataset, held_out: Dataset | None, fresh: bool, partial: bool) -> None:
+    def _build(self, X: np.ndarray, fresh: bool, partial: bool) -> None:
+        """The network and the optimizer. `partial_fit` keeps those that still fit the settings."""
+        hidden = self.hidden_layer_sizes
+        hidden = [count("hidden_layer_sizes", n) for n in (hidden if np.ndim(hidden) else [hidden])]
+        sizes = [*hidden, self.n_outputs_]
+        design = [sizes, *[getattr(self, name) for name in BUILT_IN]]
+        if fresh or not partial or design != self._design:
+            self.model_: nn.MLP = self._network(X, sizes, None if fresh else self.model_)
+            self.optimizer_, self._record = self._optimizer(), Record()
+            self._design: list[Any] = design
+
+    def _train(self, data: Dataset, held_out: Dataset | None, partial: bool) -> None:
         model, rows, epochs = self.model_, len(data.X), 1 if partial else self.max_iter
         size = min(rows, 200 if self.batch_size == "auto" else int(self.batch_size))
-        strength = 0.5 * self.alpha / (1.0 if data.weight is None else float(data.weight.mean()))
+        # A loss is a weighted mean, in which a lone row's weight would cancel. So the rows of one
+        # partial_fit count by how their weight compares with that of all rows so far.
+        mean = 1.0 if data.weight is None else float(data.weight.mean())
+        earlier = self.t_ / (self.t_ + rows) if partial else 0
+        self._mean_weight = mean + earlier * (self._mean_weight - mean)
+        strength = 0.5 * self.alpha / self._mean_weight
 
         def penalty(model: nn.MLP, x: Any) -> Any:
             return strength / len(x) * losses.l2([layer.weight for layer in model.layers])
@@ -119,15 +141,14 @@ class Perceptron(BaseEstimator):
             assert held_out is not None
             return self._score(predict(model, held_out.X), held_out.y, held_out.weight)
 
-        seen, curve = (0, []) if fresh else (self.t_, self.loss_curve_)
-        monitor = Monitor(self, rows, seen, None if held_out is None else validate)
+        monitor = Monitor(self, rows, None if held_out is None else validate)
         settings: dict[str, Any] = {
-            "loss": self._loss(),
+            "loss": _scaled(self._loss(), mean / self._mean_weight),
             "optimizer": self.optimizer_,
             "epochs": epochs,
             "batch_size": size,
             "shuffle": self.shuffle,
-            "sample_weight": data.weight,
+            "sample_weight": None if data.weight is None else data.weight / mean,
             "penalty": penalty if self.alpha else None,
             "callbacks": [monitor],
             "progress": bool(self.verbose),
@@ -140,9 +161,8 @@ class Perceptron(BaseEstimator):
 
         if monitor.best_state:
             model.load_state_dict(monitor.best_state)
-        self.loss_curve_: list[float] = curve + history.loss
+        self.loss_curve_ = self.loss_curve_ + history.loss
         self.loss_, self.n_iter_ = history.loss[-1], history.epochs
-        self.t_: int = monitor.seen
         self.n_layers_ = len(model.layers) + 1
         self.best_loss_ = None if monitor.scores else min(self.loss_curve_)
         self.validation_scores_ = monitor.scores or None
@@ -151,16 +171,13 @@ class Perceptron(BaseEstimator):
             message = f"Training had not converged after max_iter={epochs} epochs. Allow more."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
-    def _network(self, X: np.ndarray, before: nn.MLP | None) -> nn.MLP:
+    def _network(self, X: np.ndarray, sizes: list[int], before: nn.MLP | None) -> nn.MLP:
         """A network with the weights of the one before, or with Glorot's uniform ones."""
-        hidden = self.hidden_layer_sizes
-        hidden = [count("hidden_layer_sizes", n) for n in (hidden if np.ndim(hidden) else [hidden])]
         activation = "sigmoid" if self.activation == "logistic" else self.activation
-        sizes = [*hidden, self.n_outputs_]
         model = nn.MLP(X.shape[1], sizes, activation, dropout=self.dropout, dtype=X.dtype)
         if before is not None:
             if [layer.n_out for layer in before.layers] != sizes:
-                raise ValueError(f"To change the layers' sizes to {sizes}, set warm_start=False.")
+                raise ValueError(f"For layers of sizes {sizes}, set warm_start=False and call fit.")
             model.load_state_dict(before.state_dict())
             return model
         for layer in model.layers:
@@ -215,13 +232,25 @@ def choose(name: str, setting: Any, choices: Collection[str]) -> str:
     return setting
 
 
+def _scaled(loss: Loss, factor: float) -> Loss:
+    @wraps(loss)  # `fit` looks for the argument `weight`
+    def scaled(*args: Any, **kwargs: Any) -> Any:
+        return factor * loss(*args, **kwargs)
+
+    return loss if factor == 1 else scaled
+
+
 @contextmanager
 def _unchanged_on_error(estimator: Perceptron) -> Iterator[None]:
     before = dict(vars(estimator))
+    parts = [before[name] for name in ("model_", "optimizer_") if name in before]
+    states = [part.state_dict() for part in parts]  # partial_fit trains these very ones
     try:
         yield
     except BaseException:
         estimator.__dict__ = before
+        for part, state in zip(parts, states):
+            part.load_state_dict(state)
         raise
 
 

@@ -1,7 +1,7 @@
 """What scikit-learn's perceptrons do between epochs: change the rate, and decide when to stop."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,40 +9,57 @@ from ..optim import SGD
 from ..training import History
 
 
+class Record(NamedTuple):
+    """The best figure so far, and the epochs in a row that have not beaten it by `tol`."""
+
+    best: float = -np.inf
+    stalled: int = 0
+
+
 class Monitor:
     """A callback for `fit`. It watches the score that `validate` gives, or else the loss."""
 
-    def __init__(
-        self, estimator: Any, rows: int, seen: int, validate: Callable[[], float] | None
-    ) -> None:
+    def __init__(self, estimator: Any, rows: int, validate: Callable[[], float] | None) -> None:
         self.estimator, self.rows, self.validate = estimator, rows, validate
-        self.seen = seen  # rows, over all epochs
+        self.schedule = estimator.learning_rate if estimator.solver == "sgd" else "constant"
         self.scores: list[float] = []
         self.best_state: dict[str, np.ndarray] = {}
         self.converged = False
-        self._best, self._stalled = -np.inf, 0
+        self._epochs = 0
+
+    @property
+    def due_in(self) -> int:
+        """The epochs until the first after which there may be something to do."""
+        if self.validate or self.schedule == "invscaling":
+            return 1
+        return self.estimator.n_iter_no_change + 1 - self.estimator._record.stalled
 
     def __call__(self, history: History) -> bool:
-        settings, optimizer = self.estimator, self.estimator.optimizer_
-        self.seen += self.rows
-        figure = self.validate() if self.validate else -history.loss[-1]
+        for loss in history.loss[self._epochs :]:
+            self._end_epoch(loss)
+        self._epochs = history.epochs
+        return self.converged
+
+    def _end_epoch(self, loss: float) -> None:
+        mlp, optimizer = self.estimator, self.estimator.optimizer_
+        mlp.t_ += self.rows
+        best, stalled = mlp._record
+        figure = self.validate() if self.validate else -loss
         if self.validate:
             self.scores.append(figure)
-            if figure > self._best:
-                self.best_state = self.estimator.model_.state_dict()
-        self._stalled = self._stalled + 1 if figure < self._best + settings.tol else 0
-        self._best = max(self._best, figure)
+            if figure > best:
+                self.best_state = mlp.model_.state_dict()
+        stalled = stalled + 1 if figure < best + mlp.tol else 0
 
-        schedule = settings.learning_rate if settings.solver == "sgd" else "constant"
-        if schedule == "invscaling":
-            _set_rate(optimizer, settings.learning_rate_init / (self.seen + 1) ** settings.power_t)
-        if self._stalled > settings.n_iter_no_change:
-            if schedule == "adaptive" and optimizer.lr > 1e-6:
+        if self.schedule == "invscaling":
+            _set_rate(optimizer, mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t)
+        if stalled > mlp.n_iter_no_change:
+            if self.schedule == "adaptive" and optimizer.lr > 1e-6:
                 _set_rate(optimizer, optimizer.lr / 5)
-                self._stalled = 0
+                stalled = 0
             else:
                 self.converged = True
-        return self.converged
+        mlp._record = Record(max(best, figure), stalled)
 
 
 def _set_rate(optimizer: SGD, rate: float) -> None:
