@@ -136,6 +136,9 @@ FUNCTIONS = {
     "positions": lambda x: x.argmax(-1) + x.argmin(1, keepdims=True).sum(2) + x.argmax(),
     "order": lambda x: np.sort(x, 1) + np.argsort(x) + np.cumsum(x, -1) + np.cumsum(x, 0),
     "slices": lambda x: x[::-1, None, 1:, -1::-2] + x[..., :2, None, 0].mT[..., None],
+    "backwards from before the start": lambda x: np.concatenate([x[-2::-1], x[-9::-2], x[9:-9:-2]]),
+    "slices past the end": lambda x: x[-3:, None, :99, -99:2],
+    "rounded integers": lambda x: np.round(whole(x) + 10**10, 2) % 7 + np.round(7 * whole(x), -1),
     "integers as index": lambda x: x[:, -1, 2] + x[0, 1, 1],
     "adjacent arrays": lambda x: x[:, [[0], [2]], [1, -1, 1]],
     "separated arrays": lambda x: x[np.arange(len(x)), :, x[:, 0].argmax(1)],
@@ -202,6 +205,10 @@ REFUSED = {
     "half of the batch": (lambda x: x[: len(x) // 2], "Slice depends on the batch"),
     "a capped size": (lambda x: x / min(len(x), 100), "depends on the batch"),
     "a growing table": (lambda x: np.eye(len(x)) @ x, "MatMul depends on the batch"),
+    "chunks larger than any trace": (
+        lambda x: np.concatenate([2 * x[i : i + 5000] for i in range(0, len(x), 5000)]),
+        "not in chunks",
+    ),
     "no array": (lambda x: None, "must return an array"),
 }
 

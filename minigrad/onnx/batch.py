@@ -17,6 +17,10 @@ OTHER_STEPS = (
     "batch of {}, so no one graph fits both. Work on all rows at once, with no loop over them or "
     "branch on their number, and give squeeze an axis."
 )
+OUT_OF_REACH = (
+    "A slice goes up to {} on an axis that grows with the batch. That is past the largest batch "
+    "that was traced, so what follows it is unknown. Work on all rows at once, not in chunks."
+)
 NO_RULE = (
     "An argument of {} depends on the batch size in a way that cannot be exported. A number or "
     "a size may be a + b * len(x), and an array may repeat one row or be np.arange of such a size."
@@ -29,6 +33,9 @@ def merge(graphs: dict[int, Graph]) -> Graph:
     for size, graph in graphs.items():
         if graph.nodes != last.nodes or _ranks(graph) != _ranks(last):
             raise ExportError(OTHER_STEPS.format(size, sizes[-1]))
+    for (shortest, _), (length, bound) in zip(graphs[sizes[0]].cuts, last.cuts):
+        if shortest < length < bound:
+            raise ExportError(OUT_OF_REACH.format(bound))
 
     merged, renamed = _Merged(sizes), {}
     users = {name: node for node in last.nodes for name in node.inputs}

@@ -37,6 +37,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     ports: dict[str, Port] = field(default_factory=dict)
+    cuts: list[tuple[int, int]] = field(default_factory=list)  # a sliced axis's length, the bound
     prefix: str = "/"  # of generated names, which keeps them apart from the weights'
 
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> str:

@@ -73,11 +73,7 @@ class Translation:
             x = add("Unsqueeze", x, new)
         for axis, part in enumerate(spelled):
             if type(part) is slice and part != slice(None):
-                step = part.step or 1
-                start, stop = (0, FAR) if step > 0 else (-1, -FAR)
-                start = start if part.start is None else part.start
-                stop = stop if part.stop is None else part.stop
-                x = add("Slice", x, [start], [stop], [axis], [step])
+                x = self.cut(x, axis, shape[axis - sum(a < axis for a in new)], part)
 
         picked: dict[int, Any] = {axis: part for axis, part in enumerate(spelled) if _is_pick(part)}
         if len(picked) < 2 or not any(np.ndim(part) for part in picked.values()):
@@ -92,6 +88,16 @@ class Translation:
         n, at = len(common), min(picked) if adjacent else 0  # where NumPy puts the index's axes
         order = [*range(n, n + at), *range(n), *range(n + at, n + len(rest))]
         return add("Transpose", x, perm=order)
+
+    def cut(self, x: str, axis: int, length: int, part: slice) -> str:
+        """`x`, sliced along an axis of this length."""
+        start, stop, step = part.start, part.stop, part.step or 1
+        self.graph.cuts.append((length, max(abs(start or 0), abs(stop or 0))))
+        if step < 0:  # ONNX takes a row where NumPy takes none, if the start lies before the first
+            x = self.graph.add("Slice", x, [-1], [-FAR], [axis], [-1])
+            start, stop = (None if end is None else -1 - end for end in (start, stop))
+        stop = FAR if stop is None else stop
+        return self.graph.add("Slice", x, [start or 0], [stop], [axis], [abs(step)])
 
     def write(self, x: str, node: Tracer, piece: tuple[Any, ...], reduction: str) -> str:
         """`x`, shaped like `node`, with a piece (values, key, arrays) written or added into it."""
@@ -169,7 +175,8 @@ def _logical(kind: str, t: Translation, node: Tracer) -> str:
 
 
 def _rounded(kind: str, t: Translation, node: Tracer) -> str:
-    if decimals := node.params.get("decimals"):
+    decimals = node.params.get("decimals", 0)
+    if decimals < 0 or (decimals and node.dtype.kind == "f"):
         scale = 10.0**decimals
         name = t.compose(lambda x: np.rint(x * scale) / scale, node.args, FLOAT)
         return t.graph.cast(name, _working(node))
