@@ -61,6 +61,17 @@ def same_weights():
     stopped = train(WORLD, callbacks=[lambda history: history.epochs == 2] * (RANK == 1))
     np.testing.assert_allclose(stopped, train(None, epochs=2), atol=1e-12)
 
+    def with_a_callback_that_prunes(comm, prunes):
+        def prune(history):
+            model.layers[0].weight.data *= mg.random.uniform((3, 5)) > 0.2
+
+        mg.seed(0)
+        model = nn.MLP(3, [5, 3])
+        return train(comm, model=model, callbacks=[prune] * prunes)
+
+    together = with_a_callback_that_prunes(WORLD, RANK == 0)
+    np.testing.assert_allclose(together, with_a_callback_that_prunes(None, True), atol=1e-12)
+
 
 def dropout():
     class Recorder(nn.Dropout):
@@ -87,11 +98,30 @@ def checkpoint(folder):
     assert np.array_equal(resumed, train(WORLD, dropout=0.2))
 
 
+class Centred(nn.Module):
+    def forward(self, x):
+        return x - x.mean(axis=0) if self.training else x
+
+
+class Running(nn.Module):
+    def __init__(self):
+        self.mean = mg.State(np.zeros(3))
+
+    def forward(self, x):
+        if self.training:
+            self.mean.data = 0.9 * self.mean.data + 0.1 * x.mean(axis=0)
+        return x
+
+
 def fail(how):
+    def freeze(history):
+        model.layers[0].weight.requires_grad = RANK == 0
+
     def callback(history):
         if RANK == 1 and history.epochs == 2:
             raise OSError("the disk is full")
 
+    model = nn.MLP(3, [5, 3])
     settings = {
         "callback": {"callbacks": [callback]},
         "setting": {"batch_size": -RANK or 15},
@@ -99,6 +129,10 @@ def fail(how):
         "epochs": {"epochs": 3 + RANK},
         "batch norm": {"model": nn.Sequential(nn.BatchNorm(3), nn.Layer(3, 3))},
         "mixed rows": {"model": nn.Sequential(lambda x: x - x.mean(axis=0), nn.Layer(3, 3))},
+        "mixed in training": {"model": nn.Sequential(Centred(), nn.Dropout(), nn.Layer(3, 3))},
+        "running mean": {"model": nn.Sequential(Running(), nn.Layer(3, 3))},
+        "frozen": {"model": model, "callbacks": [freeze]},
+        "validation": {"validation": None if RANK else (X, Y)},
     }
     train(WORLD, **settings[how])
 

@@ -64,6 +64,10 @@ def test_one_rank_prints_and_saves_and_all_resume(tmp_path):
         ("epochs", "differ in: epochs"),
         ("batch norm", "BatchNorm layers.0 measures its batch"),
         ("mixed rows", "depends on other rows"),
+        ("mixed in training", "depends on other rows"),
+        ("running mean", "State layers.0.mean depends on the rows"),
+        ("frozen", "differ in: model"),
+        ("validation", "differ in: validation"),
     ],
 )
 def test_an_error_ends_the_job(how, message):

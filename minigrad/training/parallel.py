@@ -7,8 +7,10 @@ weighted, gives the gradient that one process would get, however unevenly the ba
 from __future__ import annotations
 
 import functools
+import re
 import sys
 import traceback
+import zlib
 from collections.abc import Callable
 from itertools import accumulate
 from math import prod
@@ -18,14 +20,14 @@ import numpy as np
 
 from .. import random
 from ..extras import require
-from ..mode import current
+from ..mode import current, no_grad
 from ..nn import BatchNorm
 from ..nn.parameters import as_value
 from ..storage import Array, read, write
-from ..value import Primitive, Value
+from ..value import Primitive, State, Value
 from .checkpoint import _digest
 from .data import Dataset
-from .prediction import outputs
+from .rehearsal import _harmless
 from .run import Run
 from .step import Step
 
@@ -69,19 +71,26 @@ class Team(Alone):
         return SharedStep(self.comm, *settings)
 
     def start(self, run: Run, data: Dataset, **settings: Any) -> None:
-        step = run.step
-        parameters = [(p.shape, p.dtype, p.requires_grad) for p in step.parameters]
-        self._agree(data=_digest(data), model=parameters, clip_norm=step.clip_norm, **settings)
+        step, curves = run.step, list(run.history.curves)
+        self._agree(data=_digest(data), model=_layout(step), validation_or_metrics=curves)
+        self._agree(clip_norm=step.clip_norm, **settings)
         _check_rows_are_independent(step, data.X[np.arange(8) * len(data.X) // 8])
-        run.set_state(self.leaders(run.state() if self.leads else {}))
-        self._agree(optimizer=_settings(run))
+        self._follow_leader(run)
+        self._agree(optimizer=_settings(step))
 
     def leaders(self, figures: Result) -> Result:
         return self.comm.bcast(figures)
 
     def halts(self, run: Run, wanted: bool) -> bool:
-        self._agree(optimizer=_settings(run))  # a callback may have changed the rate
-        return any(self.comm.allgather(wanted))
+        # A callback may have changed anything, and on one rank only.
+        self._agree(model=_layout(run.step), optimizer=_settings(run.step))
+        wishes, checksums = zip(*self.comm.allgather((wanted, _checksum(run.step))))
+        if len(set(checksums)) > 1:
+            self._follow_leader(run)
+        return any(wishes)
+
+    def _follow_leader(self, run: Run) -> None:
+        run.set_state(self.leaders(run.state() if self.leads else {}))
 
     def _agree(self, **facts: Any) -> None:
         for rank, theirs in enumerate(self.comm.allgather(facts)):
@@ -188,20 +197,43 @@ _rows_of_ranks = Primitive(
 _mean_of_ranks = Primitive(_averaged, name="allreduce")
 
 
-def _settings(run: Run) -> tuple[Any, ...]:
-    optimizer = run.step.optimizer
-    numbers = [x for x in vars(optimizer).values() if isinstance(x, int | float)]
-    return type(optimizer).__name__, optimizer.lr, numbers
+def _layout(step: Step) -> list[Any]:
+    return [(p.shape, p.dtype, p.requires_grad) for p in step.parameters]
+
+
+def _settings(step: Step) -> tuple[str, float]:
+    return re.sub(r" at 0x\w+", "", repr(step.optimizer)), step.optimizer.lr
+
+
+def _checksum(step: Step) -> tuple[int, ...]:
+    values = dict.fromkeys([random.counter(), *step.parameters, *step.model._leaves().values()])
+    return tuple(zlib.crc32(np.ascontiguousarray(read(v, "_data")).data) for v in values)
 
 
 def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
+    """See that, as the model trains, each half of these rows is blind to the other."""
     for name, module in step.model.named_modules():
         if isinstance(module, BatchNorm) and module.training:
             raise ValueError(MIXES_ROWS.format(f"The BatchNorm {name} measures its batch"))
-    stream = random.counter()
-    before = read(stream, "_data")
-    whole, halves = (outputs(step.model, x, size) for size in (len(x), len(x) // 2))
-    drew = read(stream, "_data") is not before
-    write(stream, "_data", before)
-    if not drew and np.any(abs(whole - halves) > 1e-3 * abs(whole).max()):
-        raise ValueError(MIXES_ROWS.format("The model's result for a row depends on other rows"))
+    whole, states, drew = _try_out(step, x)
+    for half in (slice(len(x) // 2), slice(len(x) // 2, None)):
+        # Only a batch of the same size gets the same random draws.
+        part, others, _ = _try_out(step, np.concatenate([x[half]] * (2 if drew else 1)))
+        if np.any(abs(whole[half] - (part[half] if drew else part)) > 1e-3 * abs(whole).max()):
+            raise ValueError(
+                MIXES_ROWS.format("The model's result for a row depends on other rows")
+            )
+        for name, state in states.items():
+            if not np.array_equal(state, others[name], equal_nan=True):
+                raise ValueError(MIXES_ROWS.format(f"The State {name} depends on the rows"))
+
+
+def _try_out(step: Step, x: np.ndarray) -> tuple[np.ndarray, dict[str, Array], bool]:
+    """What the model gives, the `State`s that it would leave, and whether it draws."""
+    before, leaves = read(random.counter(), "_data"), step.model._leaves()
+    with _harmless(step, len(x)), no_grad():
+        result = step.model(x.copy())
+        if getattr(result, "shape", ())[:1] != (len(x),):
+            raise ValueError("With comm=, the model must give one array with one row a sample.")
+        states = {name: read(v, "_data") for name, v in leaves.items() if isinstance(v, State)}
+        return np.asarray(result), states, read(random.counter(), "_data") is not before
