@@ -43,6 +43,7 @@ def network(value: type, samples: int) -> Program:
 
 PROGRAMS: dict[str, Callable[[type], Program]] = {
     "13 operations": formula,
+    "650 operations": partial(network, samples=1),
     "2,600 operations": partial(network, samples=4),
     "100,000 operations": partial(network, samples=156),
 }

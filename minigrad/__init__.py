@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import losses, nn, optim, random
+from .extending import primitive
 from .mode import no_grad
 from .ops.activations import (
     gelu,
@@ -27,7 +28,7 @@ from .transforms import (
     value_and_grad,
     vjp,
 )
-from .value import State, Value, primitive
+from .value import State, Value
 
 if TYPE_CHECKING:
     from . import plot

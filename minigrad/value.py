@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy import float64, ndarray
 
 from .backward import propagate
+from .conversion import as_array, as_operand, real
 from .dispatch import FUNCTIONS, ArrayLike
 from .mode import current
 from .storage import Array, Buffer, lend, read, write
@@ -140,7 +139,10 @@ class Value(ArrayLike):
     @grad.setter
     def grad(self, grad: Any) -> None:
         zero = grad is None or (isinstance(grad, _NUMBERS) and grad == 0)
-        write(self, "_grad", None if zero else self._shaped_like_me(grad, "grad"))
+        if zero and not current().trace:
+            self._grad = None
+        else:
+            write(self, "_grad", None if zero else self._shaped_like_me(grad, "grad"))
 
     @property
     def requires_grad(self) -> bool:
@@ -294,7 +296,7 @@ def node(array: Array) -> Value:
 
 
 class Primitive:
-    """An operation whose derivative is given, not derived from its parts. See `primitive`."""
+    """An operation whose derivative is given, not derived from its parts. See `mg.primitive`."""
 
     def __init__(
         self,
@@ -336,7 +338,7 @@ class Primitive:
                 loose.append(len(arrays))
             arrays.append(arg)
         for position in loose if any_value else ():
-            array = _real(arrays[position])
+            array = real(arrays[position])
             if needs_grad and mode.recording:  # the graph keeps it, and the user may refill it
                 arrays[position] = array.copy("K") if type(array) is ndarray else array.copy()
 
@@ -356,87 +358,6 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
-
-
-def primitive(
-    *rules: Rule | None, elementwise: bool = False
-) -> Callable[[Callable[..., Array]], Callable[..., Any]]:
-    """Make a function of NumPy arrays differentiable, given one rule for each positional argument.
-
-    `rule(g, out, *args, **keywords)` returns that argument's gradient, where `g` is the gradient
-    of the result `out`. `None` marks an argument that has no gradient. Keywords are static.
-    Rules written in NumPy calls also give higher derivatives. With `elementwise=True`, an
-    element whose `g` is zero contributes zero even where the slope is infinite or NaN.
-    """
-
-    def decorate(function: Callable[..., Array]) -> Callable[..., Any]:
-        name = getattr(function, "__name__", type(function).__name__)
-
-        def forward(*arrays: Array, **params: Any) -> Array:
-            # The function is a stranger: it may write to its arguments, or keep its result.
-            out = function(*(a.copy() if type(a) is ndarray else a for a in arrays), **params)
-            if isinstance(out, tuple | ArrayLike):
-                raise TypeError(f"The primitive {name} must return one plain array or number.")
-            return as_array(out).copy()[()]
-
-        op = Primitive(forward, *rules, name=name, elementwise=elementwise, foreign=True)
-
-        @functools.wraps(function)
-        def call(*args: Any, **params: Any) -> Any:
-            if len(args) != len(rules):
-                raise TypeError(
-                    f"The primitive {name} has {len(rules)} rule(s) but got {len(args)} positional "
-                    "argument(s). Give one rule or None for each, and pass settings by keyword."
-                )
-            if any(isinstance(setting, ArrayLike) for setting in params.values()):
-                raise TypeError(f"Keywords of the primitive {name} are static: not for Values.")
-            static = {k: v.copy() if type(v) is ndarray else v for k, v in params.items()}
-            return op(*args, **static)
-
-        return call
-
-    return decorate
-
-
-def as_array(data: Any) -> Array:
-    """`data` as something with a shape and a real dtype. A list that holds Values is stacked."""
-    if type(data) is ndarray and data.dtype.kind in "fiub":
-        return data
-    if hasattr(type(data), "_as_array"):
-        return data._as_array()
-    if isinstance(data, list | tuple) and _holds_values(data):
-        return np.stack([as_array(item) for item in data])
-    if isinstance(data, ndarray) and np.any(getattr(data, "mask", False)):
-        raise TypeError("A masked array has gaps. Fill them first, with array.filled(number).")
-    array = np.asarray(data)
-    if array.dtype.kind == "O":  # as pandas gives for mixed columns
-        if _holds_values(items := array.ravel().tolist()):
-            return as_array(items).reshape(array.shape)
-        array = np.array(array.tolist())
-        if array.dtype.kind == "O" and all(isinstance(item, Real) for item in items):
-            array = array.astype(float)  # fractions, and integers too large for int64
-    return _real(array)
-
-
-def as_operand(data: Any) -> Array:
-    """Like `as_array`, but Python numbers stay as they are, and so do not widen float32."""
-    is_ready = type(data) in (float, int, bool) or isinstance(data, ArrayLike)
-    return data if is_ready else as_array(data)
-
-
-def _holds_values(items: Sequence[Any]) -> bool:
-    kinds = set(map(type, items))
-    if any(issubclass(kind, ArrayLike) for kind in kinds):
-        return True
-    nested = any(issubclass(kind, list | tuple) for kind in kinds)
-    return nested and any(_holds_values(i) for i in items if isinstance(i, list | tuple))
-
-
-def _real(array: Array) -> Array:
-    if array.dtype.kind not in "fiub":
-        found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind)
-        raise TypeError(f"minigrad computes with real numbers, but got {found or repr(array)}.")
-    return array
 
 
 def _own_copy(array: Array, dtype: np.dtype) -> Array:

@@ -1,6 +1,6 @@
 """The native form of each elementwise primitive, on vectors.
 
-LLVM has no vector exp, log, tanh or sine, so these are series, good to a few units in the last place.
+LLVM has no vector exp, log, tanh or sine. These series are good to a few units in the last place.
 """
 
 from __future__ import annotations
