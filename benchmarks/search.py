@@ -2,6 +2,10 @@
 
 The section covers the digits that come with scikit-learn. For three public tables as well, run
 `python -m benchmarks.search --data DIR` on a folder that holds the files named in `TABLES`.
+
+The wine data is by Cortez, Cerdeira, Almeida, Matos and Reis (2009). The cars are Quinlan's version
+of StatLib's data, as tidied by seaborn. The penguins were measured by Kristen Gorman and the Palmer
+Station programme.
 """
 
 import argparse
