@@ -33,6 +33,8 @@ def as_array(data: Any) -> Array:
 
 def as_operand(data: Any) -> Array:
     """Like `as_array`, but Python numbers stay as they are, and so do not widen float32."""
+    if isinstance(data, np.matrix):
+        raise TypeError("np.matrix gives * and ** other meanings. Use np.asarray(matrix) and @.")
     is_ready = type(data) in (float, int, bool) or isinstance(data, ArrayLike)
     return data if is_ready else as_array(data)
 

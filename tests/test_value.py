@@ -47,6 +47,13 @@ def test_other_data_is_refused(data):
         Value([1.0, 2.0]) * data
 
 
+def test_a_matrix_is_data_but_no_operand():
+    with pytest.warns(PendingDeprecationWarning):
+        matrix = np.matrix([[1.0, 2.0], [3.0, 4.0]])
+    with pytest.raises(TypeError, match=r"np\.asarray"):
+        matrix * Value(matrix)
+
+
 def test_only_a_constant_holds_integers():
     labels = Value([1, 2], requires_grad=False)
     assert labels.dtype.kind == "i"

@@ -11,6 +11,7 @@ import numpy as np
 from ..compiler.capture import capture
 from ..compiler.trace import Trace
 from ..compiler.tracer import Tracer
+from ..conversion import as_array
 from ..extras import require
 from ..nn import Module
 from ..ops import indexing
@@ -18,7 +19,7 @@ from ..training.archive import FilePath
 from ..training.data import as_rows
 from ..training.prediction import evaluating
 from ..training.saving import check_kinds
-from ..value import Value, as_array
+from ..value import Value
 from .batch import merge
 from .graph import ELEMENT_TYPES, FLOAT, INPUT, INT, ExportError, Graph, Node, Port, exported
 from .translate import Translation, needed

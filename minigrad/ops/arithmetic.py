@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..backward import unchanged
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, Value, as_array
+from ..value import Primitive, Value
 from .ufuncs import ufunc
 
 add = ufunc(np.add, unchanged, unchanged, forward=operator.add)

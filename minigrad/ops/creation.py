@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array, as_operand
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Value, as_array, as_operand, node
+from ..value import Value, node
 from .shapes import broadcast_arrays, broadcast_to
 
 

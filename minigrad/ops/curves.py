@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..conversion import as_array, as_operand
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array, as_operand
+from ..value import Primitive
 from .indexing import pick
 from .shapes import along
 

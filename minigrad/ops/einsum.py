@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import as_array
 from .shapes import Shape, reshaped, transposed
 
 _NUMBERED = dict(enumerate(ascii_uppercase + ascii_lowercase)) | {...: "..."}

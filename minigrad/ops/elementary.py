@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..backward import unchanged
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .activations import sigmoid
 from .arithmetic import copy, floats, nonzero_or_inf
 from .ufuncs import ufunc

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..backward import Patch
+from ..conversion import as_array, as_operand
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array, as_operand
+from ..value import Primitive
 
 Key = tuple[Any, ...]
 ARRAY = "array"

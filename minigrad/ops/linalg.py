@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .arithmetic import detached
 from .logic import skip_unused
 from .scans import products_of_others

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .ufuncs import ufunc
 
 equal, not_equal = ufunc(np.equal), ufunc(np.not_equal)

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..backward import unchanged
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .shapes import reshaped
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .indexing import placed
 from .reductions import Axes, axes_of, kept, reduction
 from .shapes import along, broadcast_to, concatenate, flat_or_along

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import as_array
 from .checks import unsupported
 from .indexing import pick, placed
 from .reductions import axes_of

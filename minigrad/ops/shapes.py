@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..conversion import as_array
 from ..dispatch import ArrayLike, implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .checks import unsupported
 
 Shape = tuple[int, ...]

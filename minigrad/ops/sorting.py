@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .arithmetic import floats
 from .indexing import pick, placed
 from .reductions import axes_of

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
-from ..value import Primitive, as_array
+from ..value import Primitive
 from .arithmetic import detached, floats, root
 from .checks import check, unsupported
 from .logic import spare_unused

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..mode import no_grad
-from ..value import as_array, node
+from ..value import node
 from .derivatives import vjp
 from .tape import packed, released
 from .trees import Tree, leaves, mapped, paths, rebuilt

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..mode import current
 from ..ops.shapes import reshaped
 from ..storage import Array
-from ..value import Value, as_array
+from ..value import Value
 from .matrices import matrix
 from .tape import Tape, needs_grad, packed, released
 from .trees import Tree, aligned, leaves, mapped, rebuilt

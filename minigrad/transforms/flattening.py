@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..mode import current, switched
 from ..ops.shapes import cut
 from ..storage import Array, read, write
-from ..value import Primitive, Value, as_array
+from ..value import Primitive, Value
 from .tape import as_value, needs_grad, released
 from .trees import mapped
 

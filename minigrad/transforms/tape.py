@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from ..backward import propagate, unchanged
+from ..conversion import as_array
 from ..mode import current, switched
 from ..ops.arithmetic import copy, detached, floats
 from ..ops.shapes import reshaped
 from ..storage import Array, read
-from ..value import Primitive, Value, as_array, next_birth, node
+from ..value import Primitive, Value, next_birth, node
 from .trees import Tree, leaves, mapped, rebuilt
 
 NOT_LINEAR = (

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...conversion import as_array
 from ...extras import require
 from ...mode import no_grad
-from ...value import as_array
 from ..style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, shorten
 
 if TYPE_CHECKING:
