@@ -183,6 +183,8 @@ HARMLESS = [
     ("return K", "K = 'tanh'", "K = 'TANH'.lower()"),
     ("return d['lr']", "", "d['count'] += 1; d['new'] = A"),
     ("return d.get('lr'), d.get('decay', 0.0)", "", "d['count'] += 1"),
+    ("return d.get('decay', None), d.get('on', True)", "", "d['count'] += 1"),
+    ("return items[-1]", "", "items[0] = 0"),
     ("return d.lr", "d = Attributes(lr=1, count=0)", "d['count'] += 1"),
     ("return items[0]", "", "items.append(1); items[1] = 0"),
     ("return cfg.alpha", "", UNREAD),
@@ -365,13 +367,22 @@ def test_a_parameter_that_is_rebound():
     assert not guards.hold()
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_a_lazy_import_is_no_change():
+    script, guards = program("return pi if x else gone", "lazy from math import pi, gone")
+    script["f"]()
+    guards.check_unchanged()
+    script["pi"] = 3
+    assert not guards.hold()
+
+
 def test_a_module_imported_inside_the_function(tmp_path, monkeypatch):
     def step():
         from guarded_settings import RATE
 
         return RATE
 
-    (tmp_path / "guarded_settings.py").write_text("RATE = 1")
+    (tmp_path / "guarded_settings.py").write_text("RATE = 1", "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
     before_import = Guards(step, (), {})
     step()

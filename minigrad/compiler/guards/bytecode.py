@@ -22,6 +22,7 @@ Step = tuple[str, Any]
 EVERY_NAME = "__dict__"
 
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
+_CONSTANT_LOADS = {"LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _ATTRIBUTE_STORES = {"STORE_ATTR", "DELETE_ATTR"}
 _VARIABLES = {*dis.haslocal, *dis.hasfree}
@@ -88,7 +89,7 @@ def _instructions(code: CodeType) -> Iterator[_Instruction]:
         elif op == "BINARY_OP" and instruction.argrepr == "[]":
             yield _Instruction("BINARY_SUBSCR", None, joins)
         else:
-            yield _Instruction("LOAD_CONST" if op == "LOAD_SMALL_INT" else op, arg, joins)
+            yield _Instruction("LOAD_CONST" if op in _CONSTANT_LOADS else op, arg, joins)
         joins = False
 
 

@@ -41,6 +41,7 @@ REFLECTIVE = {
 CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 # and these read every field of a dataclass. `__eq__` counts as mentioned by a comparison.
 INCIDENTAL = {"__repr__", "__str__", "__eq__", "__hash__", "__getstate__", "__setstate__"}
+INCIDENTAL |= {"__annotate__", "__annotate_func__"}  # since Python 3.14, annotations are code
 # Called with no argument, these take a seed from the operating system.
 SELF_SEEDING = {
     *("default_rng", "RandomState", "Random", "SeedSequence"),
@@ -161,6 +162,11 @@ class Walk:
             self._escape(constant(function, owner.path))
 
     def _global(self, function: FunctionType, name: str) -> Place:
+        if type(function.__globals__.get(name)).__name__ == "lazy_import":
+            try:  # the first use replaces it, which is no change to guard
+                eval(name, function.__globals__)
+            except ImportError:
+                return constant(None, name)
         place = facts.item(function.__globals__, name, name)
         if place.value is not MISSING:
             return place
