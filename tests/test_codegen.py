@@ -211,3 +211,48 @@ def test_threads_are_used_while_they_pay(shared_seconds, mostly_shared):
         runs[pacer.shared] += 1
         pacer.report(1, shared_seconds if pacer.shared else 2)
     assert runs[mostly_shared] > 10 * runs[not mostly_shared] > 0
+
+
+def natively(function, *args):
+    """The result of `function`, compiled with no help from NumPy."""
+    jitted = mg.jit(function)
+    result = jitted(*args)
+    assert "Run by NumPy: nothing" in jitted.explain()
+    return result
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+def test_integer_division_follows_numpy_to_its_limits(instruction_set, dtype):
+    info = np.iinfo(dtype)
+    small = np.arange(-7, 8).astype(dtype)
+    a = np.concatenate([small, np.array([info.min, info.min + 1, info.max - 1, info.max], dtype)])
+    for got, want in zip(natively(np.divmod, a[:, None], a), np.divmod(a[:, None], a)):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint64", "int8", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(), (1,), (40_001,), (3, 1, 19), (70, 5, 300)])
+def test_argmax_and_argmin_find_the_first_extreme_or_nan(dtype, shape):
+    rng = np.random.default_rng(0)
+    x = np.array(rng.integers(-9, 9, shape)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[rng.random(shape) < 0.03] = np.inf
+        x[rng.random(shape) < 0.03] = np.nan
+
+    def places(x):
+        found = [x.argmax(axis) for axis in (None, *range(-1, x.ndim))]
+        return [*found, x.T.argmin(), x.T.argmin(0, keepdims=True)]
+
+    for got, want in zip(natively(places, x), places(x), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_and_logaddexp_follow_numpy(instruction_set, dtype):
+    x = np.concatenate([whole_range(dtype), np.arange(-9, 9, dtype=dtype) / 2])
+    for function in (np.ceil, np.trunc, np.rint, np.reciprocal):
+        np.testing.assert_array_equal(natively(function, x), function(x), strict=True)
+    few, eps = x[-30:, None], np.finfo(dtype).eps
+    got, want = natively(np.logaddexp, few, x[::-7]), np.logaddexp(few, x[::-7])
+    np.testing.assert_allclose(got, want, rtol=4 * eps, atol=2 * eps)
+    np.testing.assert_allclose(natively(np.logaddexp, x, x), x + np.log(2), 4 * eps, 2 * eps)

@@ -4,6 +4,7 @@ import copy
 import functools
 import multiprocessing
 import pickle
+import re
 import sys
 import threading
 import tracemalloc
@@ -396,7 +397,7 @@ def test_scan_stops_at_a_bad_row_and_runs_numpy_steps():
     @mg.jit
     def add(i, table):
         total.data += table[i]
-        return np.argmax(table * (i - 1)), total.data
+        return np.argsort(-table * (i - 1))[0], total.data
 
     table = np.array([1.0, 10.0, 100.0])
     assert np.array(add.scan([0, 2, 2], shared=(table,))).tolist() == [[0, 2, 2], [1, 101, 201]]
@@ -561,3 +562,47 @@ def test_without_llvmlite_jit_says_why(monkeypatch):
     monkeypatch.setattr(machine, "host", machine.host.__wrapped__)
     with pytest.raises(TraceError, match="needs llvmlite"):
         mg.jit(np.tanh)(1.0)
+
+
+def test_the_gradient_of_a_large_table_is_not_held_twice():
+    table = nn.Embedding(10_000, 16)
+    rows = np.array([3, 9_999, 3])
+
+    @mg.jit
+    def step(rows):
+        table.zero_grad()
+        table(rows).sum().backward()
+
+    step(rows)
+    np.testing.assert_array_equal(table.weight.grad[:, 0], np.bincount(rows))
+    scratch = re.search(r"([\d,]+) bytes of scratch", step.explain())[1]
+    assert int(scratch.replace(",", "")) < table.weight.data.nbytes / 10
+
+
+def test_a_language_model_draws_its_batch_and_its_next_token_natively():
+    logits = Value(np.random.default_rng(0).normal(size=(7, 7)), requires_grad=False)
+
+    def draw(text):
+        window = text[mg.random.integers(len(text) - 4, shape=(5, 1)) + np.arange(4)]
+        return mg.random.categorical(logits[window])
+
+    jitted, results = mg.jit(draw), []
+    for function in (draw, jitted):
+        mg.seed(1)
+        results.append([function(np.arange(100) % 7) for _ in CALLS])
+    np.testing.assert_array_equal(*results)
+    assert "Run by NumPy: nothing" in jitted.explain()
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (lambda x, i: np.eye(9)[i + np.arange(2)], "pass that array as an argument"),
+        (lambda x, i: np.eye(9)[i], "pass that array as an argument"),
+        (lambda x, i: x[i : i + 2], r"x\[i \+ np.arange\(n\)\]"),
+        (lambda x, i: np.array([x, x]), "np.stack"),
+    ],
+)
+def test_a_refused_index_names_its_own_remedy(function, remedy):
+    with pytest.raises(TraceError, match=remedy):
+        mg.jit(function)(np.ones(9), np.int64(3))

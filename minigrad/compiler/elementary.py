@@ -117,6 +117,11 @@ def _log1p(x: Vector) -> Vector:
     return _log(u) + where((u > 0) & (u < inf), lost, 0)
 
 
+def _logaddexp(a: Vector, b: Vector) -> Vector:
+    gap = where(a == b, 0, _absolute(a - b))  # equal infinities have no difference
+    return _maximum(a, b) + _log1p(_exp(-gap))
+
+
 def _sine(x: Vector, quarter_turns: int, exact: str) -> Vector:
     """sin(x + quarter_turns * pi / 2). For a huge x, the C library's function `exact` does it."""
     r = x.astype(DOUBLE)
@@ -163,6 +168,18 @@ def _sign(x: Vector) -> Vector:
     return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
 
 
+def _floor_divide(a: Vector, b: Vector) -> Vector:
+    """Of integers. As in NumPy, dividing by 0 gives 0; the processor's division would trap."""
+    size = where(b == 0, 1, _absolute(b))
+    whole = _absolute(a) // size
+    below = where(whole * size == _absolute(a), -whole, ~whole)  # ~n is -n - 1
+    return where(b == 0, 0, where((a < 0) ^ (b < 0), below, whole))
+
+
+def _remainder(a: Vector, b: Vector) -> Vector:
+    return where(b == 0, 0, a - b * _floor_divide(a, b))
+
+
 def _right_shift(x: Vector, count: Vector) -> Vector:
     bits = 8 * x.dtype.itemsize
     return where((count >= 0) & (count < bits), x >> count, (x >> (bits - 1)) >> 1)
@@ -201,19 +218,23 @@ FORMS = {
     "subtract": Form(operator.sub, "fiu"),
     "multiply": Form(operator.mul),
     "divide": Form(operator.truediv, "f", 4),
+    "reciprocal": Form(lambda x: 1 / x, "f", 4),
+    "floor_divide": Form(_floor_divide, "iu", 60),
+    "remainder": Form(_remainder, "iu", 60),
     "negative": Form(operator.neg, "fiu"),
     "square": Form(lambda x: x * x),
     "maximum": Form(_maximum, cycles=1),
     "minimum": Form(_minimum, cycles=1),
     "absolute": Form(_absolute),
     "sign": Form(_sign, "fi"),
-    "floor": Form(_intrinsic("floor"), "f"),
+    **{name: Form(_intrinsic(name), "f") for name in ("floor", "ceil", "trunc", "rint")},
     "sqrt": Form(_intrinsic("sqrt"), "f", 6),
     "exp": Form(_exp, "f", 8),
     "expm1": Form(_expm1, "f", 14),
     "tanh": Form(_tanh, "f", 6),
     "log": Form(_log, "f", 12),
     "log1p": Form(_log1p, "f", 16),
+    "logaddexp": Form(_logaddexp, "f", 26),
     "sin": Form(lambda x: _sine(x, 0, "sin"), "f", 16),
     "cos": Form(lambda x: _sine(x, 1, "cos"), "f", 16),
     "power": Form(_power, "f", 100),

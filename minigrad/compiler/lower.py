@@ -41,6 +41,7 @@ class Lowering:
         self.statements: list[Statement] = []
         self.views: dict[Tracer, View] = {}
         self._known: dict[Any, View] = {}  # constants and results, so that none is made twice
+        self._checked: set[View] = set()
 
     def lower(self, tape: list[Tracer]) -> None:
         for node in tape:
@@ -73,6 +74,12 @@ class Lowering:
                 stored = array if dtype is None else array.astype(dtype, copy=False)
             self._known[key] = fresh(array.shape, stored.dtype, stored)
         return self._known[key]
+
+    def counting(self, n: int, dtype: np.dtype) -> View:
+        """The constant 0, 1, ..., n - 1."""
+        if (n, dtype) not in self._known:
+            self._known[n, dtype] = fresh((n,), dtype, np.arange(n, dtype=dtype))
+        return self._known[n, dtype]
 
     def map(self, op: str, dtype: np.dtype, *operands: View, dtypes: Any = None) -> View:
         """`op` on operands, broadcast together and converted to `dtypes`: by default, `dtype`."""
@@ -161,7 +168,10 @@ class Lowering:
 
     def check(self, x: View, ok: View, **params: Any) -> None:
         """Unless `ok` holds everywhere, let the `check` primitive raise its error."""
-        if ok.size:
+        # Only once: a backward pass repeats the checks of its indices, and after the last check
+        # gradients can be written straight to where they belong.
+        if ok.size and ok not in self._checked:
+            self._checked.add(ok)
             passed = self.reduce("minimum", BOOL, len(ok.shape), ok) if ok.shape else ok
             function = partial(checks.check.forward, **params)
             self.statements.append(Call("check", fresh((), BOOL), (x, ok), function, passed, ""))
@@ -307,6 +317,23 @@ def _reduction(op: str, ir: Lowering, node: Tracer) -> View:
     return ir.reshape(ir.reduce(op, node.dtype, len(axes), x.transpose(order)), node.shape)
 
 
+def _position_of(op: str, ir: Lowering, node: Tracer) -> View:
+    """`argmax` and `argmin`: the least position that holds the extreme, or a NaN."""
+    x, axis = ir.view(node.args[0]), node.params["axis"]
+    if axis is None or not x.shape:
+        x, axis = ir.reshape(x, (x.size,)), 0
+    axis, n = axis % len(x.shape), x.shape[axis]
+    order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
+    extreme = ir.reduce(op, x.dtype, 1, x.transpose(order)).with_axis(axis)
+    equal = ir.map("equal", BOOL, x, extreme, dtypes=(x.dtype,) * 2)
+    wins = ir.map("logical_or", BOOL, equal, ir.map("not_equal", BOOL, x, x, dtypes=(x.dtype,) * 2))
+    dtype = np.promote_types(np.min_scalar_type(n), np.uint32)
+    places = _part(ir.counting(n, dtype), ..., *[None] * (len(x.shape) - 1 - axis))
+    places = ir.map("where", dtype, wins, places, ir.view(n, dtype), dtypes=(BOOL, dtype, dtype))
+    first = ir.reduce("minimum", dtype, 1, places.transpose(order))
+    return ir.reshape(ir.cast(first, node.dtype), node.shape)
+
+
 def _matmul(ir: Lowering, node: Tracer) -> View:
     a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
     a = a if len(a.shape) > 1 else a.with_axis(0)
@@ -412,6 +439,8 @@ LOWERINGS: dict[Primitive, Callable[[Lowering, Tracer], View]] = {
     reductions.total: partial(_reduction, "add"),
     reductions.largest: partial(_reduction, "maximum"),
     reductions.smallest: partial(_reduction, "minimum"),
+    reductions.place_of_largest: partial(_position_of, "maximum"),
+    reductions.place_of_smallest: partial(_position_of, "minimum"),
     products.matmul: _matmul,
     shapes.reshape: lambda ir, node: ir.reshape(ir.view(node.args[0]), node.shape),
     shapes.transpose: lambda ir, node: ir.view(node.args[0]).transpose(node.params["axes"]),

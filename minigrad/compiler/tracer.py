@@ -13,9 +13,12 @@ from ..value import Primitive, Value
 from .errors import OUR_FOLDER, refusal, users_line
 
 NEEDS_NUMBERS = (
-    "{} needs the numbers, but under jit they are not known until the compiled code runs. "
-    "Choose with np.where, index a constant as Value(table, requires_grad=False)[i], "
-    "or return the value and look at it outside."
+    "{} needs the numbers, but under jit they are not known until the compiled code runs. {}"
+)
+LOOK_OUTSIDE = "Choose with np.where, or return the value and look at it outside."
+PLAIN_TABLE = (
+    "If this is `table[i]` with a plain array as the table, pass that array as an argument, "
+    "or write Value(table, requires_grad=False)[i]."
 )
 IN_PLACE = (
     "jit cannot follow this change of an array in place. Write `x = x + y`, or "
@@ -102,14 +105,19 @@ class Tracer(ArrayLike):
     def _as_array(self) -> Tracer:
         return self.astype(self.dtype) if self.is_number else self
 
-    def _plain(self, use: str) -> NoReturn:
-        raise refusal(NEEDS_NUMBERS.format(use))
+    def _plain(self, use: str, remedy: str = LOOK_OUTSIDE) -> NoReturn:
+        raise refusal(NEEDS_NUMBERS.format(use, remedy))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        remedy = PLAIN_TABLE if self.dtype.kind in "iu" else "Join arrays with np.stack."
+        self._plain("Converting to a NumPy array", f"{remedy} {LOOK_OUTSIDE}")
 
     def __bool__(self) -> NoReturn:
         self._plain("Branching on data (if, while, and, or, max, min)")
 
     def __index__(self) -> NoReturn:
-        self._plain("Using data as a Python integer")
+        remedy = f"For the slice `x[i : i + n]`, write x[i + np.arange(n)]. {PLAIN_TABLE}"
+        self._plain("Using data as a Python integer", remedy)
 
     def item(self) -> NoReturn:
         self._plain("item()")

@@ -59,7 +59,7 @@ class Vector:
     __mul__ = __rmul__ = _binary("fmul", "mul")
     __sub__, __truediv__ = _binary("fsub", "sub"), _binary("fdiv", "")
     __rsub__, __rtruediv__ = _reflected(__sub__), _reflected(__truediv__)
-    __floordiv__, __mod__ = _binary("", "udiv"), _binary("", "urem")  # for loop counters
+    __floordiv__, __mod__ = _binary("", "udiv"), _binary("", "urem")  # both as if unsigned
     __and__, __or__, __xor__ = _binary("", "and"), _binary("", "or"), _binary("", "xor")
     __lshift__, __rshift__ = _binary("", "shl"), _binary("", "ashr", "lshr")
     __lt__ = _binary("fcmp olt", "icmp slt", "icmp ult", compares=True)

@@ -100,14 +100,14 @@ def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Arr
     return _sum(a != 0, axis, keepdims=keepdims)
 
 
-_argmax, _argmin = Primitive(np.argmax), Primitive(np.argmin)
+place_of_largest, place_of_smallest = Primitive(np.argmax), Primitive(np.argmin)
 
 
 @implements(np.argmax)
 def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return _argmax(a, axis=axis, keepdims=keepdims)
+    return place_of_largest(a, axis=axis, keepdims=keepdims)
 
 
 @implements(np.argmin)
 def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return _argmin(a, axis=axis, keepdims=keepdims)
+    return place_of_smallest(a, axis=axis, keepdims=keepdims)
