@@ -89,12 +89,14 @@ class Value(ArrayLike):
     _needs_grad: bool
     _op: Primitive | None
     _params: dict[str, Any]
-    _scope: tuple[Any, ...]
+    _scope: tuple[Any, ...]  # the modules that were running when a result or a constant was made
     _seen: tuple[Array, ...]
 
     def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
         self.label, self._needs_grad = label, bool(requires_grad)
         self._grad, self._op, self._inputs = None, None, ()
+        if not requires_grad:
+            self._scope = current().scope
         if type(data) is float or (type(data) is int and requires_grad):
             self._data, self._birth = float64(data), next_birth()
             return
@@ -214,7 +216,9 @@ class Value(ArrayLike):
 
     def detach(self) -> Value:
         """The same numbers, with no graph and no gradient."""
-        return node(read(self, "_data"))
+        value = node(read(self, "_data"))
+        value._scope = current().scope
+        return value
 
     def _plain(self, use: str) -> Array:
         if self._needs_grad and current().recording:
@@ -349,9 +353,10 @@ class Primitive:
         if type(out) is ndarray and not out.shape:
             out = out[()]
         value = node(out)
+        value._scope = mode.scope
         if needs_grad and mode.recording and self.differentiable:
             value._op, value._inputs, value._needs_grad = self, args, True
-            value._seen, value._params, value._scope = (out, *arrays), params, mode.scope
+            value._seen, value._params = (out, *arrays), params
         if mode.watch:
             mode.watch.forward(self, arrays, value)
         return value
