@@ -51,9 +51,9 @@ def counter() -> State:
 
 def seed(n: int) -> None:
     """Fix all of minigrad's randomness, in this thread and in threads that have not drawn yet."""
-    state = counter()
-    _Streams.seed, _Streams.turns = operator.index(n), iter(range(1, _WRAP))
-    state.data = _start(_Streams.seed, 0)
+    state, n = counter(), operator.index(n)
+    state.data = _start(n, 0)  # not from the shared seed, which another thread may be setting
+    _Streams.seed, _Streams.turns = n, iter(range(1, _WRAP))
 
 
 def _bits(shape: Any) -> Array:
