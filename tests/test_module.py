@@ -58,6 +58,29 @@ def test_a_result_kept_by_forward_is_not_a_parameter(recording):
     assert names(model) == list(model.state_dict()) == ["weight", "bias"]
 
 
+@pytest.mark.parametrize("recording", [True, False])
+def test_results_that_forward_collects_are_not_saved(recording):
+    class Collector(nn.Layer):
+        def forward(self, x):
+            out = super().forward(x)
+            self.seen += [out, out.detach(), Value(x, requires_grad=False)]
+            self.by_name["out"] = 2 * out
+            return out
+
+    model = nn.Sequential(collector := Collector(2, 2))
+    collector.seen, collector.by_name = [], {}
+    (model if recording else mg.no_grad()(lambda x: model(x)))([1, 2])
+    assert len(collector.seen) == 3 and list(collector.state_dict()) == ["weight", "bias"]
+    assert list(model.state_dict()) == ["layers.0.weight", "layers.0.bias"]
+
+
+def test_a_constant_that_one_of_its_layers_computed_beforehand_is_saved():
+    model = Holder(encoder=nn.Layer(2, 2, bias=False))
+    with mg.no_grad():
+        model.prototypes = model.encoder(np.eye(2))
+    assert list(model.state_dict()) == ["encoder.weight", "prototypes"]
+
+
 @pytest.mark.parametrize(
     ("held", "error", "message"),
     [

@@ -41,14 +41,6 @@ class Module:
         finally:
             MODE.reset(token)
 
-    def __setattr__(self, name: str, item: Any) -> None:
-        # A result with no graph looks like a frozen parameter, so note that `forward` kept it.
-        if (scope := current().scope) and (parts := _constants(item)):
-            held = {member for _, member in _members(scope[0]) if isinstance(member, Value)}
-            for part in parts - held:
-                part._scope = scope
-        super().__setattr__(name, item)
-
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and every module within it, each once, as (path, module)."""
         return [(name, item) for name, item in _members(self) if isinstance(item, Module)]
@@ -94,11 +86,12 @@ class Module:
 
     def _leaves(self) -> dict[str, Value]:
         """Parameters and states. A result that `forward` kept for later is neither."""
-        values = [(name, item) for name, item in _members(self) if isinstance(item, Value)]
+        members = list(_members(self))
+        values = [(name, item) for name, item in members if isinstance(item, Value)]
+        paths = {id(item): name for name, item in members if isinstance(item, Module)}
         leaves: dict[str, Value] = {}
         for name, value in values:
-            kept = value._op or (not value._needs_grad and getattr(value, "_scope", None))
-            if not kept and leaves.setdefault(name, value) is not value:
+            if not _is_kept(value, name, paths) and leaves.setdefault(name, value) is not value:
                 raise ValueError(f"Two parameters are both named {name}. Rename a key.")
         for name, value in values:
             if value._op and not value._scope and _ancestors(value).isdisjoint(leaves.values()):
@@ -166,9 +159,12 @@ def _members(root: Module, *, deep: bool = True) -> Iterator[tuple[str, Any]]:
 _HOLDERS = (Module, Value, dict, list, tuple, set, frozenset)
 
 
-def _constants(item: Any) -> set[Value]:
-    parts = item if isinstance(item, list | tuple) else [item]
-    return {part for part in parts if type(part) is Value and not part._needs_grad}
+def _is_kept(value: Value, name: str, paths: dict[int, str]) -> bool:
+    """Whether this is a result, with a graph or made in the `forward` of a module that holds it."""
+    if value._op or value._needs_grad or isinstance(value, State):
+        return bool(value._op)
+    makers = [paths[id(m)] for m in getattr(value, "_scope", ()) if id(m) in paths]
+    return any(not path or name.startswith(f"{path}.") for path in makers)
 
 
 def _ancestors(value: Value) -> set[Value]:
