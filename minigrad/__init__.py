@@ -97,12 +97,16 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
     module = import_module(_LAZY[name], __name__)
     globals()[name] = found = module if _LAZY[name] == f".{name}" else getattr(module, name)
     return found
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

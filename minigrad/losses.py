@@ -50,7 +50,10 @@ def mae(prediction: Any, target: Any, weight: Any = None) -> Value:
 
 
 def huber(prediction: Any, target: Any, delta: float = 1.0, weight: Any = None) -> Value:
-    """The mean of half the squared difference, continued as a straight line beyond `delta`."""
+    """The mean of half the squared difference, continued as a straight line beyond `delta`.
+
+    Both have the same shape.
+    """
     if not isinstance(delta, ArrayLike) and amount("delta", delta) == 0:
         raise ValueError("delta must be above 0. For the absolute error, use mae.")
     error = _error(prediction, target)

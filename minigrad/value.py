@@ -66,7 +66,7 @@ class Value(ArrayLike):
     """A scalar or an array that records the operations applied to it.
 
     `data` is a number, a nested list or an array, and is copied; a list of `Value`s is stacked.
-    Integers become float64, unless `requires_grad` is false.
+    Integers become float64, unless `requires_grad` is false. `label` names it in pictures.
     """
 
     __slots__ = (
@@ -162,10 +162,12 @@ class Value(ArrayLike):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis: () for a scalar."""
         return self._data.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The NumPy type of the elements."""
         return self._data.dtype
 
     @property

@@ -72,10 +72,12 @@ class Layer(Module):
 
     @property
     def n_in(self) -> int:
+        """The size of the input's last axis."""
         return self.weight.shape[0]
 
     @property
     def n_out(self) -> int:
+        """The size of the output's last axis."""
         return self.weight.shape[1]
 
     def forward(self, x: Any) -> Array:

@@ -91,10 +91,12 @@ class Conv2d(_Sliding):
 
     @property
     def in_channels(self) -> int:
+        """The size of the input's channel axis."""
         return self.weight.shape[1] * self.groups
 
     @property
     def out_channels(self) -> int:
+        """The size of the output's channel axis, which is the number of filters."""
         return self.weight.shape[0]
 
     def forward(self, x: Any) -> Array:
@@ -131,9 +133,10 @@ class _Pool(_Sliding):
 
 
 class MaxPool2d(_Pool):
-    """The largest element of each window, channel by channel. Ties share the gradient evenly.
+    """The largest element of each window, from (N, C, H, W) to (N, C, h, w).
 
     `stride` defaults to `kernel_size`. Rows and columns that fill no whole window are left out.
+    Ties share the gradient evenly.
     """
 
     def forward(self, x: Any) -> Array:
@@ -141,7 +144,7 @@ class MaxPool2d(_Pool):
 
 
 class AvgPool2d(_Pool):
-    """The mean of each window, channel by channel, with padding counted as zeros.
+    """The mean of each window, from (N, C, H, W) to (N, C, h, w). Padding counts as zeros.
 
     `stride` defaults to `kernel_size`. Rows and columns that fill no whole window are left out.
     """

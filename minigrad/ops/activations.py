@@ -124,18 +124,18 @@ _logsumexp = Primitive(
 
 
 def softmax(x: Any, axis: Any = -1) -> Array:
-    """exp(x), scaled to sum to 1 along `axis`. A row that is all -inf gives zeros."""
+    """exp(x), scaled to sum to 1 along `axis`, in x's shape. A row of all -inf gives zeros."""
     x = floats(x)
     return _softmax(x, axis=axes_of(x, axis))
 
 
 def log_softmax(x: Any, axis: Any = -1) -> Array:
-    """The logarithm of `softmax(x, axis)`, without its underflow."""
+    """The logarithm of `softmax(x, axis)`, in x's shape, without its underflow."""
     x = floats(x)
     return _log_softmax(x, axis=axes_of(x, axis))
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
-    """log(sum(exp(x))) over `axis`, or over everything, without overflow."""
+    """log(sum(exp(x))) over `axis`, or over everything, without overflow. Shaped like a sum."""
     x = floats(x)
     return _logsumexp(x, axis=axes_of(x, axis), keepdims=keepdims)
