@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any, NoReturn, TypeVar
@@ -101,6 +102,8 @@ class ArrayLike:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
             return FUNCTIONS[ufunc](*args)
+        if method == "__call__" and not kwargs and (name := _scipy_name(ufunc)) in FUNCTIONS:
+            return FUNCTIONS[name](*args)
         if method == "outer" and not kwargs and ufunc in FUNCTIONS:
             return FUNCTIONS["outer"](ufunc, *args)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -200,6 +203,12 @@ class ArrayLike:
 
     def transpose(self, *axes: Any) -> Any:
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _scipy_name(ufunc: np.ufunc) -> str:
+    """The key of one of SciPy's ufuncs, or "" for another library's, whatever it is called."""
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return f"scipy.special.{ufunc.__name__}" if is_scipys else ""
 
 
 def _name(function: Any) -> str:

@@ -446,6 +446,15 @@ ACTIVATIONS = {
 }
 for name, reference in ACTIVATIONS.items():
     rows(name, ours=getattr(mg, name), reference=reference)(unary(-4, 4))
+for names, arguments in [
+    ("erf erfc ndtr log_ndtr expit log_expit", unary(-4, 4)),
+    ("gamma gammaln psi", unary(0.5, 4)),
+    ("logit", unary(0.1, 0.9)),
+    ("betaln xlogy xlog1py", lambda d: call(*(d.array(s, 0.5, 4) for s in d.broadcastable(2)))),
+]:
+    for name in names.split():
+        function = getattr(scipy.special, name)
+        rows(f"scipy.special.{name}", ours=function, reference=function)(arguments)
 for name in ("softmax", "log_softmax"):
     rows(name, ours=getattr(mg, name), reference=getattr(scipy.special, name))(
         lambda d: call(a := d.filled(1), axis=d.pick(None, d.axis(a.ndim), (0,)))

@@ -260,7 +260,7 @@ def test_einsum_avoids_a_large_intermediate():
         (np.unique, "numpy.unique"),
         (np.hypot.reduce, "numpy.hypot.reduce"),
         (np.linalg.pinv, "numpy.linalg.pinv"),
-        (scipy.special.erf, r"support (scipy\S*)?erf"),
+        (scipy.special.j0, r"support (scipy\S*)?j0"),
         (lambda v: np.add.reduce(v, initial=1), "numpy.add.reduce with initial="),
         (lambda v: np.add.accumulate(v, out=np.empty(2)), "numpy.add.accumulate with out="),
         (lambda v: np.add.outer(v, v, dtype=float), "numpy.add.outer with dtype="),

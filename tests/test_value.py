@@ -149,7 +149,7 @@ def add_in_place(v):
         math.exp,
         np.asarray,
         np.fft.fftshift,
-        special.erf,
+        special.j0,
         lambda v: np.array([v, v]),
         lambda v: np.eye(2).dot(np.stack([v, v])),
         lambda v: np.sum(v, out=np.zeros(())),

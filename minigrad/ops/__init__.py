@@ -25,6 +25,7 @@ from . import (  # noqa: F401 (importing a family registers its functions)
     selection,
     shapes,
     sorting,
+    special,
     statistics,
     ufunc_methods,
     windows,
