@@ -88,3 +88,17 @@ def test_the_loader_splits_and_converts_a_download(monkeypatch):
     monkeypatch.setattr(datasets, "fetch_openml", lambda *args, **kwargs: fetched)
     (X, y), (X_test, y_test) = load()
     assert (len(X), len(y), len(X_test), X.max(), y_test[0]) == (60_000, 60_000, 10_000, 1, 7)
+
+
+def test_the_language_model_adds_numbers_that_it_has_not_seen(run):
+    pytest.importorskip("llvmlite")
+    assert last_accuracy(run("language_model.py", "--quick")) > 75
+
+
+def test_the_standard_errors_match_the_spread_of_the_estimates(run):
+    pytest.importorskip("llvmlite")
+    rows = run("likelihood.py", "--quick").replace("%", "").splitlines()[2:]
+    truth, estimate, error, spread, covered = np.array([r.split()[-5:] for r in rows], float).T
+    assert (abs(estimate - truth) < 3 * error).all()
+    assert_allclose(error, spread, rtol=0.25)
+    assert_allclose(covered, [95] * 4, atol=6)
