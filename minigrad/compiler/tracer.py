@@ -116,6 +116,8 @@ class Tracer(ArrayLike):
         self._plain("Branching on data (if, while, and, or, max, min)")
 
     def __index__(self) -> NoReturn:
+        if self.shape or self.dtype.kind == "f":  # no refusal: NumPy 2.0's `**` tries this first
+            raise TypeError(f"{self.dtype}{list(self.shape)} cannot be used as one integer.")
         remedy = f"For the slice `x[i : i + n]`, write x[i + np.arange(n)]. {PLAIN_TABLE}"
         self._plain("Using data as a Python integer", remedy)
 
