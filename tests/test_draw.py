@@ -357,6 +357,13 @@ def test_the_first_picture_loses_nobody_elses_messages(monkeypatch, capfd):
     assert capfd.readouterr().err == "from another thread\n"
 
 
+def test_a_process_without_stderr_draws(monkeypatch):
+    monkeypatch.setattr(sys, "__stderr__", None)
+    monkeypatch.setattr(os, "dup", lambda _: os.fstat(-1))
+    _load_fonts.cache_clear()
+    assert b"<svg" in mg.draw(Value(1.0)).pipe("svg")
+
+
 def test_the_result_is_a_digraph_that_a_notebook_shows():
     picture = mg.draw(Value(1.0, "θ"))
     assert isinstance(picture, graphviz.Digraph)

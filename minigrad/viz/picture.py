@@ -4,6 +4,7 @@ import functools
 import html
 import os
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable
@@ -64,6 +65,8 @@ def _load_fonts() -> None:
     The copy inside pygraphviz parses them once, and has no switch to be quiet about it. What other
     threads write meanwhile is passed on.
     """
+    if sys.__stderr__ is None:  # as in IDLE on Windows
+        return
     with open(os.dup(2), "wb") as stderr, tempfile.TemporaryFile("a+b") as held:
         os.dup2(held.fileno(), 2)
         try:
