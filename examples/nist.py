@@ -78,7 +78,7 @@ MODELS = {
 
 def read(path):
     """The second starting point, the certified parameters, and the data's columns."""
-    text = path.read_text()
+    text = path.read_text("utf-8")
     table = np.loadtxt(re.findall(r"^ *b\d+ *=(.*)$", text, re.MULTILINE))
     rows = text.rpartition("Data:")[2].splitlines()[1:]
     return table[:, 1], table[:, 2], np.loadtxt(rows).T
