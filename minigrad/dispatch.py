@@ -57,7 +57,12 @@ def _equality(key: Any) -> Callable[[Any, Any], Any]:
 
 
 def _unary(key: Any) -> Callable[[Any], Any]:
-    return lambda self: FUNCTIONS[key](self)
+    def method(self: Any) -> Any:
+        return FUNCTIONS[key](self)
+
+    name = f"mg.{key}" if isinstance(key, str) else f"np.{key.__name__}"
+    method.__doc__ = f"Same as `{name}(self)`."
+    return method
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,10 +98,12 @@ class ArrayLike:
 
     @property
     def ndim(self) -> int:
+        """The number of axes: 0 for a scalar."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return prod(self.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -182,6 +189,7 @@ class ArrayLike:
 
     tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
     relu, sigmoid, copy = _unary("relu"), _unary("sigmoid"), _unary(np.positive)
+    copy.__doc__ = "The same numbers and shape, as one more step of the graph."
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
     real, conj, conjugate = property(_unary(np.real)), _unary(np.conj), _unary(np.conj)
     at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
@@ -198,10 +206,12 @@ class ArrayLike:
     astype = _method(np.astype)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        """The same elements in `shape`: a tuple or separate sizes, of which one may be -1."""
         shape = shape[0] if len(shape) == 1 else shape
         return self.__array_function__(np.reshape, (), (self, shape), kwargs)
 
     def transpose(self, *axes: Any) -> Any:
+        """With its axes in the order of `axes`, a tuple or separate numbers, or else reversed."""
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
 
