@@ -38,12 +38,14 @@ def train(seed, loss, rate):
     """The test error after each epoch."""
     mg.seed(seed)
     model, errors = Network(), []
+    # An epoch of warm-up: at the full rate, the hinge's first steps kill most of the second layer.
+    schedule = optim.Warmup(optim.LinearDecay(rate, steps - steps // epochs), steps // epochs)
     mg.fit(
         model,
         X,
         y,
         loss=loss,
-        optimizer=optim.SGD(model.parameters(), optim.LinearDecay(rate, steps), momentum=0.9),
+        optimizer=optim.SGD(model.parameters(), schedule, momentum=0.9),
         epochs=epochs,
         batch_size=BATCH,
         penalty=lambda model, x: 0.0005 * losses.l2(model.mlp.layers[-1].weight),
