@@ -564,6 +564,10 @@ def test_without_llvmlite_jit_says_why(monkeypatch):
         mg.jit(np.tanh)(1.0)
 
 
+def scratch_bytes(jitted):
+    return int(re.search(r"([\d,]+) bytes of scratch", jitted.explain())[1].replace(",", ""))
+
+
 def test_the_gradient_of_a_large_table_is_not_held_twice():
     table = nn.Embedding(10_000, 16)
     rows = np.array([3, 9_999, 3])
@@ -575,8 +579,7 @@ def test_the_gradient_of_a_large_table_is_not_held_twice():
 
     step(rows)
     np.testing.assert_array_equal(table.weight.grad[:, 0], np.bincount(rows))
-    scratch = re.search(r"([\d,]+) bytes of scratch", step.explain())[1]
-    assert int(scratch.replace(",", "")) < table.weight.data.nbytes / 10
+    assert scratch_bytes(step) < table.weight.data.nbytes / 10
 
 
 def test_a_language_model_draws_its_batch_and_its_next_token_natively():
@@ -606,3 +609,18 @@ def test_a_language_model_draws_its_batch_and_its_next_token_natively():
 def test_a_refused_index_names_its_own_remedy(function, remedy):
     with pytest.raises(TraceError, match=remedy):
         mg.jit(function)(np.ones(9), np.int64(3))
+
+
+def test_a_recurrent_weights_gradient_is_summed_one_product_at_a_time():
+    rng = np.random.default_rng(0)
+    weight, start = rng.normal(size=(128, 128)) / 12, rng.normal(size=(2, 128))
+
+    @mg.grad
+    def slope(weight, h):
+        for _ in range(60):
+            h = np.tanh(h @ weight + 0.1)
+        return h.sum()
+
+    jitted = mg.jit(slope)
+    np.testing.assert_allclose(jitted(weight, start), slope(weight, start), atol=1e-12)
+    assert scratch_bytes(jitted) < 8 * weight.nbytes

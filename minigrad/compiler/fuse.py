@@ -21,10 +21,11 @@ LONGEST = 48
 class Group:
     """Statements that run as one step. At most one is a `Reduce`, and a `Call` is always alone."""
 
-    __slots__ = ("members", "position", "scattered")
+    __slots__ = ("members", "position", "reduces", "scattered")
 
     def __init__(self, last: Statement, position: int) -> None:
         self.members, self.position = [last], position
+        self.reduces = type(last) is Reduce
         self.scattered: set[Memory] = set()  # what it reads other than element for element
 
     def admit(self, statement: Statement) -> Statement | None:
@@ -34,9 +35,7 @@ class Group:
             return None
         if len(self.members) >= LONGEST:
             return None
-        if type(statement) is Reduce and (
-            not root.target.is_whole() or any(type(member) is Reduce for member in self.members)
-        ):
+        if type(statement) is Reduce and (self.reduces or not root.target.is_whole()):
             return None
         shape = root.target.shape
         if shape == target.shape:
@@ -59,6 +58,14 @@ def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group
     written: set[Memory] = set()
     for statement in statements:
         (piecewise if statement.target.memory in written else written).add(statement.target.memory)
+    products = {s.target.memory for s in statements if type(s) is Reduce and len(s.operands) == 2}
+
+    def keeps_its_product(statement: Statement) -> bool:
+        """Whether it alone reads a product. A sum of many products then holds one at a time."""
+        return any(
+            view.memory in products and view.memory not in first_reader and view.is_whole()
+            for view in statement.operands
+        )
 
     for position in range(len(statements) - 1, -1, -1):
         statement = statements[position]
@@ -68,8 +75,11 @@ def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group
             continue
         # Scalars stay apart: a long scalar program then has only a few different kernels.
         fusible = group is not None and statement.target.shape and memory not in piecewise
+        if group is not None and group.reduces and keeps_its_product(statement):
+            fusible = False
         if group is not None and fusible and (member := group.admit(statement)):
             group.members.append(statement := member)
+            group.reduces |= type(member) is Reduce
         else:
             exported.add(memory)
             groups.append(group := Group(statement, position))
