@@ -14,7 +14,8 @@ import minigrad as mg
 from minigrad import Value, losses, nn
 
 X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# matplotlib 3.9 calls pyparsing by its old names, which is no warning about a plot.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::DeprecationWarning")
 
 
 @pytest.fixture(autouse=True)
