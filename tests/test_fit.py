@@ -2,6 +2,7 @@ import _thread
 import itertools
 import threading
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -105,6 +106,29 @@ def test_compiled_and_eager_agree_with_dropout_batch_norm_and_adam(unrolled, mon
         history = train(model, optimizer=optim.Adam(model.parameters(), 0.01), jit=jit)
         results.append([*history.loss, *numbers(model), mg.random.uniform()])
     assert_allclose(*results, rtol=1e-8, atol=1e-10)
+
+
+@both_ways
+@pytest.mark.parametrize("unrolled", [False, True])
+@pytest.mark.parametrize("edges", [(0, 7, 14, 22), (0, 22)])
+def test_a_last_row_that_cannot_train_alone_joins_the_batch(edges, unrolled, jit, monkeypatch):
+    monkeypatch.setattr(loop.Work, "repays_unrolling", lambda *_: unrolled)
+    model, twin = (nn.Sequential(nn.BatchNorm(3), network()) for _ in range(2))
+    size = 7 if len(edges) > 2 else 21
+    history = train(model, batch_size=size, shuffle=False, epochs=1, jit=jit)
+    opt, total = optim.SGD(twin.parameters(), 0.1, momentum=0.9), 0
+    for start, stop in pairwise(edges):
+        opt.zero_grad()
+        (loss := losses.cross_entropy(twin(X[start:stop]), y[start:stop])).backward()
+        opt.step()
+        total += loss.item() * (stop - start)
+    assert_allclose([*history.loss, *numbers(model)], [total / 22, *numbers(twin)], atol=1e-12)
+
+
+def test_a_last_row_that_can_train_alone_is_a_batch():
+    model = network()
+    train(model, optimizer=(opt := optim.SGD(model.parameters(), 0.1)), batch_size=7, epochs=1)
+    assert opt.t == 4
 
 
 @needs_compiler

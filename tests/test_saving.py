@@ -178,6 +178,68 @@ def test_epochs_count_from_the_first_and_a_checkpoint_loads_as_a_model(tmp_path,
     assert same(model, whole) and opt.t == 18
 
 
+def steered(checkpoint, epochs, jit=False, **settings):
+    """A callback changes all kinds of plain settings, some of them once only."""
+    model = network(dropout=0.5)
+    model.layers[0].weight.requires_grad = False
+    opt = optim.Adam(model.parameters(), optim.LinearDecay(0.1, 20))
+
+    def steer(history):
+        opt.weight_decay = np.sqrt(history.epochs) / 10
+        model.dropout.p /= 2
+        if history.epochs == 2:
+            model.layers[0].weight.requires_grad, opt.betas, opt.lr = True, (0.5, 0.9), 0.01
+
+    settings |= {"optimizer": opt, "callbacks": [steer], "checkpoint": checkpoint, "jit": jit}
+    return train(model, epochs=epochs, **settings), numbers(model, opt).tolist()
+
+
+@both_ways
+def test_settings_that_a_callback_changed_are_resumed(path, jit):
+    for epochs in (1, 3, 4):
+        steered(path, epochs, jit)
+    assert steered(path, 6, jit) == steered(None, 6, jit)
+
+
+def test_a_refusal_takes_back_the_resumed_settings(path):
+    model = network(dropout=0.5)
+    train(model, checkpoint=path, callbacks=[lambda _: setattr(model.dropout, "p", 0.1)])
+    with pytest.raises(ValueError, match="different loss"):
+        train(fresh := network(dropout=0.5), checkpoint=path, loss="hinge")
+    assert fresh.dropout.p == 0.5
+
+
+def test_a_change_that_no_file_can_hold_is_refused(path):
+    model = network()
+    swap = [lambda _: setattr(model.layers[0], "activation", mg.relu)]
+    train(model, checkpoint=path, callbacks=swap)
+    with pytest.raises(ValueError, match=r"changed its layers on the way.*relu"):
+        train(network(), checkpoint=path, epochs=5)
+    assert train(model, checkpoint=path, epochs=5).epochs == 5
+
+
+def test_a_parameter_outside_the_model_is_saved_with_its_optimizer(path):
+    model, scale = network(), mg.Value(3.0)
+    mg.save(path, model, opt := optim.SGD([scale, *model.parameters()], 0.1))
+    scale.data = 1.0
+    mg.load(path, model)
+    assert scale.data == 1
+    mg.load(path, model, opt)
+    assert scale.data == 3
+
+
+def test_fit_clears_away_the_drafts_of_its_own_killed_saves(path):
+    code = (
+        "import os, sys, fit_cases, minigrad; os.fsync = lambda _: os._exit(9); "
+        "minigrad.save(sys.argv[1], fit_cases.network())"
+    )
+    for target in (path, path.with_name("other")):
+        assert subprocess.run([sys.executable, "-c", code, target], cwd=HERE).returncode == 9
+    assert len(list(path.parent.glob(".*.partial"))) == 2
+    train(network(), checkpoint=path)
+    assert len(list(path.parent.glob(".*.partial"))) == 1
+
+
 def test_a_run_that_a_callback_ended_goes_on_only_if_it_agrees(path):
     for limit in (2, 2, 4):
         stop = [lambda history, limit=limit: history.epochs >= limit]

@@ -82,7 +82,7 @@ class BatchNorm(Module):
         if n < 2:
             raise ValueError(
                 f"In training, {self} needs two or more values a channel, but got shape {x.shape}. "
-                "Call eval() to predict, or choose a batch size that leaves no batch of one row."
+                "Call eval() to predict, and train on batches of two or more rows."
             )
         mean, centered, variance = _moments(x, (0, *range(2, x.ndim)))
         unbiased = variance.detach() * (n / (n - 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,10 @@ def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
     contents = safetensors.numpy.save(
         contiguous, {"format": "minigrad", "version": str(VERSION), **notes}
     )
-    target = Path(path).resolve()
+    target = _file(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: create the folder {target.parent} first.")
-    draft = target.with_name(f".{os.urandom(8).hex()}.partial")
+    draft = target.with_name(_draft_name(target, os.urandom(8).hex()))
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -41,12 +42,22 @@ def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove_drafts(path: FilePath) -> None:
+    """Delete what writers of this file left behind when they were killed."""
+    target = Path(path).resolve()
+    for draft in target.parent.glob(_draft_name(target, "*")):
+        draft.unlink(missing_ok=True)
+
+
+def _draft_name(target: Path, writer: str) -> str:
+    # Of one length, since the target's own name may be as long as a name can be.
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}.{writer}.partial"
+
+
 def read(path: FilePath) -> tuple[Arrays, dict[str, str]]:
     """The arrays and the notes of a file that `write` made."""
-    if Path(path).is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the path of a file.")
     try:
-        with safe_open(os.fspath(path), framework="np") as file:
+        with safe_open(_file(path), framework="np") as file:
             notes = file.metadata() or {}
             _check_version(path, notes)
             names = file.keys()
@@ -66,6 +77,12 @@ def section(arrays: Mapping[str, Any], prefix: str) -> Arrays:
 def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
     """The inverse of `section`."""
     return {prefix + name: array for name, array in arrays.items()}
+
+
+def _file(path: FilePath) -> Path:
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the path of a file.")
+    return Path(path)
 
 
 def _check_version(path: FilePath, notes: Mapping[str, str]) -> None:

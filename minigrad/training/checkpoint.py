@@ -6,17 +6,22 @@ import hashlib
 import json
 import re
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..value import Value
 from . import archive
 from .archive import FilePath
 from .data import Dataset
 from .rehearsal import signature
 from .run import Run
-from .saving import notes_on
+from .saving import OPTIMIZER, notes_on
+
+Key = tuple[str, str]  # a path within the model, and the name of an attribute there
+PLAIN = (int, float, str, type(None), np.bool_, np.integer, np.float32)
 
 
 class Checkpoint:
@@ -34,21 +39,28 @@ class Checkpoint:
         self.path, self.run, self.data, self.batch_size = Path(path), run, data, batch_size
         self._fixed = {"data": _digest(data), "validation data": _digest(held_out or ())}
         self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
-        self._at_start = self._settings()
+        self._at_start, self._first = self._settings(), self._attributes()
+        self._changed: set[Key] = set()
 
     def save(self) -> None:
         step = self.run.step
         step.check_finite(self.run.history.epochs)  # never replace a good file with a useless one
+        attributes = self._attributes()
+        self._changed |= {k for k, v in attributes.items() if self._first.get(k, ...) != v}
         about = {
+            "changed": [[*k, v] for k, v in attributes.items() if k in self._changed],
             "at_start": self._at_start,
             "now": self._settings(),  # a callback may have changed the rate, say
             "signature": signature(step, self.data, self.batch_size),
         }
         notes = notes_on(step.model, step.optimizer)
-        archive.write(self.path, self.run.state(), fit=json.dumps(about), **notes)
+        archive.write(
+            self.path, self.run.state(), fit=json.dumps(about, default=np.generic.item), **notes
+        )
 
     def resume(self, epochs: int) -> None:
         """Load the file, if there is one. After a refusal, the caller must restore the run."""
+        archive.remove_drafts(self.path)
         if not self.path.exists():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             return
@@ -66,11 +78,37 @@ class Checkpoint:
         done = self.run.history.epochs
         if done > epochs:
             raise self._refusal(f"is already at epoch {done}, past epochs={epochs}")
+        with ExitStack() as undo:
+            owners = self._owners()
+            for path, name, setting in about["changed"]:
+                undo.callback(setattr, owners[path], name, getattr(owners[path], name, None))
+                setattr(owners[path], name, _from_json(setting))
+                self._changed.add((path, name))
+            self._check_goes_on_alike(about)
+            undo.pop_all()
+        print(f"Resuming from checkpoint {self.path} after epoch {done}.", file=sys.stderr)
+
+    def _check_goes_on_alike(self, about: dict[str, Any]) -> None:
+        for name, ours in self._settings().items():
+            if ours != (theirs := about["now"][name]):
+                raise self._refusal(f"is of a run that changed its {name} on the way, to {theirs}")
         now, then = signature(self.run.step, self.data, self.batch_size), about["signature"]
         # Not exactly, since another machine rounds differently.
         if len(now) != len(then) or not np.allclose(now, then, 1e-4, 1e-9, equal_nan=True):
             raise self._refusal("was made with a different loss, penalty, schedule or forward pass")
-        print(f"Resuming from checkpoint {self.path} after epoch {done}.", file=sys.stderr)
+
+    def _owners(self) -> dict[str, Any]:
+        model, optimizer = self.run.step.model, self.run.step.optimizer
+        return dict([*model.named_modules(), *model.named_parameters(), (OPTIMIZER, optimizer)])
+
+    def _attributes(self) -> dict[Key, Any]:
+        """The plain settings that a callback may change: a momentum, a mode, what is frozen."""
+        found = {}
+        for path, owner in self._owners().items():
+            is_value = isinstance(owner, Value)
+            held = {"requires_grad": owner.requires_grad} if is_value else vars(owner)
+            found |= {(path, name): item for name, item in held.items() if _is_plain(item)}
+        return found
 
     def _settings(self) -> dict[str, str]:
         model, optimizer = self.run.step.model, self.run.step.optimizer
@@ -82,13 +120,24 @@ class Checkpoint:
             "optimizer settings": optimizer,
         }
         # An address in a function's repr differs from one process to the next.
-        return self._fixed | {k: re.sub(r" at 0x\w+", "", str(v)) for k, v in described.items()}
+        with np.printoptions(legacy="1.25"):  # and np.float64(0.5) comes back from a file as 0.5
+            texts = {k: re.sub(r" at 0x\w+", "", str(v)) for k, v in described.items()}
+        return self._fixed | texts
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
             f"The checkpoint {self.path} {reason}. To start afresh, delete it or choose another "
             "path. To start from its weights, mg.load it first, then use another path."
         )
+
+
+def _is_plain(item: Any) -> bool:
+    parts = item if type(item) is tuple else [item]
+    return all(isinstance(part, PLAIN) for part in parts)
+
+
+def _from_json(item: Any) -> Any:
+    return tuple(item) if isinstance(item, list) else item
 
 
 def _digest(arrays: Any) -> str:

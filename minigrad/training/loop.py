@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import ceil
 from typing import Any
 
 import numpy as np
 
 from .data import Dataset
-from .rehearsal import Work
+from .rehearsal import Work, count_steps
 from .step import Step
 
 Tick = Callable[[int], Any]
@@ -61,8 +60,11 @@ class Loop:
     ) -> None:
         self.step, self.data, self.batch_size, self.work = step, tuple(data), batch_size, work
         self.rows, self.weight, self.seed = len(data.X), data.weight, seed
-        self.steps = ceil(self.rows / batch_size)  # in an epoch
-        self._uneven, self._optional = self.rows % batch_size > 0, jit == "auto"
+        self.steps = count_steps(step, data, batch_size)  # in an epoch
+        if self.steps == 1:
+            self.batch_size = self.rows
+        self._starts = np.arange(self.steps) * self.batch_size
+        self._uneven, self._optional = self.rows % self.batch_size > 0, jit == "auto"
         self._unrolls = self._uneven and work.repays_unrolling(epochs, self.steps)
         pays = work.repays_compiling(epochs * self.steps, shapes=1 + self._uneven)
         self._choose(compiled=pays if self._optional else bool(jit))
@@ -84,11 +86,10 @@ class Loop:
             return self.run(first, count, tick)
 
         # A batch counts by its rows, or by their weights.
-        starts = np.arange(0, self.rows, self.batch_size)
         if self.weight is None or self.steps == 1:
-            shares = np.minimum(self.rows - starts, self.batch_size)
+            shares = np.diff(self._starts, append=self.rows)
         else:
-            shares = np.add.reduceat(self.weight[order], starts, axis=1)
+            shares = np.add.reduceat(self.weight[order], self._starts, axis=1)
         return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
 
     def _choose(self, compiled: bool) -> None:
@@ -113,15 +114,16 @@ class Loop:
         if not self._uneven:
             return self._scan(tick, epochs.repeat(self.steps), order.reshape(-1, self.batch_size))
         if self.compiled and self._unrolls:
-            losses = self._step.scan(epochs, order, shared=(self.batch_size, *self.data))
+            starts = tuple(self._starts.tolist())
+            losses = self._step.scan(epochs, order, shared=(starts, *self.data))
             tick(losses.size)
             return losses
-        # The short last batch has another shape, so it is a call of its own.
+        # The last batch has another shape, so it is a call of its own.
         losses, whole = np.empty((len(epochs), self.steps)), self.steps - 1
-        batches, short = np.split(order, [whole * self.batch_size], axis=1)
+        batches, last = np.split(order, [whole * self.batch_size], axis=1)
         for i, epoch in enumerate(epochs):
             losses[i, :-1] = self._scan(tick, epoch.repeat(whole), batches[i].reshape(whole, -1))
-            losses[i, -1] = self._step(epoch, short[i], *self.data)
+            losses[i, -1] = self._step(epoch, last[i], *self.data)
             tick(1)
         return losses
 

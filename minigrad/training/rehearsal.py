@@ -72,6 +72,19 @@ def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
     return work
 
 
+def count_steps(step: Step, data: Dataset, batch_size: int) -> int:
+    """The batches in an epoch. A last row that cannot train alone joins the batch before it."""
+    whole, left = divmod(len(data.X), batch_size)
+    if left != 1:
+        return whole + (left > 0)
+    try:
+        with _harmless(step, 1):
+            terms = step.terms(*data.take(np.arange(1)))
+    except ValueError:  # as from a BatchNorm
+        return whole
+    return whole + all(np.isfinite(term.item()) for term in terms)
+
+
 def signature(step: Step, data: Dataset, batch_size: int) -> list[float]:
     """Numbers that tell one model, loss, penalty or schedule from another, even among lambdas."""
     with _harmless(step, batch_size):

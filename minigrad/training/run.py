@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import random
-from ..nn.snapshots import restore, snapshot
-from ..value import Value
 from .archive import Arrays, prefixed, section
 from .history import History
 from .saving import FIT, set_state, state_of
@@ -26,12 +24,12 @@ class Run:
     def state(self) -> Arrays:
         """Copies of all the numbers. `mg.load` takes them for a saved model and optimizer."""
         own = {
+            "random": np.array(random.counter()),
             "seed": np.array(self.seed),
             "halted": np.array(self.halted),
             "best_epoch": np.array(self.history.best_epoch or 0),
             **prefixed("best/", self.best),
             **prefixed("curves/", {k: np.array(c) for k, c in self.history.curves.items()}),
-            **prefixed("others/", snapshot(self._others())),
         }
         return state_of(self.step.model, self.step.optimizer) | prefixed(FIT, own)
 
@@ -39,13 +37,7 @@ class Run:
         """The inverse of `state`."""
         own = section(arrays, FIT)
         set_state(self.step.model, self.step.optimizer, arrays)
-        restore(self._others(), section(own, "others/"))
+        random.counter().data = own["random"]
         self.seed, self.halted = int(own["seed"]), bool(own["halted"])
         self.best, self.history.best_epoch = section(own, "best/"), int(own["best_epoch"]) or None
         self.history.curves = {k: own[f"curves/{k}"].tolist() for k in self.history.curves}
-
-    def _others(self) -> dict[str, Value]:
-        """The random generator, and what the optimizer trains outside the model."""
-        inside = set(self.step.model.parameters())
-        outside = [p for p in self.step.optimizer.params if p not in inside]
-        return {"random": random.counter(), **{str(i): p for i, p in enumerate(outside)}}

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..nn import Module
+from ..nn.snapshots import restore, snapshot
 from ..optim import Optimizer
+from ..value import Value
 from . import archive
 from .archive import Arrays, FilePath
 
 # A model's own names start with an attribute's, so they cannot start like these.
-OPTIMIZER, FIT = "optimizer/", "fit/"
+OPTIMIZER, OUTSIDE, FIT = RESERVED = "optimizer/", "outside/", "fit/"
 
 
 def save(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> None:
@@ -44,15 +46,25 @@ def load(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> N
 
 def state_of(model: Module, optimizer: Optimizer | None) -> Arrays:
     """Copies of all their numbers, under the names that they have in a file."""
-    slots = {} if optimizer is None else optimizer.state_dict()
-    return model.state_dict() | archive.prefixed(OPTIMIZER, slots)
+    state = model.state_dict()
+    if optimizer is not None:
+        state |= archive.prefixed(OPTIMIZER, optimizer.state_dict())
+        state |= archive.prefixed(OUTSIDE, snapshot(_outside(model, optimizer)))
+    return state
 
 
 def set_state(model: Module, optimizer: Optimizer | None, arrays: Mapping[str, Any]) -> None:
     """The inverse of `state_of`."""
-    model.load_state_dict({k: a for k, a in arrays.items() if not k.startswith((OPTIMIZER, FIT))})
+    model.load_state_dict({k: a for k, a in arrays.items() if not k.startswith(RESERVED)})
     if optimizer is not None:
         optimizer.load_state_dict(archive.section(arrays, OPTIMIZER))
+        restore(_outside(model, optimizer), archive.section(arrays, OUTSIDE))
+
+
+def _outside(model: Module, optimizer: Optimizer) -> dict[str, Value]:
+    """What the optimizer trains beside the model, such as a loss's own scale, by position."""
+    inside = set(model.parameters())
+    return {str(i): p for i, p in enumerate(optimizer.params) if p not in inside}
 
 
 def notes_on(model: Module, optimizer: Optimizer | None) -> dict[str, str]:

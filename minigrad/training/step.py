@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Step:
         penalty: Penalty | None = None,
         clip_norm: float | None = None,
     ) -> None:
-        check_kinds(model, optimizer or "None")
+        check_kinds(model, "None" if optimizer is None else optimizer)
         if set(optimizer.params).isdisjoint(model.parameters()):
             raise ValueError(
                 "The optimizer holds none of this model's parameters, so nothing would train. "
@@ -62,9 +63,9 @@ class Step:
         self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
         self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
 
-    def on_epoch(self, epoch: Array, order: Array, batch_size: int, *data: Array) -> Array:
+    def on_epoch(self, epoch: Array, order: Array, starts: tuple[int, ...], *data: Array) -> Array:
         """`on_rows`, for each batch of these row numbers in turn."""
-        batches = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
+        batches = [order[start:stop] for start, stop in pairwise([*starts, None])]
         return np.stack([self.on_rows(epoch, rows, *data) for rows in batches])
 
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
