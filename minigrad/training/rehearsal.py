@@ -39,15 +39,15 @@ class Work:
 
     @property
     def eager(self) -> float:
-        return 5000 * self.operations + 0.6 * self.elements + 0.015 * self.products
+        return 6500 * self.operations + 0.9 * self.elements + 0.015 * self.products
 
     @property
     def compiled(self) -> float:
-        return 50 * self.operations + 0.15 * self.elements + 0.015 * self.products
+        return 50 * self.operations + 0.2 * self.elements + 0.015 * self.products
 
     def repays_compiling(self, steps: int, shapes: int) -> bool:
         """Whether `steps` steps win back the compile time for that many shapes of batch."""
-        return steps * (self.eager - self.compiled) > 1.5e8 + shapes * 7e6 * self.operations
+        return steps * (self.eager - self.compiled) > 1.2e8 + shapes * 5e6 * self.operations
 
     def repays_unrolling(self, epochs: int, steps: int) -> bool:
         """Whether to trace all `steps` steps of an epoch as one, to spare each epoch two calls."""
