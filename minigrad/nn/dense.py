@@ -42,6 +42,8 @@ def _function(activation: Activation) -> Callable[[Any], Any] | None:
             names = ", ".join(ACTIVATIONS)
             raise ValueError(f"No activation is named {activation!r}. Use a function, or: {names}.")
         return ACTIVATIONS[activation]
+    if isinstance(activation, type):
+        raise TypeError(f"The activation is a class. Make one: {activation.__name__}(...).")
     if activation is not None and not callable(activation):
         raise TypeError(f"An activation is a name, a function or None, not {activation!r}.")
     return activation

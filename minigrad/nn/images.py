@@ -17,6 +17,7 @@ from .parameters import as_value, filled, in_dtype, uniform_weight
 from .settings import count, flag
 
 Size = int | tuple[int, int]
+MOST_AXES = 64  # NumPy's limit
 
 
 def _pair(name: str, size: Any, least: int = 1) -> tuple[int, ...]:
@@ -157,7 +158,8 @@ class Flatten(Module):
     """Merge the axes from `start_dim` to `end_dim`: by default, (N, C, H, W) to (N, C * H * W)."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        self.start_dim, self.end_dim = start_dim, end_dim
+        self.start_dim = count("start_dim", start_dim, least=-MOST_AXES)
+        self.end_dim = count("end_dim", end_dim, least=-MOST_AXES)
 
     def forward(self, x: Any) -> Array:
         x = as_value(x)

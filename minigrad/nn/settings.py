@@ -1,5 +1,6 @@
 """Checks on the settings that layers, losses and optimizers are given."""
 
+from contextlib import suppress
 from math import inf
 from numbers import Integral, Real
 from typing import Any
@@ -47,6 +48,7 @@ def flag(name: str, on: Any) -> bool:
 
 def float_type(dtype: Any) -> np.dtype:
     """`dtype` as a NumPy dtype, if parameters can have it."""
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}.')
-    return np.dtype(dtype)
+    with suppress(TypeError):
+        if np.dtype(dtype) in (np.float32, np.float64):
+            return np.dtype(dtype)
+    raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}.')

@@ -34,5 +34,7 @@ def clip_grad_value(params: Iterable[Value], limit: float) -> None:
 
 
 def _gradients(params: Iterable[Value]) -> dict[Value, Array]:
-    gradients = {p: read(p, "_grad") for p in distinct(params) if p.requires_grad}
+    if not (listed := distinct(params)):
+        raise ValueError("There is nothing to clip: params is empty, or a used-up generator.")
+    gradients = {p: read(p, "_grad") for p in listed if p.requires_grad}
     return {parameter: g for parameter, g in gradients.items() if g is not None}

@@ -83,8 +83,12 @@ def _threshold(step: Step, scores: np.ndarray, y: np.ndarray) -> float:
     return 0.0 if as_one < as_zero else 0.5
 
 
-def _named(metrics: Metrics) -> list[tuple[str, str | Metric]]:
+def _named(metrics: Metrics | None) -> list[tuple[str, str | Metric]]:
+    if metrics is None:
+        return []
     if isinstance(metrics, Mapping):
         return [(str(name), metric) for name, metric in metrics.items()]
-    listed: Any = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
+    listed: Any = (
+        metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
+    )
     return [(m if isinstance(m, str) else getattr(m, "__name__", "metric"), m) for m in listed]
