@@ -38,6 +38,10 @@ def test_any_form_of_the_data_gives_the_same_weights_and_is_left_alone(form, jit
     assert np.array_equal(inputs, before[0]) and np.array_equal(labels, before[1])
 
 
+def test_a_series_of_vectors_is_a_table():
+    assert train(network(), pd.Series(list(X))) == train(network())
+
+
 def test_narrow_integers_do_not_wrap_around():
     def loss(scores, labels):
         return losses.mse(scores, 2 * labels - 1)

@@ -180,7 +180,7 @@ def test_epochs_count_from_the_first_and_a_checkpoint_loads_as_a_model(tmp_path,
 
 def steered(checkpoint, epochs, jit=False, **settings):
     """A callback changes all kinds of plain settings, some of them once only."""
-    model = network(dropout=0.5)
+    model = network(dropout=0.5, dtype="float32")
     model.layers[0].weight.requires_grad = False
     opt = optim.Adam(model.parameters(), optim.LinearDecay(0.1, 20))
 

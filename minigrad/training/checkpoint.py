@@ -21,7 +21,7 @@ from .run import Run
 from .saving import OPTIMIZER, notes_on
 
 Key = tuple[str, str]  # a path within the model, and the name of an attribute there
-PLAIN = (int, float, str, type(None), np.bool_, np.integer, np.float32)
+PLAIN = (bool, int, float, str, type(None))
 
 
 class Checkpoint:
@@ -48,15 +48,13 @@ class Checkpoint:
         attributes = self._attributes()
         self._changed |= {k for k, v in attributes.items() if self._first.get(k, ...) != v}
         about = {
-            "changed": [[*k, v] for k, v in attributes.items() if k in self._changed],
+            "changed": [[*k, _to_json(v)] for k, v in attributes.items() if k in self._changed],
             "at_start": self._at_start,
             "now": self._settings(),  # a callback may have changed the rate, say
             "signature": signature(step, self.data, self.batch_size),
         }
         notes = notes_on(step.model, step.optimizer)
-        archive.write(
-            self.path, self.run.state(), fit=json.dumps(about, default=np.generic.item), **notes
-        )
+        archive.write(self.path, self.run.state(), fit=json.dumps(about), **notes)
 
     def resume(self, epochs: int) -> None:
         """Load the file, if there is one. After a refusal, the caller must restore the run."""
@@ -103,7 +101,7 @@ class Checkpoint:
 
     def _attributes(self) -> dict[Key, Any]:
         """The plain settings that a callback may change: a momentum, a mode, what is frozen."""
-        found = {}
+        found: dict[Key, Any] = {}
         for path, owner in self._owners().items():
             is_value = isinstance(owner, Value)
             held = {"requires_grad": owner.requires_grad} if is_value else vars(owner)
@@ -120,9 +118,7 @@ class Checkpoint:
             "optimizer settings": optimizer,
         }
         # An address in a function's repr differs from one process to the next.
-        with np.printoptions(legacy="1.25"):  # and np.float64(0.5) comes back from a file as 0.5
-            texts = {k: re.sub(r" at 0x\w+", "", str(v)) for k, v in described.items()}
-        return self._fixed | texts
+        return self._fixed | {k: re.sub(r" at 0x\w+", "", str(v)) for k, v in described.items()}
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -132,12 +128,21 @@ class Checkpoint:
 
 
 def _is_plain(item: Any) -> bool:
-    parts = item if type(item) is tuple else [item]
-    return all(isinstance(part, PLAIN) for part in parts)
+    if type(item) is tuple:
+        return all(map(_is_plain, item))
+    return type(item) in PLAIN or isinstance(item, np.bool_ | np.integer | np.float32 | np.float64)
+
+
+def _to_json(item: Any) -> Any:
+    if isinstance(item, np.generic):  # its dtype decides how arithmetic with it rounds
+        return {"dtype": item.dtype.name, "number": item.item()}
+    return [*map(_to_json, item)] if isinstance(item, tuple) else item
 
 
 def _from_json(item: Any) -> Any:
-    return tuple(item) if isinstance(item, list) else item
+    if isinstance(item, dict):
+        return np.dtype(item["dtype"]).type(item["number"])
+    return tuple(map(_from_json, item)) if isinstance(item, list) else item
 
 
 def _digest(arrays: Any) -> str:

@@ -129,6 +129,8 @@ def _numbers(data: Any, name: str, columns: list[Any]) -> np.ndarray:
         raise TypeError(f"{name} holds {array.dtype}{where}, not real numbers. {ENCODE}")
 
     items = np.asarray(data, object)  # not from `array`, where one word made every number text
+    if not columns and items.ndim == 1 and all(isinstance(i, list | np.ndarray) for i in items):
+        return _numbers(items.tolist(), name, columns)  # a series that holds one vector a row
     for index, item in np.ndenumerate(items):
         if isinstance(item, Real | Decimal | np.bool_):
             continue
