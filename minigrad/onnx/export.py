@@ -14,10 +14,10 @@ from ..compiler.tracer import Tracer
 from ..conversion import as_array
 from ..extras import require
 from ..nn import Module
+from ..nn.evaluation import evaluating
 from ..ops import indexing
 from ..training.archive import FilePath
 from ..training.data import as_rows
-from ..training.prediction import evaluating
 from ..training.saving import check_kinds
 from ..value import Value
 from .batch import merge

@@ -11,6 +11,7 @@ import numpy as np
 from .. import random
 from ..cores import blas_on_one_core
 from ..nn import Module
+from ..nn.evaluation import evaluating
 from ..nn.settings import count, flag
 from ..optim import Optimizer
 from .archive import FilePath
@@ -20,7 +21,6 @@ from .history import History
 from .loop import Loop
 from .metrics import Measures, Metrics
 from .parallel import aborting, team_of
-from .prediction import evaluating
 from .progress import Progress
 from .rehearsal import check_weights_count, rehearse
 from .run import Run

@@ -1,14 +1,11 @@
 """A model's outputs for many rows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from threading import Lock
 from typing import Any
 
 import numpy as np
 
-from ..mode import no_grad
 from ..nn import Module
+from ..nn.evaluation import evaluating
 from ..nn.settings import count
 from .data import as_rows
 from .saving import check_kinds
@@ -40,29 +37,3 @@ def outputs(model: Module, X: np.ndarray, batch_size: int) -> np.ndarray:
                 )
             parts.append(np.asarray(out))
     return np.concatenate(parts)
-
-
-# For each module under evaluation, by id: how many callers that is, and its mode before the first.
-_evaluated: dict[int, tuple[int, bool]] = {}
-_lock = Lock()
-
-
-@contextmanager
-def evaluating(model: Module) -> Iterator[None]:
-    """Evaluation mode and no graph. Of several threads, the last to leave restores the mode."""
-    modules = [module for _, module in model.named_modules()]
-    with _lock:
-        for module in modules:
-            callers, before = _evaluated.get(id(module), (0, module.training))
-            _evaluated[id(module)], module.training = (callers + 1, before), False
-    try:
-        with no_grad():
-            yield
-    finally:
-        with _lock:
-            for module in modules:
-                callers, before = _evaluated.pop(id(module))
-                if callers > 1:
-                    _evaluated[id(module)] = callers - 1, before
-                else:
-                    module.training = before

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import losses
 from ..nn import MLP, RBM, Dropout, Layer, Module
+from ..nn.evaluation import evaluating
 from ..nn.module import name_of
 from ..nn.settings import amount, count
 from ..ops.activations import sigmoid
@@ -17,7 +18,7 @@ from ..value import Value
 from .data import as_rows
 from .fitting import Switch, fit
 from .history import History
-from .prediction import BATCH_SIZE, evaluating, outputs
+from .prediction import BATCH_SIZE, outputs
 
 NEEDS_BOUNDS = (
     "{} needs sigmoid or tanh units, whose outputs can stand for probabilities, but hidden layer "

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,18 +43,3 @@ def numbers(data: Any) -> np.ndarray:
     """A float array of the numbers in an array, a list, a data frame or `Value`s."""
     with no_grad():
         return np.asarray(as_array(data), dtype=float)
-
-
-@contextmanager
-def evaluating(model: Any) -> Iterator[None]:
-    """Switch off dropout and the like for a while. `model` may also be a plain function."""
-    modules = [module for _, module in getattr(model, "named_modules", list)()]
-    flags = [module.training for module in modules]
-    try:
-        for module in modules:
-            module.training = False
-        with no_grad():
-            yield
-    finally:
-        for module, flag in zip(modules, flags):
-            module.training = flag

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...mode import no_grad
+from ...nn.evaluation import evaluating
 from ..style import INK, PAPER
-from . import axes, colour, evaluating, legend, literal, numbers
+from . import axes, colour, legend, literal, numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
