@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .conversion import as_array
 from .dispatch import ArrayLike
 from .nn.parameters import as_value, in_dtype, positions, probabilities
 from .nn.settings import amount
@@ -19,7 +20,7 @@ from .ops.checks import check
 from .ops.reductions import mean_square
 from .ops.shapes import Shape
 from .storage import Array
-from .value import Value, as_array
+from .value import Value
 
 MISMATCH = "A prediction of shape {} needs a target of shape {}, not {}."
 BAD_LABEL = "With {0} scores a sample, labels are the whole numbers from 0 to {1}; got {{}}."

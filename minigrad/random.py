@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .ops.activations import floats
+from .ops.arithmetic import floats
 from .ops.indexing import ARRAY, getitem
 from .storage import Array, read, write
 from .value import State

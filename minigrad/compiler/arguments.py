@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..value import Value, as_array
+from ..conversion import as_array
+from ..value import Value
 from .errors import refusal
 from .tracer import Tracer
 

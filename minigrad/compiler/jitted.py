@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import as_array
 from ..mode import current
 from ..storage import read
-from ..value import Value, as_array
+from ..value import Value
 from . import machine
 from .arguments import describe, rebuild
 from .capture import capture

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from .. import random
+from ..conversion import as_array
 from ..storage import Array
-from ..value import Value, as_array
+from ..value import Value
 from .module import Module
 from .parameters import positions
 from .settings import count, float_type

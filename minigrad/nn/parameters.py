@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..ops.activations import floats
+from ..conversion import as_array
+from ..ops.arithmetic import floats
 from ..ops.checks import check
 from ..storage import Array
-from ..value import Value, as_array
+from ..value import Value
 from .settings import float_type
 
 
