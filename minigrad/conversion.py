@@ -39,6 +39,12 @@ def as_operand(data: Any) -> Array:
     return data if is_ready else as_array(data)
 
 
+def in_dtype(x: Any, dtype: np.dtype) -> Array:
+    """`x` as an array or `Value` of this dtype, with no new node if it has it already."""
+    x = as_array(x)
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
 def _holds_values(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
     if any(issubclass(kind, ArrayLike) for kind in kinds):

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .conversion import as_array
+from .conversion import as_array, in_dtype
 from .dispatch import ArrayLike
-from .nn.parameters import as_value, in_dtype, positions, probabilities
+from .nn.inputs import as_value, positions, probabilities
 from .nn.settings import amount
 from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check

@@ -6,9 +6,10 @@ from typing import Any
 from ..ops import activations, arithmetic
 from ..ops.products import affine
 from ..storage import Array
+from .inputs import as_rows
 from .module import Module, name_of
 from .noise import Dropout
-from .parameters import as_rows, filled, uniform_weight
+from .parameters import filled, uniform_weight
 from .settings import amount, count, flag
 
 Activation = str | Callable[[Any], Any] | None

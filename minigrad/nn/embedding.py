@@ -8,8 +8,8 @@ from .. import random
 from ..conversion import as_array
 from ..storage import Array
 from ..value import Value
+from .inputs import positions
 from .module import Module
-from .parameters import positions
 from .settings import count, float_type
 
 

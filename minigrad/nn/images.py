@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..conversion import in_dtype
 from ..ops.windows import windows
 from ..storage import Array
+from .inputs import as_value
 from .module import Module
-from .parameters import as_value, filled, in_dtype, uniform_weight
+from .parameters import filled, uniform_weight
 from .settings import count, flag
 
 Size = int | tuple[int, int]
@@ -163,13 +165,14 @@ class Flatten(Module):
 
     def forward(self, x: Any) -> Array:
         x = as_value(x)
-        start, end = (normalize_axis_index(i, x.ndim, "Flatten") for i in self._axes())
+        start, end = (
+            normalize_axis_index(i, x.ndim, "Flatten") for i in (self.start_dim, self.end_dim)
+        )
         if start > end:
             raise ValueError(f"In shape {x.shape}, start_dim is axis {start}, past end_dim, {end}.")
         return x.reshape(*x.shape[:start], prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
 
-    def _axes(self) -> tuple[int, int]:
-        return self.start_dim, self.end_dim
-
     def describe(self) -> str:
-        return "" if self._axes() == (1, -1) else f"{self.start_dim}, {self.end_dim}"
+        return (
+            "" if (self.start_dim, self.end_dim) == (1, -1) else f"{self.start_dim}, {self.end_dim}"
+        )

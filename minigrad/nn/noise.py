@@ -3,10 +3,11 @@
 from typing import Any
 
 from .. import random
+from ..conversion import in_dtype
 from ..storage import Array
 from ..value import State
+from .inputs import as_value
 from .module import Module
-from .parameters import as_value, in_dtype
 from .settings import amount
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..conversion import in_dtype
 from ..storage import Array
 from ..value import State
+from .inputs import as_value
 from .module import Module
-from .parameters import as_value, filled, in_dtype
+from .parameters import filled
 from .settings import amount, count
 
 

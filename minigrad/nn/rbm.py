@@ -6,8 +6,9 @@ from .. import random
 from ..mode import no_grad
 from ..ops.activations import sigmoid, softplus
 from ..storage import Array
+from .inputs import as_rows, as_value, probabilities
 from .module import Module
-from .parameters import as_rows, as_value, filled, probabilities, uniform_weight
+from .parameters import filled, uniform_weight
 from .settings import count
 
 OUT_OF_RANGE = (

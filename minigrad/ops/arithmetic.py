@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..backward import unchanged
-from ..conversion import as_array
+from ..conversion import as_array, in_dtype
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive, Value
@@ -65,20 +65,14 @@ root = Primitive(
 def _base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     if type(exponent) in (int, float):
         return g * exponent * base ** (exponent - 1 if exponent else 0)
-    exponent = _in_dtype_of(out, exponent)
+    exponent = in_dtype(exponent, out.dtype)  # a small integer would wrap around
     # 0**0 is flat in the base; left alone, the formula would give 0 * inf.
     return g * exponent * np.where((base == 0) & (exponent == 0), 1, base) ** (exponent - 1)
 
 
 def _exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
-    base = _in_dtype_of(out, base)
+    base = in_dtype(base, out.dtype)  # a small integer would have a float16 logarithm
     return g * out * np.log(np.where(base == 0, 1, base))  # 0**p is flat in p
-
-
-def _in_dtype_of(out: Array, operand: Any) -> Array:
-    """Small integers would wrap around, and have float16 logarithms."""
-    operand = as_array(operand)
-    return operand if operand.dtype == out.dtype else operand.astype(out.dtype)
 
 
 power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..conversion import as_array
+from ..conversion import as_array, in_dtype
 from ..dispatch import implements
 from ..storage import Array
 from .shapes import Shape, reshaped, transposed
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
         for i, j in self.diagonals:
             array = np.diagonal(array, 0, i, j)
         if self.summed:
-            array = _as(array.sum(self.summed), array.dtype)
+            array = in_dtype(array.sum(self.summed), array.dtype)
         return reshaped(transposed(array, self.order), self.shape)
 
 
@@ -56,15 +56,11 @@ def _einsum(*operands: Any, optimize: Any = False) -> Array:
     arrays = [as_array(operand) for operand in operands[1:]]
     pairs, last = _plan(operands[0], tuple([a.shape for a in arrays]))
     dtype = np.result_type(*[a.dtype for a in arrays])
-    arrays = [_as(a, dtype) for a in arrays]
+    arrays = [in_dtype(a, dtype) for a in arrays]
     for i, j, left, right, product, shape in pairs:
         b, a = right.applied(arrays.pop(j)), left.applied(arrays.pop(i))
         arrays.append(reshaped(product(a, b), shape))
     return last.applied(arrays[0])
-
-
-def _as(array: Array, dtype: np.dtype) -> Array:
-    return array if array.dtype == dtype else array.astype(dtype)
 
 
 def _with_subscripts(operands: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..nn.parameters import in_dtype
+from ..conversion import in_dtype
 from ..nn.settings import running_amount
 from ..storage import Array, read, write
 from ..value import Value

@@ -22,7 +22,7 @@ from .. import random
 from ..extras import require
 from ..mode import current, no_grad
 from ..nn import BatchNorm
-from ..nn.parameters import as_value
+from ..nn.inputs import as_value
 from ..storage import Array, read, write
 from ..value import Primitive, State, Value
 from .checkpoint import _digest

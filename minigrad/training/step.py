@@ -12,8 +12,8 @@ import numpy as np
 from .. import losses
 from ..cores import SMALL_PRODUCT
 from ..nn import Module
+from ..nn.inputs import as_value
 from ..nn.module import name_of
-from ..nn.parameters import as_value
 from ..nn.settings import amount
 from ..ops.checks import check
 from ..optim import Optimizer, clip_grad_norm

@@ -1,0 +1,41 @@
+"""Converting and checking what layers and losses are called on."""
+
+from typing import Any
+
+import numpy as np
+
+from ..conversion import in_dtype
+from ..ops.arithmetic import floats
+from ..ops.checks import check
+from ..storage import Array
+from ..value import Value
+
+
+def as_value(x: Any) -> Value:
+    """`x` as a `Value` of floats: itself, or a constant."""
+    x = floats(x)
+    return x if isinstance(x, Value) else Value(x, requires_grad=False)
+
+
+def as_rows(x: Any, weight: Value, width: int, module: Any) -> Array:
+    """`x` in the weight's dtype, if its shape is (..., width)."""
+    x = in_dtype(x, weight.dtype)
+    if x.shape[-1:] != (width,):
+        raise ValueError(
+            f"{module} takes shape ({width},) or (..., {width}), one row a sample, not {x.shape}. "
+            f"Its weight has shape {weight.shape}."
+        )
+    return x
+
+
+def probabilities(p: Array, message: str) -> Array:
+    """`p`, if all of it is in [0, 1]."""
+    return check(p, (p >= 0) & (p <= 1), message=message)
+
+
+def positions(i: Array, n: int, message: str, error: type[Exception] = ValueError) -> Array:
+    """`i`, if all of it is whole numbers from 0 to n - 1, in whatever dtype."""
+    ok = (i >= 0) & (i < n)
+    if i.dtype.kind == "f":
+        ok = ok & (i == np.floor(i))
+    return check(i, ok, message=message, error=error)
