@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import re
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +14,7 @@ from ..value import Value
 from . import archive
 from .archive import FilePath
 from .data import Dataset
+from .fingerprints import digest, without_addresses
 from .rehearsal import signature
 from .run import Run
 from .saving import OPTIMIZER, notes_on
@@ -37,7 +36,7 @@ class Checkpoint:
         **settings: Any,
     ) -> None:
         self.path, self.run, self.data, self.batch_size = Path(path), run, data, batch_size
-        self._fixed = {"data": _digest(data), "validation data": _digest(held_out or ())}
+        self._fixed = {"data": digest(data), "validation data": digest(held_out or ())}
         self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
         self._at_start, self._first = self._settings(), self._attributes()
         self._changed: set[Key] = set()
@@ -117,8 +116,7 @@ class Checkpoint:
             "optimized parameters": notes_on(model, optimizer)["optimized"],
             "optimizer settings": optimizer,
         }
-        # An address in a function's repr differs from one process to the next.
-        return self._fixed | {k: re.sub(r" at 0x\w+", "", str(v)) for k, v in described.items()}
+        return self._fixed | {k: without_addresses(str(v)) for k, v in described.items()}
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -143,12 +141,3 @@ def _from_json(item: Any) -> Any:
     if isinstance(item, dict):
         return np.dtype(item["dtype"]).type(item["number"])
     return tuple(map(_from_json, item)) if isinstance(item, list) else item
-
-
-def _digest(arrays: Any) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        if array is not None:
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(array)
-    return digest.hexdigest()

@@ -7,7 +7,6 @@ weighted, gives the gradient that one process would get, however unevenly the ba
 from __future__ import annotations
 
 import functools
-import re
 import sys
 import traceback
 import zlib
@@ -25,9 +24,9 @@ from ..nn import BatchNorm
 from ..nn.inputs import as_value
 from ..storage import Array, read, write
 from ..value import Primitive, State, Value
-from .checkpoint import _digest
 from .data import Dataset
-from .rehearsal import _harmless
+from .fingerprints import digest, without_addresses
+from .rehearsal import harmless
 from .run import Run
 from .step import Step
 
@@ -72,7 +71,7 @@ class Team(Alone):
 
     def start(self, run: Run, data: Dataset, **settings: Any) -> None:
         step, curves = run.step, list(run.history.curves)
-        self._agree(data=_digest(data), model=_layout(step), validation_or_metrics=curves)
+        self._agree(data=digest(data), model=_layout(step), validation_or_metrics=curves)
         self._agree(clip_norm=step.clip_norm, **settings)
         _check_rows_are_independent(step, data.X[np.arange(8) * len(data.X) // 8])
         self._follow_leader(run)
@@ -202,7 +201,7 @@ def _layout(step: Step) -> list[Any]:
 
 
 def _settings(step: Step) -> tuple[str, float]:
-    return re.sub(r" at 0x\w+", "", repr(step.optimizer)), step.optimizer.lr
+    return without_addresses(repr(step.optimizer)), step.optimizer.lr
 
 
 def _checksum(step: Step) -> tuple[int, ...]:
@@ -231,7 +230,7 @@ def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
 def _try_out(step: Step, x: np.ndarray) -> tuple[np.ndarray, dict[str, Array], bool]:
     """What the model gives, the `State`s that it would leave, and whether it draws."""
     before, leaves = read(random.counter(), "_data"), step.model._leaves()
-    with _harmless(step, len(x)), no_grad():
+    with harmless(step, len(x)), no_grad():
         result = step.model(x.copy())
         if getattr(result, "shape", ())[:1] != (len(x),):
             raise ValueError("With comm=, the model must give one array with one row a sample.")

@@ -67,7 +67,7 @@ def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
         batches = list(np.resize(extremes, (2 if batch_size == 1 else 1, batch_size)))
     for rows in batches:
         work = Work(step.parameters)
-        with _harmless(step, batch_size), switched(watch=work):
+        with harmless(step, batch_size), switched(watch=work):
             step.terms(*data.take(rows))
     return work
 
@@ -78,7 +78,7 @@ def count_steps(step: Step, data: Dataset, batch_size: int) -> int:
     if left != 1:
         return whole + (left > 0)
     try:
-        with _harmless(step, 1):
+        with harmless(step, 1):
             terms = step.terms(*data.take(np.arange(1)))
     except ValueError:  # as from a BatchNorm
         return whole
@@ -87,7 +87,7 @@ def count_steps(step: Step, data: Dataset, batch_size: int) -> int:
 
 def signature(step: Step, data: Dataset, batch_size: int) -> list[float]:
     """Numbers that tell one model, loss, penalty or schedule from another, even among lambdas."""
-    with _harmless(step, batch_size):
+    with harmless(step, batch_size):
         terms = step.terms(*data.take(np.arange(batch_size) * len(data.X) // batch_size))
     schedule = step.optimizer.schedule
     return [*(term.item() for term in terms), float(schedule(step.optimizer.t)) if schedule else 0]
@@ -97,7 +97,7 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
     """For batches of one row, where a weighted mean divides its only weight out again."""
     if len(np.unique(weight[weight > 0])) > 1:
         x, y, _ = data.take(np.arange(1))
-        with _harmless(step, 1):
+        with harmless(step, 1):
             prediction = step.model(x) + 0.5  # off target, so that the loss is not zero
             once, twice = (step.loss_of(prediction, y, np.array([w])).item() for w in (1.0, 2.0))
         if once == twice != 0:
@@ -108,7 +108,7 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
 
 
 @contextmanager
-def _harmless(step: Step, rows: int) -> Iterator[None]:
+def harmless(step: Step, rows: int) -> Iterator[None]:
     """Put back the random generator and the model's `State`s, such as running statistics."""
     leaves = [random.counter(), *step.model._leaves().values()]
     states = {leaf: read(leaf, "_data") for leaf in leaves if isinstance(leaf, State)}
