@@ -188,8 +188,7 @@ class ArrayLike:
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
-    relu, sigmoid, copy = _unary("relu"), _unary("sigmoid"), _unary(np.positive)
-    copy.__doc__ = "The same numbers and shape, as one more step of the graph."
+    relu, sigmoid = _unary("relu"), _unary("sigmoid")
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
     real, conj, conjugate = property(_unary(np.real)), _unary(np.conj), _unary(np.conj)
     at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
@@ -204,6 +203,12 @@ class ArrayLike:
     swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
     diagonal, trace, nonzero = _method(np.diagonal), _method(np.trace), _method(np.nonzero)
     astype = _method(np.astype)
+
+    def copy(self, order: str | None = "C") -> Any:
+        """The same numbers and shape, as one more step of the graph. No `order` changes those."""
+        if order not in ("C", "F", "A", "K", None):
+            raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}.")
+        return FUNCTIONS[np.positive](self)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         """The same elements in `shape`: a tuple or separate sizes, of which one may be -1."""

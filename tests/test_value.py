@@ -201,3 +201,13 @@ def test_importing_loads_nothing_heavy():
     heavy = {"llvmlite", "graphviz", "pygraphviz", "safetensors", "tqdm", "matplotlib", "scipy"}
     assert "minigrad" in loaded.stdout.split()
     assert not heavy & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("order", "CFAK")
+def test_copy_takes_numpys_orders(order):
+    v = Value([[1.0, 2.0], [3.0, 4.0]])
+    assert v.copy(order).ravel().tolist() == v.data.copy(order).ravel().tolist()
+    (v.copy(order=order) ** 2).sum().backward()
+    assert v.grad.tolist() == [[2, 4], [6, 8]]
+    with pytest.raises(ValueError, match="order must be"):
+        v.copy("rows")
