@@ -11,7 +11,7 @@ from ..value import Primitive, Value, node
 from .arguments import is_container, rebuild
 from .capture import Capture
 from .errors import TraceError
-from .lower import Lowering
+from .lower import lower
 from .machine import Target
 from .memory import Memory, View, aligned, fresh
 from .plan import plan
@@ -67,8 +67,7 @@ class Connector:
     """Lowers and plans a trace. Its `plan` and `connections` are all that running it needs."""
 
     def __init__(self, captured: Capture, target: Target) -> None:
-        self.trace, self.ir = captured.trace, Lowering(target)
-        self.ir.lower(self.trace.tape)
+        self.trace, self.ir = captured.trace, lower(captured.trace.tape, target)
         self.slots = 1
         self.outputs: list[tuple[Memory, View]] = []
         self.results: list[Port] = []
