@@ -8,7 +8,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "minigrad"
 # Each may import only those before it.
 ORDER = [
-    *("extras", "cores", "mode", "storage", "dispatch", "conversion", "backward", "value"),
+    *("extras", "cores", "frames"),
+    *("mode", "storage", "dispatch", "conversion", "backward", "value"),
     *("extending", "ops", "random", "transforms", "compiler", "nn", "losses", "optim"),
     *("viz", "plot", "training", "onnx", "sklearn"),
 ]

@@ -1,16 +1,9 @@
 """The error that `jit` raises instead of giving a stale result."""
 
 import linecache
-import os
-import sys
-from types import FrameType
 
-import numpy as np
-
+from ..frames import users_frame
 from ..mode import current
-
-OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = (OUR_FOLDER, os.path.dirname(np.__file__) + os.sep)
 
 
 class TraceError(TypeError):
@@ -19,9 +12,7 @@ class TraceError(TypeError):
 
 def users_line() -> str:
     """Where the user's code is now, to end a message with."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
+    frame = users_frame()
     if frame is None:
         return ""
     file, line = frame.f_code.co_filename, frame.f_lineno

@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..dispatch import FUNCTIONS, ArrayLike
+from ..frames import OUR_FOLDER
 from ..value import Primitive, Value
-from .errors import OUR_FOLDER, refusal, users_line
+from .errors import refusal, users_line
 
 NEEDS_NUMBERS = (
     "{} needs the numbers, but under jit they are not known until the compiled code runs. {}"

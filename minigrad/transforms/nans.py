@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import os
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,15 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..backward import Patch, propagate
+from ..frames import frames, users_frame
 from ..mode import switched
 from ..storage import Array, read
 from ..value import Primitive, Value
 
-_LIBRARIES = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(np.__file__) + os.sep,
-    contextlib.__file__,
-)
 _BACKWARD_PASS = inspect.unwrap(propagate).__code__
 
 
@@ -40,7 +35,7 @@ class _Detector:
     def forward(self, op: Primitive, arrays: Sequence[Array], value: Value) -> None:
         fault = _fault(value, arrays)
         # Inside a rule, a NaN may yet turn out to be unused. `backward` judges the rule's result.
-        if fault and not any(frame.f_code is _BACKWARD_PASS for frame in _frames()):
+        if fault and not any(frame.f_code is _BACKWARD_PASS for frame in frames()):
             given = any(np.isnan(_numbers(array)).any() for array in arrays)
             verb = "was given" if given else "made"
             raise FloatingPointError(f"{op.name} {verb} {fault}, at {_users_line()}.")
@@ -71,12 +66,6 @@ def _fault(result: Array, inputs: Sequence[Array]) -> str:
     return "inf" if all(np.isfinite(_numbers(x)).all() for x in inputs) else ""
 
 
-def _frames() -> Iterator[Any]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
-
-
 def _users_line() -> str:
-    frame = next((f for f in _frames() if not f.f_code.co_filename.startswith(_LIBRARIES)), None)
+    frame = users_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
