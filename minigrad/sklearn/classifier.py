@@ -14,7 +14,7 @@ from sklearn.utils.validation import column_or_1d
 
 from .. import losses
 from ..ops.activations import log_softmax
-from ..training.data import Dataset, weigh_classes
+from ..training.data import Dataset, weigh_classes, weights_of
 from ..training.step import Loss
 from ..value import Value
 from .base import Perceptron, choose
@@ -127,14 +127,9 @@ class MLPClassifier(ClassifierMixin, Perceptron):
 
     def _class_weights(self) -> Any:
         """`class_weight`, by position in `classes_` instead of by label."""
-        given, labels = self.class_weight, self.classes_.tolist()
-        if not isinstance(given, Mapping):
-            return given
-        unknown = [label for label in given if label not in labels]
-        # A fold may lack a class. Only with a label left unnamed too does it look like a slip.
-        if unknown and any(label not in given for label in labels):
-            raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
-        return {position: given.get(label, 1) for position, label in enumerate(labels)}
+        if not isinstance(self.class_weight, Mapping):
+            return self.class_weight
+        return dict(enumerate(weights_of(self.classes_.tolist(), self.class_weight, "classes")))
 
     def _loss(self) -> Loss:
         if _is_likelihood(self) and (self._multilabel or self.n_outputs_ == 1):

@@ -70,16 +70,20 @@ def weigh_classes(data: Dataset, class_weight: Any) -> Dataset:
         shares = np.count_nonzero(totals) * totals
         factors = np.divide(totals.sum(), shares, out=np.zeros(len(labels)), where=totals > 0)
     elif isinstance(class_weight, Mapping):
-        present = labels.tolist()
-        unknown = [label for label in class_weight if label not in present]
-        # A fold may lack a class. Only with a label left unnamed too does it look like a slip.
-        if unknown and any(label not in class_weight for label in present):
-            raise ValueError(f"class_weight names {unknown}, but the labels in y are {present}.")
-        factors = as_rows([class_weight.get(label, 1) for label in present], "class_weight")
+        factors = as_rows(weights_of(labels.tolist(), class_weight, "labels in y"), "class_weight")
     else:
         raise TypeError(f'class_weight is "balanced" or {{label: weight}}, not {class_weight!r}.')
     weight = factors[which] if data.weight is None else factors[which] * data.weight
     return data._replace(weight=_checked_weights(weight, "class_weight"))
+
+
+def weights_of(labels: list[Any], class_weight: Mapping[Any, Any], name: str) -> list[Any]:
+    """Each label's weight, 1 unless given. `name` is what an error calls the labels."""
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class. Only with a label left unnamed too does it look like a slip.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the {name} are {labels}.")
+    return [class_weight.get(label, 1) for label in labels]
 
 
 def as_rows(data: Any, name: str) -> np.ndarray:
