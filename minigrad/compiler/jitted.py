@@ -125,6 +125,7 @@ class Jitted:
         return executable, leaves
 
     def _identity(self) -> Hashable:
+        """What tells this function from others that share its cache."""
         return None
 
     def _compile(self, args: Any, kwargs: Any, finish: Any, pin: bool) -> Executable:
@@ -140,7 +141,7 @@ class Jitted:
                 captured.trace.tape.clear()
                 del captured
             if made:
-                gc.collect()
+                gc.collect()  # `made` is weak, so only the Values that were kept stay in it
             if not made:
                 return executable
         raise TraceError(KEEPS_VALUE)

@@ -10,15 +10,13 @@ from ..storage import Array
 from ..value import Primitive
 from .ufuncs import ufunc
 
-equal, not_equal = ufunc(np.equal), ufunc(np.not_equal)
-less, less_equal = ufunc(np.less), ufunc(np.less_equal)
-greater, greater_equal = ufunc(np.greater), ufunc(np.greater_equal)
-isnan, isfinite, isinf = ufunc(np.isnan), ufunc(np.isfinite), ufunc(np.isinf)
-
-logical_and, logical_or = ufunc(np.logical_and), ufunc(np.logical_or)
-logical_xor, logical_not = ufunc(np.logical_xor), ufunc(np.logical_not)
-bitwise_and, bitwise_or = ufunc(np.bitwise_and), ufunc(np.bitwise_or)
-bitwise_xor, invert, right_shift = ufunc(np.bitwise_xor), ufunc(np.invert), ufunc(np.right_shift)
+for function in (
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.isnan, np.isfinite, np.isinf),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.right_shift),
+):
+    ufunc(function)
 
 where = Primitive(
     np.where,

@@ -96,6 +96,7 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """`Adam` whose decay shrinks the weights directly, by `lr * weight_decay` a step."""
 
+    # Only the default decay differs. It is written out so that the signature shows it.
     def __init__(
         self,
         params: Iterable[Value],

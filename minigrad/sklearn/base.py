@@ -29,14 +29,14 @@ FLOATS = (np.float64, np.float32)
 # Fewer than `fit` asks for: an estimator is fitted again and again, and machine code is kept.
 STEPS_WORTH_COMPILING = 200
 # What the network and the optimizer are made from, besides their sizes.
-BUILT_IN = (
+DESIGN = (
     *("activation", "dropout", "solver", "learning_rate_init"),
     *("momentum", "nesterovs_momentum", "beta_1", "beta_2", "epsilon"),
 )
 
 
 @dataclass(repr=False, eq=False)
-class Perceptron(BaseEstimator):
+class BaseMLP(BaseEstimator):
     """A subclass turns its targets into numbers, and chooses the loss and the outputs."""
 
     hidden_layer_sizes: Any = (100,)
@@ -118,7 +118,7 @@ class Perceptron(BaseEstimator):
         hidden = self.hidden_layer_sizes
         hidden = [count("hidden_layer_sizes", n) for n in (hidden if np.ndim(hidden) else [hidden])]
         sizes = [*hidden, self.n_outputs_]
-        design = [sizes, *[getattr(self, name) for name in BUILT_IN]]
+        design = [sizes, *[getattr(self, name) for name in DESIGN]]
         if fresh or not partial or design != self._design:
             self.model_: nn.MLP = self._network(X, sizes, None if fresh else self.model_)
             self.optimizer_, self._record = self._optimizer(), Record()
@@ -241,7 +241,7 @@ def _scaled(loss: Loss, factor: float) -> Loss:
 
 
 @contextmanager
-def _unchanged_on_error(estimator: Perceptron) -> Iterator[None]:
+def _unchanged_on_error(estimator: BaseMLP) -> Iterator[None]:
     before = dict(vars(estimator))
     parts = [before[name] for name in ("model_", "optimizer_") if name in before]
     states = [part.state_dict() for part in parts]  # partial_fit trains these very ones

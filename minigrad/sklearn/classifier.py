@@ -17,7 +17,7 @@ from ..ops.activations import log_softmax
 from ..training.data import Dataset, weigh_classes, weights_of
 from ..training.step import Loss
 from ..value import Value
-from .base import Perceptron, choose
+from .base import BaseMLP, choose
 
 LOSSES: dict[str, Loss] = {
     "log_loss": losses.cross_entropy,
@@ -39,7 +39,7 @@ def _is_likelihood(estimator: MLPClassifier) -> bool:
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MLPClassifier(ClassifierMixin, Perceptron):
+class MLPClassifier(ClassifierMixin, BaseMLP):
     """A neural network that classifies, with the parameters of scikit-learn's and three more.
 
     loss          "log_loss", "hinge", "squared_hinge", "multiclass_hinge", "perceptron", or a

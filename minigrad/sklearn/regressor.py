@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array
 from .. import losses
 from ..training.step import Loss
 from ..value import Value
-from .base import FLOATS, Perceptron, choose
+from .base import FLOATS, BaseMLP, choose
 
 
 def _squared_error(prediction: Any, target: Any, weight: Any = None) -> Value:
@@ -31,7 +31,7 @@ LOSSES: dict[str, Loss] = {
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MLPRegressor(MultiOutputMixin, RegressorMixin, Perceptron):
+class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
     """A neural network for regression, with the parameters of scikit-learn's and two more.
 
     loss     "squared_error", "absolute_error", "huber", or a function of the predictions and the
