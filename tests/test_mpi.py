@@ -13,6 +13,8 @@ import minigrad as mg
 
 pytest.importorskip("mpi4py")  # unlike mpi4py.MPI, this does not start MPI
 
+JOBS = Path(__file__).with_name("mpi_jobs.py")
+PAGE = Path(__file__).parents[1] / "docs" / "clusters.md"
 # This launcher of MPICH's opens no port, and the ranks talk through shared memory or loopback.
 LAUNCHER = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))
 ENVIRONMENT = {
@@ -25,8 +27,7 @@ ENVIRONMENT = {
 pytestmark = pytest.mark.skipif(LAUNCHER is None, reason="the mpich package is not installed")
 
 
-def launch(ranks, *job, runner=("-m", "mpi4py")):
-    script = Path(__file__).with_name("mpi_jobs.py")
+def launch(ranks, *job, runner=("-m", "mpi4py"), script=JOBS):
     command = [LAUNCHER, "-n", str(ranks), sys.executable, *runner, script, *job]
     result = subprocess.run(
         command, env=os.environ | ENVIRONMENT, capture_output=True, errors="replace", timeout=120
@@ -44,6 +45,15 @@ def succeed(ranks, *job):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_several_processes_end_with_the_weights_of_one(ranks):
     succeed(ranks, "same_weights")
+
+
+def test_the_manuals_script_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = tmp_path / "train.py"
+    script.write_text(PAGE.read_text("utf-8").split("```py\n")[1].split("```")[0], "utf-8")
+    result = launch(2, script=script)
+    assert result.returncode == 0, result.stderr
+    mg.load("model.safetensors", mg.nn.MLP(70, [512, 512, 10]))
 
 
 def test_dropout_differs_among_ranks_whose_weights_stay_equal():
