@@ -23,6 +23,9 @@ def primitive(
     element whose `g` is zero contributes zero even where the slope is infinite or NaN.
     """
 
+    if not all(rule is None or callable(rule) for rule in rules):
+        raise TypeError("Each rule is a function of (g, out, *args), or None.")
+
     def decorate(function: Callable[..., Array]) -> Callable[..., Any]:
         name = getattr(function, "__name__", type(function).__name__)
 

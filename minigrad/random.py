@@ -44,6 +44,12 @@ def _start(seed: int, turn: int) -> np.ndarray:
 _streams = _Streams()
 
 
+def _whole(name: str, number: Any) -> int:
+    if not hasattr(number, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {number!r}.")
+    return operator.index(number)
+
+
 def counter() -> State:
     """The whole state of this thread's generator. Save and restore its `data` to repeat draws."""
     return _streams.counter
@@ -51,14 +57,16 @@ def counter() -> State:
 
 def seed(n: int) -> None:
     """Fix all of minigrad's randomness, in this thread and in threads that have not drawn yet."""
-    state, n = counter(), operator.index(n)
+    state, n = counter(), _whole("A seed", n)
     state.data = _start(n, 0)  # not from the shared seed, which another thread may be setting
     _Streams.seed, _Streams.turns = n, iter(range(1, _WRAP))
 
 
 def _bits(shape: Any) -> Array:
     """64 random bits for each element, with at least one axis: NumPy's scalars warn on overflow."""
-    sizes = np.broadcast_shapes(shape) or (1,)
+    sizes = [_whole("A size", n) for n in (shape if np.iterable(shape) else [shape])] or [1]
+    if min(sizes) < 0:
+        raise ValueError(f"A shape cannot be negative, as {shape} is.")
     state = counter()
     z = read(state, "_data")
     write(state, "_data", z + np.uint64(prod(sizes) * _STEP % _WRAP))
@@ -70,6 +78,11 @@ def _bits(shape: Any) -> Array:
 
 def uniform(shape: Any = (), dtype: Any = "float64") -> Array:
     """An array of this shape, uniform in [0, 1)."""
+    if isinstance(dtype, int | float) or np.dtype(dtype).kind != "f":
+        raise TypeError(
+            f"The arguments are a shape and a dtype of floats, not {dtype!r}. "
+            "For another range or spread, scale the result."
+        )
     digits = np.finfo(dtype).nmant + 1
     whole = (_bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
     return (whole.astype(dtype) * 2.0**-digits).reshape(shape)[()]
@@ -84,7 +97,7 @@ def normal(shape: Any = (), dtype: Any = "float64") -> Array:
 def integers(low: int, high: int | None = None, shape: Any = ()) -> Array:
     """An array of this shape, of integers from `low` up to `high`, or from 0 up to `low`."""
     low, high = (0, low) if high is None else (low, high)
-    count = operator.index(high) - operator.index(low)
+    count = _whole("high", high) - _whole("low", low)
     if not 0 < count <= 2**53:
         raise ValueError(f"integers needs low < high, at most 2**53 apart; got {low} and {high}.")
     return ((_bits(shape) % np.uint64(count)).astype(np.int64) + int(low)).reshape(shape)[()]
@@ -100,5 +113,5 @@ def categorical(logits: Any) -> Array:
 def permutation(n: Any) -> Array:
     """The numbers from 0 up to `n` in random order or, given an array, its rows."""
     if np.ndim(n) == 0:
-        return np.argsort(_bits(operator.index(n)))
+        return np.argsort(_bits(_whole("n", n)))
     return getitem(n, permutation(len(n)), key=(ARRAY,))

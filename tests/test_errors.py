@@ -51,3 +51,24 @@ def test_a_wrong_setting_is_named(call, message):
 
 def test_no_metrics_may_be_said_with_none():
     assert list(train(network(), metrics=None).curves) == ["loss"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: mg.flatten(3), "takes a model"),
+        (lambda: mg.vjp(3, 1.0), "Expected a function"),
+        (lambda: mg.jvp(3, (1.0,), (1.0,)), "Expected a function"),
+        (lambda: mg.gradcheck(3, 1.0), "Expected a function"),
+        (lambda: mg.grad(abs, argnums="x"), "positions of arguments"),
+        (lambda: mg.primitive(3), "Each rule"),
+        (lambda: mg.jit(abs).scan([1.0], shared=3), "tuple of arguments"),
+        (lambda: mg.seed(1.5), "seed must be an integer"),
+        (lambda: mg.random.normal(0, 1), "scale the result"),
+        (lambda: mg.random.uniform((2, -1)), "negative"),
+        (lambda: mg.random.integers(2.5), "high must be an integer"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

@@ -41,7 +41,7 @@ def jit(function: Callable[..., Any]) -> Jitted:
     The result gives what `function` gives, up to rounding, or raises an error that says why not.
     """
     if not callable(function):
-        raise TypeError(f"jit takes a function, not a {type(function).__name__}.")
+        raise TypeError(f"jit takes a function, not {type(function).__name__}.")
     return Jitted(function)
 
 
@@ -78,6 +78,8 @@ class Jitted:
         Returns the results as plain arrays, stacked along a new first axis. If a call raises, the
         earlier ones keep their effects.
         """
+        if not isinstance(shared, tuple | list):
+            raise TypeError("shared is a tuple of arguments: scan(stack, shared=(x,)).")
         arrays = [as_array(stack) for stack in stacks]
         lengths = {array.shape[:1] for array in arrays}
         if len(lengths) != 1 or lengths <= {(), (0,)}:
@@ -199,7 +201,8 @@ def _stacked(results: list[Any]) -> Any:
 def _collector_paused() -> Iterator[None]:
     """A long trace makes millions of objects that stay alive. Searching them doubles its time."""
     was_running = gc.isenabled()
-    gc.disable()
+    if was_running:  # or another thread's `enable` might come between, and be undone for good
+        gc.disable()
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ import numpy as np
 from ..conversion import as_array
 from ..mode import no_grad
 from ..value import node
-from .derivatives import vjp
+from .derivatives import require_function, vjp
 from .tape import packed, released
 from .trees import Tree, leaves, mapped, paths, rebuilt
 
@@ -23,6 +23,7 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
     Floats among `args`, of any shape and nesting, are checked in float64. Integers and other
     settings are held fixed, unless there are no floats. `f` may return any shape.
     """
+    require_function(f)
     if order < 1:
         raise ValueError(f"order must be at least 1, not {order}.")
     given = leaves(args)

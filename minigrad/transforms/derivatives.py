@@ -5,7 +5,6 @@ argument or the result needs a gradient from outside: then they are `Value`s, wi
 """
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -70,6 +69,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
 
     With `has_aux`, `f` returns (result, aux) and this gives (result, function, aux).
     """
+    require_function(f)
     tape = Tape(lambda args: f(*args), primals, has_aux)
 
     def pull_back(cotangent: Tree) -> Tree:
@@ -86,6 +86,7 @@ def jvp(f: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tupl
     """
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
+    require_function(f)
     tape = Tape(lambda args: f(*args), primals, has_aux)
     seed = _seed(tangents, tape.arguments, "The tangent")
     (pushed,) = tape.transposed().pull(seed)
@@ -95,12 +96,18 @@ def jvp(f: Function, primals: Any, tangents: Any, has_aux: bool = False) -> tupl
     return (_result(tape), tangent, tape.aux) if has_aux else (_result(tape), tangent)
 
 
-def _transform(f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape], Any]) -> Function:
-    """A function that records `f` on its arguments, and returns what `finish` makes of that."""
+def require_function(f: Any) -> None:
     if not callable(f):
         raise TypeError(f"Expected a function to differentiate, but got {type(f).__name__}.")
+
+
+def _transform(f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape], Any]) -> Function:
+    """A function that records `f` on its arguments, and returns what `finish` makes of that."""
+    require_function(f)
     several = np.iterable(argnums)
-    chosen = [operator.index(i) for i in (argnums if several else [argnums])]
+    chosen = list(argnums) if several else [argnums]
+    if not all(isinstance(i, int | np.integer) for i in chosen):
+        raise TypeError(f"argnums gives positions of arguments, as 0 or (0, 1), not {argnums!r}.")
     fewest = max((max(i + 1, -i) for i in chosen), default=0)
 
     @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())

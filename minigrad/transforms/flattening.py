@@ -25,6 +25,8 @@ def flatten(model: Any) -> tuple[np.ndarray, Callable[..., Any]]:
     `call` gives what `model(*args)` would give with those parameters, and is differentiable by
     `vector`. It leaves the parameters as they were. For a plain vector, its result is plain.
     """
+    if not hasattr(model, "parameters"):
+        raise TypeError(f"flatten takes a model with parameters(), not {type(model).__name__}.")
     parameters = list(dict.fromkeys(model.parameters()))
     if not parameters:
         raise ValueError(f"This {type(model).__name__} has no parameters to flatten.")
