@@ -155,8 +155,9 @@ class Value(ArrayLike):
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
-        if flag and self.dtype.kind != "f":
-            raise TypeError(f"A Value of {self.dtype} has no gradient. Use Value(v.data) instead.")
+        if flag and (self.dtype.kind != "f" or isinstance(self, State)):
+            kind = f"{type(self).__name__} of {self.dtype}"
+            raise TypeError(f"A {kind} has no gradient. Use Value(v.data) instead.")
         if self.requires_grad != bool(flag):
             self._needs_grad = bool(flag)
 

@@ -59,6 +59,8 @@ def test_only_a_constant_holds_integers():
     assert labels.dtype.kind == "i"
     with pytest.raises(TypeError, match="no gradient"):
         labels.requires_grad = True
+    with pytest.raises(TypeError, match="no gradient"):
+        mg.State(1.0).requires_grad = True
     with pytest.raises(TypeError, match="not floats"):
         labels.data = [0.5, 1.5]
 

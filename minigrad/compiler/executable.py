@@ -11,6 +11,7 @@ import numpy as np
 
 from ..mode import current
 from ..storage import Buffer
+from ..value import State
 from . import machine
 from .arguments import rebuild
 from .capture import Capture
@@ -75,8 +76,9 @@ class Executable:
                 names[f"dtype{i}"] = arg.dtype
                 terms.append(f"arg.shape == {arg.shape} and arg.dtype is dtype{i}")
         for i, (value, flag) in enumerate(flags.items()):
-            names[f"value{i}"] = value
-            terms.append(f"value{i}._needs_grad is {flag}")
+            if not isinstance(value, State):  # which never needs a gradient
+                names[f"value{i}"] = value
+                terms.append(f"value{i}._needs_grad is {flag}")
         for i, field in enumerate(self._fields):
             names[f"owner{i}"] = field.owner
             terms.append(f"owner{i}.{field.name} is bound[{i}]")
