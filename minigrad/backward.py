@@ -77,7 +77,7 @@ def propagate(
                 share = rule(*arguments, **params) if params else rule(*arguments)
 
             if not (type(share) is type(parent._data) is scalar and (share is g or share == share)):
-                share = _tidy(share, g, node, parent)
+                share = tidy(share, g, node, parent)
             if watch:
                 watch.backward(node, position, g, share)
             if type(share) is Patch:
@@ -101,7 +101,7 @@ def _add_patches(gradients: dict[Value, Array], node: Value, patches: list[Patch
     gradients[node] = dense if gradients[node] is None else gradients[node] + dense
 
 
-def _tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
+def tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
     """What a rule returned, given the parent's shape and dtype."""
     if not isinstance(share, _ARRAYS):
         if type(share) is Patch:

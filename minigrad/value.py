@@ -14,6 +14,7 @@ from .backward import propagate
 from .conversion import as_array, as_operand, real
 from .dispatch import FUNCTIONS, ArrayLike
 from .mode import current
+from .scalars import propagate_scalars
 from .storage import Array, Buffer, lend, read, write
 
 Rule = Callable[..., Array]
@@ -31,7 +32,8 @@ NOTHING_TRAINABLE = (
 next_birth = itertools.count().__next__
 
 _new = object.__new__
-_NUMBERS, _ARRAYS = (float, int), (np.generic, ArrayLike)
+_NUMBERS, _ARRAYS = (int, float), (np.generic, ArrayLike)
+_ONES = {float64: float64(1), np.float32: np.float32(1)}
 _NO_PARAMS: dict[str, Any] = {}
 
 
@@ -40,25 +42,54 @@ def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any]
 
     def method(self: Value, other: Any) -> Any:
         op: Any = FUNCTIONS[ufunc]
-        kind, mode, a, b = type(other), current(), self._data, None
+        mode, kind = current(), type(other)
         if self._needs_grad and mode.recording and not (mode.trace or mode.watch):
+            a = self._data
             if kind is Value:
                 b = other._data
+                other._uses += 1
             elif kind is float or kind is int:
                 b = other
-            elif kind is ndarray and other.dtype.kind == "f":
-                b = other.copy("K")
-        if b is not None and type(a) is not Buffer and type(b) is not Buffer:
-            if reflected:
-                self, other, a, b = other, self, b, a
-            value = _new(Value)
-            value._data = out = op.forward(a, b)
-            value._birth, value._grad, value.label = next_birth(), None, ""
-            value._op, value._inputs, value._needs_grad = op, (self, other), True
-            value._seen, value._params, value._scope = (out, a, b), _NO_PARAMS, mode.scope
-            return value
+            else:
+                b = other.copy("K") if kind is ndarray and other.dtype.kind == "f" else None
+            if b is not None and type(a) is not Buffer and type(b) is not Buffer:
+                self._uses += 1
+                value = _new(Value)
+                if reflected:
+                    value._data = out = op.forward(b, a)
+                    value._inputs, value._seen = (other, self), (out, b, a)
+                else:
+                    value._data = out = op.forward(a, b)
+                    value._inputs, value._seen = (self, other), (out, a, b)
+                value._op, value._params, value._scope = op, _NO_PARAMS, mode.scope
+                value._birth, value._uses, value.label = next_birth(), 0, ""
+                value._grad, value._needs_grad = None, True
+                return value
         return op(other, self) if reflected else op(self, other)
 
+    return method
+
+
+def _function(key: Any) -> Callable[[Any], Any]:
+    """The same, for a method with no argument."""
+
+    def method(self: Value) -> Any:
+        op: Any = FUNCTIONS[key]
+        mode, a = current(), self._data
+        if (
+            type(a) is not float64
+            or not (self._needs_grad and mode.recording)
+            or mode.trace
+            or mode.watch
+        ):
+            return op(self)
+        self._uses += 1
+        value = node(out := op.forward(a))
+        value._op, value._inputs, value._needs_grad = op, (self,), True
+        value._seen, value._params, value._scope = (out, a), _NO_PARAMS, mode.scope
+        return value
+
+    method.__doc__ = f"{getattr(key, '__name__', key)}, element by element."
     return method
 
 
@@ -80,6 +111,7 @@ class Value(ArrayLike):
         "_params",  # the operation's keyword arguments
         "_scope",
         "_seen",  # the result and the arguments, as the arrays that the forward pass saw
+        "_uses",  # at least the number of operations that recorded it as an input
         "label",
     )
     _birth: int
@@ -91,10 +123,12 @@ class Value(ArrayLike):
     _params: dict[str, Any]
     _scope: tuple[Any, ...]  # the modules that were running when a result or a constant was made
     _seen: tuple[Array, ...]
+    _uses: int
 
     def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
         self.label, self._needs_grad = label, bool(requires_grad)
         self._grad, self._op, self._inputs = None, None, ()
+        self._uses = 0
         if not requires_grad:
             self._scope = current().scope
         if type(data) is float or (type(data) is int and requires_grad):
@@ -140,7 +174,7 @@ class Value(ArrayLike):
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        zero = grad is None or (isinstance(grad, _NUMBERS) and grad == 0)
+        zero = (isinstance(grad, _NUMBERS) and grad == 0) or grad is None
         if zero and not current().trace:
             self._grad = None
         else:
@@ -191,7 +225,7 @@ class Value(ArrayLike):
         if grad is not None:
             seed = self._shaped_like_me(grad, "grad")
         elif not self._data.shape:
-            seed = self._data.dtype.type(1)
+            seed = _ONES.get(type(self._data)) or self._data.dtype.type(1)
         elif self.size == 1:
             seed = np.ones(self.shape, self.dtype)
         else:
@@ -200,8 +234,10 @@ class Value(ArrayLike):
                 "Pass one, or reduce the value first: v.sum().backward()."
             )
         # Finish the pass first, so that a rule which fails changes no gradient.
-        gradients = propagate(self, seed)
-        tracing = current().trace
+        mode = current()
+        tracing = mode.trace
+        plain_scalar = type(seed) is float64 and not (tracing or mode.watch)
+        gradients = (plain_scalar and propagate_scalars(self, seed)) or propagate(self, seed)
         for node, gradient in gradients.items():
             if not tracing and (node._op or node._grad is None):
                 node._grad = gradient
@@ -247,6 +283,13 @@ class Value(ArrayLike):
     __mul__, __rmul__ = _arithmetic(np.multiply), _arithmetic(np.multiply, reflected=True)
     __truediv__, __rtruediv__ = _arithmetic(np.divide), _arithmetic(np.divide, reflected=True)
     __matmul__ = _arithmetic(np.matmul)
+    __neg__, _squared, relu = _function(np.negative), _function(np.square), _function("relu")
+    tanh, exp, log = _function(np.tanh), _function(np.exp), _function(np.log)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if type(exponent) is int and exponent == 2:
+            return self._squared()
+        return FUNCTIONS[np.power](self, exponent)
 
     def __bool__(self) -> bool:
         return bool(read(self, "_data"))
@@ -298,6 +341,7 @@ def node(array: Array) -> Value:
     value = _new(Value)
     value._data, value._birth = array, next_birth()
     value._grad = value._op = None
+    value._uses = 0
     value._inputs, value._needs_grad, value.label = (), False, ""
     return value
 
@@ -323,6 +367,7 @@ class Primitive:
         self.inline = inline
         self.foreign = foreign  # a user's
         self.differentiable = any(rules) or joint_rule is not None
+        self.plain_rules = rules if all(rules) and not foreign else ()  # for `propagate_scalars`
 
     def __call__(self, *args: Any, **params: Any) -> Any:
         mode = current()
@@ -335,6 +380,7 @@ class Primitive:
                 any_value = True
                 if arg._needs_grad:
                     needs_grad = True
+                    arg._uses += 1
                 array = arg._data
                 arrays.append(read(arg, "_data") if trace or type(array) is Buffer else array)
                 continue

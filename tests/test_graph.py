@@ -9,6 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value
+from minigrad.backward import propagate
 
 
 def test_a_second_pass_adds_to_leaves_only():
@@ -145,3 +146,23 @@ def test_scalar_graphs_agree_with_finite_differences():
     program(*values).backward()
     slopes = [(program(*point + d) - program(*point - d)) / 2e-6 for d in 1e-6 * np.eye(3)]
     np.testing.assert_allclose([v.grad for v in values], slopes, rtol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_short_pass_for_scalars_agrees_with_the_general_one(seed):
+    rng = np.random.default_rng(seed)
+    steps = [
+        *[lambda a, b: a + b, lambda a, b: a * b, lambda a, b: 2 - a / (b**2 + 1), np.maximum],
+        *[lambda a, b: (-a).tanh() * 3, lambda a, b: a.relu() * b.detach(), lambda a, b: a**3],
+        lambda a, b: 0 * np.sqrt(a.relu()),  # an infinite slope that nothing uses
+    ]
+    if seed % 4 == 0:  # these send it back to the general pass
+        steps += [lambda a, b: np.stack([a, b]).sum(), lambda a, b: a.astype("float32") * b]
+    nodes = [Value(x) for x in rng.normal(size=4)]
+    for _ in range(30):
+        recent, any_one = nodes[-1 - rng.integers(2)], nodes[rng.integers(len(nodes))]
+        nodes.append(steps[rng.integers(len(steps))](recent, any_one).tanh())
+    expected = propagate(nodes[-1], np.float64(1))
+    nodes[-1].backward()
+    want = [expected.get(node, 0) for node in nodes]
+    np.testing.assert_allclose([node.grad for node in nodes], want, rtol=1e-12, atol=1e-15)

@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "minigrad"
 # Each may import only those before it.
 ORDER = [
     *("extras", "cores", "frames"),
-    *("mode", "storage", "dispatch", "conversion", "backward", "value"),
+    *("mode", "storage", "dispatch", "conversion", "backward", "scalars", "value"),
     *("extending", "ops", "random", "transforms", "compiler", "nn", "losses", "optim"),
     *("viz", "plot", "training", "onnx", "sklearn"),
 ]

@@ -34,6 +34,7 @@ def _relu_rule(g: Array, out: Array, x: Array) -> Array:
 
 
 _relu = Primitive(_rectify, _relu_rule, name="relu", inline=True)
+implements("relu")(_relu)
 _sigmoid: Primitive = Primitive(
     _logistic,
     lambda g, out, x: g * out * _sigmoid(-x),  # 1 - out would round to zero for large x
@@ -50,7 +51,6 @@ _softplus = Primitive(
 )
 
 
-@implements("relu")
 def relu(x: Any) -> Array:
     """max(x, 0), element by element. Its slope at 0 is 0."""
     return _relu(x)

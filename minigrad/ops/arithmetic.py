@@ -33,7 +33,7 @@ log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
 square = ufunc(
     np.square,
-    lambda g, out, x: 2 * g * x,
+    lambda g, out, x: 2.0 * g * x,
     forward=lambda x: x * x if type(x) is np.float64 else np.square(x),
 )
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
