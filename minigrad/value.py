@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ NOTHING_TRAINABLE = (
 )
 
 # A value is always younger than its parents, so age gives the order of the backward pass.
-next_birth = itertools.count().__next__
+next_birth = functools.partial(next, itertools.count())
 
 _new = object.__new__
 _NUMBERS, _ARRAYS = (int, float), (np.generic, ArrayLike)
@@ -40,8 +41,11 @@ _NO_PARAMS: dict[str, Any] = {}
 def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
     """An operator that records the commonest case itself, in a third of `Primitive`'s time."""
 
+    op: Any = None
+
     def method(self: Value, other: Any) -> Any:
-        op: Any = FUNCTIONS[ufunc]
+        nonlocal op
+        op = op or FUNCTIONS[ufunc]  # `ops` fills the table after this class is made
         mode, kind = current(), type(other)
         if self._needs_grad and mode.recording and not (mode.trace or mode.watch):
             a = self._data
@@ -239,7 +243,7 @@ class Value(ArrayLike):
         plain_scalar = type(seed) is float64 and not (tracing or mode.watch)
         gradients = (plain_scalar and propagate_scalars(self, seed)) or propagate(self, seed)
         for node, gradient in gradients.items():
-            if not tracing and (node._op or node._grad is None):
+            if not tracing and (node._grad is None or node._op):
                 node._grad = gradient
             else:
                 before = None if node._op else read(node, "_grad")

@@ -35,9 +35,12 @@ class SGD(Optimizer):
         if self.weight_decay:
             g = g + self.weight_decay * w
         if self.momentum:
-            velocity = self.momentum * velocity + g
+            velocity = self.momentum * velocity
+            velocity += g  # in place on a new array, which saves making another
             g = g + self.momentum * velocity if self.nesterov else velocity
-        return w - self.lr * g, velocity
+        moved = -self.lr * g
+        moved += w
+        return moved, velocity
 
 
 class LaggedSGD(Optimizer):
