@@ -24,6 +24,9 @@ from .statements import Call, Reduce
 from .tiling import best_tiling, copy_cycles
 from .tracer import Tracer, number
 
+# From this size on, a product outgrows the caches, and BLAS's packing of its factors wins.
+BLAS_SIDE, BLAS_PRODUCT = 1024, 2**32
+
 
 def lower(tape: list[Tracer], target: Target) -> Listing:
     """The statements that compute each node of the tape."""
@@ -117,6 +120,9 @@ def _position_of(op: str, ir: Listing, node: Tracer) -> View:
 
 
 def _matmul(ir: Listing, node: Tracer) -> View:
+    sizes = (*node.shape[-2:], node.args[0].shape[-1])
+    if node.dtype.kind == "f" and min(sizes) >= BLAS_SIDE and prod(sizes) >= BLAS_PRODUCT:
+        return _no_native_form(ir, node, "BLAS is faster at this size")
     a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
     a = a if len(a.shape) > 1 else a.with_axis(0)
     b = b if len(b.shape) > 1 else b.with_axis(1)
