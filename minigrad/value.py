@@ -39,7 +39,7 @@ _NO_PARAMS: dict[str, Any] = {}
 
 
 def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    """An operator that records the commonest case itself, in a third of `Primitive`'s time."""
+    """An operator that records the commonest case itself, in half of `Primitive`'s time."""
 
     op: Any = None
 
@@ -75,7 +75,7 @@ def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any]
 
 
 def _function(key: Any) -> Callable[[Any], Any]:
-    """The same, for a method with no argument."""
+    """Like `_arithmetic`, for a method with no argument on a float64 scalar."""
 
     def method(self: Value) -> Any:
         op: Any = FUNCTIONS[key]
@@ -237,7 +237,7 @@ class Value(ArrayLike):
                 f"backward() on shape {self.shape} needs a gradient of that shape. "
                 "Pass one, or reduce the value first: v.sum().backward()."
             )
-        # Finish the pass first, so that a rule which fails changes no gradient.
+        # Finish the pass first, so that a rule which fails changes no leaf's gradient.
         mode = current()
         tracing = mode.trace
         plain_scalar = type(seed) is float64 and not (tracing or mode.watch)
