@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .devices import beside, is_cupy
 from .dispatch import FUNCTIONS, ArrayLike
 from .mode import current
-from .storage import Array, Buffer
+from .storage import Array
 
 if TYPE_CHECKING:
     from .value import Value
@@ -97,13 +98,13 @@ def propagate(
 
 
 def _add_patches(gradients: dict[Value, Array], node: Value, patches: list[Patch]) -> None:
-    dense = FUNCTIONS["assemble"](patches, node.shape)
+    dense = beside(FUNCTIONS["assemble"](patches, node.shape), node)
     gradients[node] = dense if gradients[node] is None else gradients[node] + dense
 
 
 def tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
-    """What a rule returned, given the parent's shape and dtype."""
-    if not isinstance(share, _ARRAYS):
+    """What a rule returned, given the parent's shape, dtype and device."""
+    if not isinstance(share, _ARRAYS) and not is_cupy(share):
         if type(share) is Patch:
             return share
         if share is None:
@@ -117,6 +118,8 @@ def tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
         share = _unbroadcast(share, shape, node)
     if share.dtype is not like.dtype and share.dtype != like.dtype:
         share = share.astype(like.dtype)
+    if type(share) is not type(like):
+        share = beside(share, like)
     return share[()] if not shape and type(share) is np.ndarray else share
 
 
@@ -126,7 +129,8 @@ def _may_hold_nan(share: Array) -> bool:
         share = flat.dot(flat) if flat.size < 8192 else flat.max()  # a long dot starts threads
     elif isinstance(share, ArrayLike):  # a Value, or a tracer, whose numbers are not known yet
         return not hasattr(share, "_data") or _may_hold_nan(share._data)
-    return type(share) is Buffer or share != share
+    # Looking at an array on the GPU would mean waiting for it.
+    return not isinstance(share, np.generic) or share != share
 
 
 @lru_cache(maxsize=8)

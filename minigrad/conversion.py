@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .dispatch import ArrayLike
+from .devices import is_cupy
+from .dispatch import FUNCTIONS, ArrayLike
 from .storage import Array
 
 
@@ -17,8 +18,10 @@ def as_array(data: Any) -> Array:
         return data
     if hasattr(type(data), "_as_array"):
         return data._as_array()
+    if is_cupy(data):
+        return real(data)
     if isinstance(data, list | tuple) and _holds_values(data):
-        return np.stack([as_array(item) for item in data])
+        return FUNCTIONS[np.stack](data)
     if isinstance(data, ndarray) and np.any(getattr(data, "mask", False)):
         raise TypeError("A masked array has gaps. Fill them first, with array.filled(number).")
     array = np.asarray(data)
@@ -47,7 +50,7 @@ def in_dtype(x: Any, dtype: np.dtype) -> Array:
 
 def _holds_values(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, ArrayLike) for kind in kinds):
+    if any(issubclass(kind, ArrayLike) or kind.__module__ == "cupy" for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)
     return nested and any(_holds_values(i) for i in items if isinstance(i, list | tuple))

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from .devices import is_cupy, moved
 from .storage import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -140,7 +141,7 @@ class ArrayLike:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         use = "Converting to a NumPy array (np.asarray(v), np.array([a, b]), A.dot(v), out[i] = v)"
-        return np.array(self._plain(use), dtype)
+        return np.array(moved(self._plain(use), "cpu"), dtype)
 
     def __float__(self) -> float:
         return float(self._plain("Converting to a float (float(v), math.exp(v), out[i] = v)"))
@@ -210,6 +211,10 @@ class ArrayLike:
             raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}.")
         return FUNCTIONS[np.positive](self)
 
+    def to(self, device: str) -> Any:
+        """The same numbers on "cpu" or "cuda": itself, or a copy that gradients flow through."""
+        return FUNCTIONS["to"](self, device)
+
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         """The same elements in `shape`: a tuple or separate sizes, of which one may be -1."""
         shape = shape[0] if len(shape) == 1 else shape
@@ -256,7 +261,10 @@ def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
 def _stripped(item: Any, refusal: str) -> Any:
     """`item` with read-only arrays in place of `ArrayLike`s."""
     if isinstance(item, ArrayLike):
-        array = np.asarray(item._plain(f"{refusal} Using it here")).view()
+        array = item._plain(f"{refusal} Using it here")
+        if is_cupy(array):
+            return array.copy()  # CuPy has no read-only arrays
+        array = np.asarray(array).view()
         array.flags.writeable = False
         return array
     if type(item) in (list, tuple):

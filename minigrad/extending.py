@@ -7,6 +7,7 @@ from typing import Any
 from numpy import ndarray
 
 from .conversion import as_array
+from .devices import is_cupy
 from .dispatch import ArrayLike
 from .storage import Array
 from .value import Primitive, Rule
@@ -31,7 +32,7 @@ def primitive(
 
         def forward(*arrays: Array, **params: Any) -> Array:
             # The function is a stranger: it may write to its arguments, or keep its result.
-            out = function(*(a.copy() if type(a) is ndarray else a for a in arrays), **params)
+            out = function(*map(_own, arrays), **params)
             if isinstance(out, tuple | ArrayLike):
                 raise TypeError(f"The primitive {name} must return one plain array or number.")
             return as_array(out).copy()[()]
@@ -47,9 +48,13 @@ def primitive(
                 )
             if any(isinstance(setting, ArrayLike) for setting in params.values()):
                 raise TypeError(f"Keywords of the primitive {name} are static: not for Values.")
-            static = {k: v.copy() if type(v) is ndarray else v for k, v in params.items()}
+            static = {key: _own(setting) for key, setting in params.items()}
             return op(*args, **static)
 
         return call
 
     return decorate
+
+
+def _own(x: Any) -> Any:
+    return x.copy() if type(x) is ndarray or is_cupy(x) else x

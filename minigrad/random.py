@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from .devices import device_of, known, library, moved
 from .ops.arithmetic import floats
-from .ops.indexing import ARRAY, getitem
+from .ops.indexing import pick
 from .storage import Array, read, write
 from .value import State
 
@@ -62,36 +63,37 @@ def seed(n: int) -> None:
     _Streams.seed, _Streams.turns = n, iter(range(1, _WRAP))
 
 
-def _bits(shape: Any) -> Array:
+def _bits(shape: Any, device: str = "cpu") -> Array:
     """64 random bits for each element, with at least one axis: NumPy's scalars warn on overflow."""
     sizes = [_whole("A size", n) for n in (shape if np.iterable(shape) else [shape])] or [1]
     if min(sizes) < 0:
         raise ValueError(f"A shape cannot be negative, as {shape} is.")
     state = counter()
-    z = read(state, "_data")
-    write(state, "_data", z + np.uint64(prod(sizes) * _STEP % _WRAP))
+    start = read(state, "_data")
+    z, xp = moved(start, known(device)), library(device)
+    write(state, "_data", start + np.uint64(prod(sizes) * _STEP % _WRAP))
     # Rows, then columns: two short tables of offsets instead of one as large as the result.
-    rows = np.arange(prod(sizes[:-1]), dtype=np.uint64).reshape(*sizes[:-1], 1)
-    columns = np.arange(sizes[-1], dtype=np.uint64)
+    rows = xp.arange(prod(sizes[:-1]), dtype=np.uint64).reshape(*sizes[:-1], 1)
+    columns = xp.arange(sizes[-1], dtype=np.uint64)
     return _hash(z + rows * np.uint64(sizes[-1] * _STEP % _WRAP) + columns * np.uint64(_STEP))
 
 
-def uniform(shape: Any = (), dtype: Any = "float64") -> Array:
-    """An array of this shape, uniform in [0, 1)."""
+def uniform(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> Array:
+    """An array of this shape, uniform in [0, 1). Every device draws the same numbers."""
     if isinstance(dtype, int | float) or np.dtype(dtype).kind != "f":
         raise TypeError(
             f"The arguments are a shape and a dtype of floats, not {dtype!r}. "
             "For another range or spread, scale the result."
         )
     digits = np.finfo(dtype).nmant + 1
-    whole = (_bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
+    whole = (_bits(shape, device) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
     return (whole.astype(dtype) * 2.0**-digits).reshape(shape)[()]
 
 
-def normal(shape: Any = (), dtype: Any = "float64") -> Array:
+def normal(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> Array:
     """An array of this shape, normal with mean 0 and variance 1 (by the Box-Muller transform)."""
-    radius = np.sqrt(-2 * np.log(1 - uniform(shape, dtype)))
-    return radius * np.cos(2 * np.pi * uniform(shape, dtype))
+    radius = np.sqrt(-2 * np.log(1 - uniform(shape, dtype, device=device)))
+    return radius * np.cos(2 * np.pi * uniform(shape, dtype, device=device))
 
 
 def integers(low: int, high: int | None = None, shape: Any = ()) -> Array:
@@ -106,7 +108,7 @@ def integers(low: int, high: int | None = None, shape: Any = ()) -> Array:
 def categorical(logits: Any) -> Array:
     """For logits of shape (..., classes), class numbers of shape (...), drawn by their softmax."""
     logits = floats(logits)
-    gumbel = -np.log(-np.log(np.maximum(uniform(logits.shape), 1e-300)))
+    gumbel = -np.log(-np.log(np.maximum(uniform(logits.shape, device=device_of(logits)), 1e-300)))
     return np.argmax(logits + gumbel, axis=-1)
 
 
@@ -114,4 +116,4 @@ def permutation(n: Any) -> Array:
     """The numbers from 0 up to `n` in random order or, given an array, its rows."""
     if np.ndim(n) == 0:
         return np.argsort(_bits(_whole("n", n)))
-    return getitem(n, permutation(len(n)), key=(ARRAY,))
+    return pick(n, permutation(len(n)))

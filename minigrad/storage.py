@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from .devices import device_of, library, moved
 from .mode import current
 
-# A NumPy array or scalar, or what stands in for one: a `Value`, or a tracer inside `jit`.
+# A NumPy or CuPy array, a scalar, or what stands in for one: a `Value`, or a tracer inside `jit`.
 Array = Any
 
 
@@ -27,6 +28,10 @@ class Buffer:
 
     def __init__(self, array: np.ndarray, loan: Callable[[], Array] = lambda: None) -> None:
         self.array, self.shape, self.dtype, self.loan = array, array.shape, array.dtype, loan
+
+    @property
+    def device(self) -> str:
+        return device_of(self.array)
 
 
 def read(owner: Any, field: str) -> Array:
@@ -71,6 +76,8 @@ def lend(owner: Any, field: str) -> Array:
         return int(held)
     if not held.shape:
         number = held.array[()] if type(held) is Buffer else held
+        if not isinstance(number, np.generic):
+            number = moved(number, "cpu")
         return number if number.dtype == np.float32 else number.item()
     if type(held) is not Buffer:
         array = held.copy()
@@ -78,7 +85,10 @@ def lend(owner: Any, field: str) -> Array:
         array = held.array
     else:
         return loan
-    # Through a memoryview, so that slices of the loan keep the loan itself alive.
-    loan = np.asarray(array.data)
+    # From the bare memory, so that slices of the loan keep the loan itself alive.
+    if type(array) is np.ndarray:
+        loan = np.asarray(array.data)
+    else:
+        loan = library("cuda").ndarray(array.shape, array.dtype, array.data)
     setattr(owner, field, Buffer(array, weakref.ref(loan)))
     return loan

@@ -13,6 +13,7 @@ from numpy import float64, ndarray
 
 from .backward import propagate
 from .conversion import as_array, as_operand, real
+from .devices import beside, device_of, is_cupy, moved, together
 from .dispatch import FUNCTIONS, ArrayLike
 from .mode import current
 from .scalars import propagate_scalars
@@ -36,6 +37,7 @@ _new = object.__new__
 _NUMBERS, _ARRAYS = (int, float), (np.generic, ArrayLike)
 _ONES = {float64: float64(1), np.float32: np.float32(1)}
 _NO_PARAMS: dict[str, Any] = {}
+_READY = {ndarray, float64, np.float32}  # the usual contents of a Value, which need no closer look
 
 
 def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
@@ -59,16 +61,20 @@ def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any]
             if b is not None and type(a) is not Buffer and type(b) is not Buffer:
                 self._uses += 1
                 value = _new(Value)
-                if reflected:
-                    value._data = out = op.forward(b, a)
-                    value._inputs, value._seen = (other, self), (out, b, a)
+                try:
+                    if reflected:
+                        value._data = out = op.forward(b, a)
+                        value._inputs, value._seen = (other, self), (out, b, a)
+                    else:
+                        value._data = out = op.forward(a, b)
+                        value._inputs, value._seen = (self, other), (out, a, b)
+                except TypeError:
+                    pass  # they are on two devices, which `Primitive` attends to
                 else:
-                    value._data = out = op.forward(a, b)
-                    value._inputs, value._seen = (self, other), (out, a, b)
-                value._op, value._params, value._scope = op, _NO_PARAMS, mode.scope
-                value._birth, value._uses, value.label = next_birth(), 0, ""
-                value._grad, value._needs_grad = None, True
-                return value
+                    value._op, value._params, value._scope = op, _NO_PARAMS, mode.scope
+                    value._birth, value._uses, value.label = next_birth(), 0, ""
+                    value._grad, value._needs_grad = None, True
+                    return value
         return op(other, self) if reflected else op(self, other)
 
     return method
@@ -173,7 +179,7 @@ class Value(ArrayLike):
         if type(self._grad) is float64 and not trace:
             return float(self._grad)
         if (trace or self._grad is None) and read(self, "_grad") is None:
-            write(self, "_grad", np.zeros(self.shape, self.dtype)[()])
+            write(self, "_grad", beside(np.zeros(self.shape, self.dtype)[()], self))
         return lend(self, "_grad")
 
     @grad.setter
@@ -210,6 +216,11 @@ class Value(ArrayLike):
         return self._data.dtype
 
     @property
+    def device(self) -> str:
+        """Where the numbers lie: "cpu", or "cuda" if they are a CuPy array."""
+        return device_of(self._data)
+
+    @property
     def op(self) -> str | None:
         """The name of the operation that made this value, or None for a leaf."""
         return None if self._op is None else self._op.name
@@ -229,9 +240,9 @@ class Value(ArrayLike):
         if grad is not None:
             seed = self._shaped_like_me(grad, "grad")
         elif not self._data.shape:
-            seed = _ONES.get(type(self._data)) or self._data.dtype.type(1)
+            seed = _ONES.get(type(self._data)) or beside(self.dtype.type(1), self)
         elif self.size == 1:
-            seed = np.ones(self.shape, self.dtype)
+            seed = beside(np.ones(self.shape, self.dtype), self)
         else:
             raise ValueError(
                 f"backward() on shape {self.shape} needs a gradient of that shape. "
@@ -270,7 +281,7 @@ class Value(ArrayLike):
         return array._plain(use) if isinstance(array, ArrayLike) else array
 
     def _shaped_like_me(self, data: Any, name: str) -> Array:
-        """A copy of `data` in this value's dtype. A single number fills the whole shape."""
+        """A copy of `data` in this value's dtype and device. A single number fills the shape."""
         array, dtype = as_array(data), self.dtype
         if isinstance(array, Value):
             array = read(array, "_data")
@@ -280,7 +291,7 @@ class Value(ArrayLike):
             if array.shape:
                 raise ValueError(f"{name} must have shape {self.shape}, not {array.shape}.")
             array = np.broadcast_to(array, self.shape)
-        return _own_copy(array, dtype)
+        return _own_copy(beside(array, self), dtype)
 
     __add__, __radd__ = _arithmetic(np.add), _arithmetic(np.add, reflected=True)
     __sub__, __rsub__ = _arithmetic(np.subtract), _arithmetic(np.subtract, reflected=True)
@@ -299,15 +310,17 @@ class Value(ArrayLike):
         return bool(read(self, "_data"))
 
     def __index__(self) -> int:
-        return operator.index(read(self, "_data"))
+        return operator.index(moved(read(self, "_data"), "cpu"))
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
-        name, array = type(self).__name__, read(self, "_data")
+        name, array = type(self).__name__, moved(read(self, "_data"), "cpu")
         text = np.array2string(array, prefix=f"{name}(") if type(array) is ndarray else array
-        return f"{name}({text!s}, label={self.label!r})" if self.label else f"{name}({text!s})"
+        notes = f", label={self.label!r}" * bool(self.label)
+        notes += ", device='cuda'" * (self.device == "cuda")
+        return f"{name}({text!s}{notes})"
 
     def __copy__(self) -> Value:
         return self.copy()
@@ -365,6 +378,7 @@ class Primitive:
     ) -> None:
         self.forward, self.rules, self.elementwise = forward, rules, elementwise
         self.name = name or forward.__name__
+        self.on_gpu = forward  # `ops/cuda.py` replaces a few
         # For any number of arguments: one rule that returns all of their gradients.
         self.joint_rule = joint_rule
         # `forward` is itself made of supported functions, so `jit` may compile it as written.
@@ -377,7 +391,7 @@ class Primitive:
         mode = current()
         trace = mode.trace
         arrays = []
-        any_value = needs_grad = False
+        any_value = needs_grad = on_gpu = False
         loose = []  # where the plain arrays are
         for arg in args:
             if isinstance(arg, Value):
@@ -386,12 +400,17 @@ class Primitive:
                     needs_grad = True
                     arg._uses += 1
                 array = arg._data
-                arrays.append(read(arg, "_data") if trace or type(array) is Buffer else array)
+                if trace or type(array) not in _READY:
+                    array = read(arg, "_data")
+                    on_gpu = on_gpu or is_cupy(array)
+                arrays.append(array)
                 continue
             kind = type(arg)
             if kind is not float and kind is not int and kind is not bool:
                 if kind is not ndarray and not isinstance(arg, _ARRAYS):
-                    return self(*map(as_operand, args), **params)
+                    if not is_cupy(arg):
+                        return self(*map(as_operand, args), **params)
+                    on_gpu = True
                 loose.append(len(arrays))
             arrays.append(arg)
         for position in loose if any_value else ():
@@ -399,7 +418,13 @@ class Primitive:
             if needs_grad and mode.recording:  # the graph keeps it, and the user may refill it
                 arrays[position] = array.copy("K") if type(array) is ndarray else array.copy()
 
-        out = trace.apply(self, arrays, params) if trace else self.forward(*arrays, **params)
+        if trace:
+            out = trace.apply(self, arrays, params)
+        elif on_gpu:
+            arrays = together(self.name, arrays)
+            out = self.on_gpu(*arrays, **params)
+        else:
+            out = self.forward(*arrays, **params)
         if not any_value:
             return out
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import minigrad as mg
+from minigrad.devices import device_of, moved
 from minigrad.ops.indexing import placed
 from minigrad.ops.logic import skip_unused
 from minigrad.ops.windows import windows
@@ -354,6 +355,7 @@ rows(
     ours=lambda a, b: placed((3,), (a, [0, 2, 0]), (b, slice(1, None))),
     reference=lambda a, b: np.array([a[0] + a[2], b[0], a[1] + b[1]]),
 )(lambda d: call(d.array(3), d.array(2)))
+rows("to", ours=lambda x: moved(moved(x, "cpu"), device_of(x)), reference=lambda x: x)(unary())
 rows("skip_unused", ours=lambda x: skip_unused(x, x), reference=lambda x: x)(unary())
 rows(
     "windows",

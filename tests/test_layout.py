@@ -8,7 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "minigrad"
 # Each may import only those before it.
 ORDER = [
-    *("extras", "cores", "frames"),
+    *("extras", "cores", "frames", "devices", "fusion"),
     *("mode", "storage", "dispatch", "conversion", "backward", "scalars", "value"),
     *("extending", "ops", "random", "transforms", "compiler", "nn", "losses", "optim"),
     *("viz", "plot", "training", "onnx", "sklearn"),

@@ -36,7 +36,7 @@ def describe(item: Any, leaves: list[Any], pin_values: bool = False) -> Any:
         if pin_values or kind is not Value:
             return id(item)
         leaves.append(item)
-        return kind, item.shape, item.dtype, item._needs_grad, item.label
+        return kind, item.shape, item.dtype, item._needs_grad, item.label, item.device
     if kind is slice:
         return kind, repr(item)
     if isinstance(item, _PLAIN):

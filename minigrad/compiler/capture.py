@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import random
+from ..devices import device_of, gpu_in_use
 from ..mode import switched
 from ..value import Value, node
 from .arguments import Table, describe, outline, rebuild
 from .errors import TraceError
 from .guards import Guards
-from .trace import Trace, contents
+from .trace import OnGpu, Trace, contents
 from .tracer import Tracer
 
 
@@ -34,6 +35,8 @@ def capture(
     random.counter()  # a thread's is made at its first use, and must be older than the trace
     leaves: list[Any] = []
     describe((args, kwargs), leaves, pin_values)
+    if gpu_in_use() and "cuda" in map(device_of, [*leaves, *guards.values]):
+        raise OnGpu(guards.values)
     # Twins, made before the trace starts so that they count as older than it. They tell a Value
     # that is used as an argument from the same Value reached through a closure.
     twins = iter([_twin(leaf) for leaf in leaves if isinstance(leaf, Value)])

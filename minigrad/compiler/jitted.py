@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..conversion import as_array
+from ..devices import gpu_in_use
 from ..mode import current
 from ..storage import read
 from ..value import Value
@@ -23,6 +24,8 @@ from .arguments import describe, rebuild
 from .capture import capture
 from .errors import TraceError
 from .executable import Executable, never
+from .trace import OnGpu
+from .uncompiled import Uncompiled
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
 MOST_VARIANTS = 4  # for each of those: train and eval, say
@@ -39,6 +42,7 @@ def jit(function: Callable[..., Any]) -> Jitted:
     """Compile a function, which may be a whole training step, to native code.
 
     The result gives what `function` gives, up to rounding, or raises an error that says why not.
+    A function that works on the GPU runs as it is.
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}.")
@@ -49,8 +53,8 @@ class _Cache(threading.local):
     """Each thread has its own executables, which own memory. Machine code is shared."""
 
     def __init__(self) -> None:
-        self.variants: dict[Hashable, list[Executable]] = {}
-        self.last: Executable | None = None
+        self.variants: dict[Hashable, list[Executable | Uncompiled]] = {}
+        self.last: Any = None  # one of those
         self.traces = 0
 
 
@@ -112,12 +116,15 @@ class Jitted:
         if values and mode.recording and any(value._op for value in values):
             return None, leaves  # their graph goes on through the function
 
-        executable = next(filter(Executable.fits, cache.variants.get(key, ())), None)
+        executable = next(filter(_fits, cache.variants.get(key, ())), None)
         if executable is None:
             executable = self._compile(args, kwargs, finish, pin)
             cache.variants[key] = [executable, *cache.variants.pop(key, [])][:MOST_VARIANTS]
             if len(cache.variants) > MOST_SIGNATURES:
                 del cache.variants[next(iter(cache.variants))]
+        if isinstance(executable, Uncompiled):
+            cache.last = executable
+            return None, leaves
         reached = executable.connections.needs_grad
         if values and (len(set(values)) < len(values) or any(v in reached for v in values)):
             # One Value under two names: only a trace for these very ones is right.
@@ -130,7 +137,7 @@ class Jitted:
         """What tells this function from others that share its cache."""
         return None
 
-    def _compile(self, args: Any, kwargs: Any, finish: Any, pin: bool) -> Executable:
+    def _compile(self, args: Any, kwargs: Any, finish: Any, pin: bool) -> Executable | Uncompiled:
         machine.host()  # without llvmlite, fail before the function runs
         self._cache.traces += 1
         if self._cache.traces == MANY_TRACES:
@@ -138,7 +145,10 @@ class Jitted:
         # A Value that the function makes and keeps, as a cache does, is an input the second time.
         for _ in range(2):
             with _collector_paused():
-                captured = capture(self.__wrapped__, args, kwargs, pin, finish)
+                try:
+                    captured = capture(self.__wrapped__, args, kwargs, pin, finish)
+                except OnGpu as found:
+                    return Uncompiled(found.values)
                 executable, made = Executable(captured), captured.trace.made
                 captured.trace.tape.clear()
                 del captured
@@ -178,6 +188,12 @@ class _Method(Jitted):
 
     def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
         return self
+
+
+def _fits(variant: Executable | Uncompiled) -> bool:
+    """Since it was compiled, `model.to` may have taken its `Value`s to the GPU."""
+    reached = variant.connections.needs_grad if isinstance(variant, Executable) else ()
+    return not (gpu_in_use() and any(v.device != "cpu" for v in reached)) and variant.fits()
 
 
 def _as_arrays(result: Any) -> Any:

@@ -6,15 +6,17 @@ rules of the backward pass and the optimizer's update all land in one list.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import prod
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ..cores import SMALL_PRODUCT, blas_on_one_core
+from ..devices import is_cupy
 from ..mode import switched
-from ..ops import arithmetic, indexing, logic, products, shapes
+from ..ops import arithmetic, cuda, indexing, logic, products, shapes
 from ..storage import Array, Buffer
 from ..value import Primitive, Value, next_birth
 from .errors import TraceError, refusal, users_line
@@ -32,6 +34,14 @@ HOLLOW_ABOVE = 512  # elements: the tape keeps no example that is larger
 _VIEWS = (shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem)
 
 Field = tuple[Value, str]  # a Value's "_data" or "_grad"
+
+
+class OnGpu(TraceError):
+    """The function works on the GPU. `values` are the `Value`s that it is known to reach."""
+
+    def __init__(self, values: Iterable[Value] = ()) -> None:
+        super().__init__('Only what runs on the CPU can be traced. Call model.to("cpu") first.')
+        self.values = list(values)
 
 
 class Trace:
@@ -53,6 +63,8 @@ class Trace:
         self._constants: dict[int, np.ndarray] = {}
 
     def input(self, example: Any) -> Tracer:
+        if is_cupy(example):
+            self.give_up()
         self.tape.append(tracer := Tracer(self.tape, example, None, (), None))
         return tracer
 
@@ -63,6 +75,10 @@ class Trace:
                 if arg.tape is not self.tape or arg.overwritten or arg.base is not None:
                     self.check_usable(arg)
                 examples[position], kept[position], traced = arg.example, arg.record, True
+            elif is_cupy(arg):
+                self.give_up()
+        if op is cuda.transfer:
+            self.give_up()
         if not traced:
             return _untraced(op, args, params)
         # `skip_unused` follows most rules, so it stays one step: scalar programs trace much faster.
@@ -84,6 +100,11 @@ class Trace:
         if is_view and tracer.shape:
             tracer.base = args[0].root
         return tracer
+
+    def give_up(self) -> NoReturn:
+        """The function works on the GPU. That stands even if it catches the error."""
+        self.failure = OnGpu(self.needs_grad)
+        raise self.failure
 
     def _noted(self, tracer: Tracer) -> Tracer:
         large = tracer.shape and tracer.example.size > HOLLOW_ABOVE

@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..devices import known, moved
 from ..mode import MODE, Mode, current
-from ..storage import write
+from ..storage import read, write
 from ..value import State, Value
 from .settings import flag
 from .snapshots import restore, snapshot
@@ -69,8 +70,19 @@ class Module:
         """The same as `train(False)`."""
         return self.train(False)
 
+    def to(self, device: str) -> Self:
+        """Move every parameter and `State` to "cpu" or "cuda", in place. Optimizers follow."""
+        device = known(device)
+        leaving = [value for value in self._leaves().values() if value.device != device]
+        fields = [(value, name) for value in leaving for name in ("_data", "_grad")]
+        # All copies first, so that a GPU which is missing or full changes nothing.
+        copies = [None if (x := read(*field)) is None else moved(x, device) for field in fields]
+        for field, copy in zip(fields, copies):
+            write(*field, copy)
+        return self
+
     def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of the numbers of every parameter and `State`, by name."""
+        """A copy of the numbers of every parameter and `State`, by name, on the CPU."""
         return snapshot(self._leaves())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -128,6 +140,12 @@ class Sequential(Module):
     def __repr__(self) -> str:
         lines = [f"{i}: {name_of(layer)}\n" for i, layer in enumerate(self.layers)]
         return f"{type(self).__name__}(\n{indent(''.join(lines), '  ')})"
+
+
+def input_device(model: Any) -> str:
+    """Where a model wants its input: with its first parameter. For a plain function, "cpu"."""
+    values = (item for _, item in _members(model) if isinstance(item, Value))
+    return next((value.device for value in values if not isinstance(value, State)), "cpu")
 
 
 def name_of(function: Any) -> str:

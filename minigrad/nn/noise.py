@@ -21,7 +21,7 @@ class Dropout(Module):
         x = as_value(x)
         if not self.training or self.p == 0:
             return x
-        kept = random.uniform(x.shape, "float32") >= self.p
+        kept = random.uniform(x.shape, "float32", device=x.device) >= self.p
         return x * (kept.astype(x.dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
 
     def describe(self) -> str:
@@ -44,7 +44,7 @@ class GaussianNoise(Module):
         if not self.training:
             return x
         std = self.std.data if isinstance(self.std, State) else self.std
-        return x + in_dtype(std * random.normal(x.shape, x.dtype), x.dtype)
+        return x + in_dtype(std * random.normal(x.shape, x.dtype, device=x.device), x.dtype)
 
     def describe(self) -> str:
         return f"{self.std}"

@@ -66,7 +66,7 @@ class RBM(Module):
         mean = self.visible_mean(h)
         if self.visible == "binary":
             return _coins(mean)
-        return mean + random.normal(mean.shape, mean.dtype)
+        return mean + random.normal(mean.shape, mean.dtype, device=mean.device)
 
     def sample(self, v: Any, steps: int = 1) -> Array:
         """`v` after `steps` rounds of Gibbs sampling, which tend to the model's distribution."""
@@ -95,4 +95,4 @@ class RBM(Module):
 
 
 def _coins(p: Array) -> Array:
-    return (p > random.uniform(p.shape, p.dtype)).astype(p.dtype)
+    return (p > random.uniform(p.shape, p.dtype, device=p.device)).astype(p.dtype)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import moved
 from ..storage import read, write
 from ..value import Value
 
 
 def snapshot(values: Mapping[str, Value]) -> dict[str, np.ndarray]:
-    """A C-contiguous copy of each value's numbers."""
-    return {name: np.array(read(value, "_data"), order="C") for name, value in values.items()}
+    """A C-contiguous copy of each value's numbers, on the CPU."""
+    return {name: np.array(moved(read(v, "_data"), "cpu"), order="C") for name, v in values.items()}
 
 
 def restore(values: Mapping[str, Value], state: Mapping[str, Any]) -> None:

@@ -9,6 +9,7 @@ from . import (  # noqa: F401 (importing a family registers its functions)
     arithmetic,
     checks,
     creation,
+    cuda,
     curves,
     diagonals,
     einsum,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import beside
 from ..dispatch import implements
 from ..storage import Array
 from .indexing import placed
@@ -39,8 +40,8 @@ def _diag(v: Array, k: int = 0) -> Array:
     return placed((n * n,), (v, _stretch(n, n, k))).reshape(n, n)
 
 
-def _on_or_below(m: Array, k: int) -> np.ndarray:
-    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)  # a vector is repeated as rows
+def _on_or_below(m: Array, k: int) -> Array:
+    return beside(np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m)  # a vector is repeated as rows
 
 
 implements(np.tril)(lambda m, k=0: np.where(_on_or_below(m, k), m, m.dtype.type(0)))

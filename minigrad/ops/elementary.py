@@ -72,8 +72,9 @@ ufunc(
     lambda g, out, a, b: g * (b / nonzero_or_inf(out)),
 )
 
-for step_function in (np.ceil, np.trunc, np.rint, np.signbit, np.spacing):
+for step_function in (np.ceil, np.trunc, np.rint, np.signbit):
     ufunc(step_function)
+spacing = ufunc(np.spacing)
 ufunc(np.nextafter, unchanged, None)
 ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), None)
 ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(x == 0, g, 0))

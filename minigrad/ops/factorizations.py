@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..devices import beside
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
@@ -17,7 +18,7 @@ from .logic import spare_unused
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle with half of the diagonal, so that `a + a.mT` restores a symmetric `a`."""
-    i = np.arange(a.shape[-1], dtype=a.dtype)
+    i = beside(np.arange(a.shape[-1], dtype=a.dtype), a)
     return a * ((np.sign(i[:, None] - i) + 1) / 2)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backward import Patch
 from ..conversion import as_array, as_operand
+from ..devices import beside, device_of, library
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
@@ -21,7 +22,8 @@ ARRAY = "array"
 _STATIC = {int, type(None)}
 
 
-def split(index: Any) -> tuple[Key, list[Array]]:
+def split(index: Any, near: Array) -> tuple[Key, list[Array]]:
+    """The key, and the arrays on the device of `near`."""
     key: list[Any] = []
     arrays = []
     for part in index if isinstance(index, tuple) else (index,):
@@ -37,7 +39,7 @@ def split(index: Any) -> tuple[Key, list[Array]]:
         else:
             key.append(ARRAY)
             empty_list = isinstance(part, list) and not part
-            arrays.append(np.empty(0, int) if empty_list else as_array(part))
+            arrays.append(beside(np.empty(0, int) if empty_list else as_array(part), near))
     return tuple(key), arrays
 
 
@@ -59,14 +61,15 @@ def pieces(operands: Sequence[Array], keys: Sequence[Key]) -> Iterator[tuple[Arr
 
 def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> Array:
     """Zeros, to which each piece's values are added at its index."""
-    out = np.zeros(shape, operands[0].dtype)
+    xp = library(device_of(operands[0]))
+    out = xp.zeros(shape, operands[0].dtype)
     for values, key, arrays in pieces(operands, keys):
         index = join(key, arrays)
         if arrays and any(array.ndim and array.dtype != bool for array in arrays):
             if np.ndim(values) == 1 and any(array.ndim > 1 for array in arrays):
                 # NumPy's `at` does not broadcast a vector here, but reads beyond its end.
                 values = np.broadcast_to(values, out[index].shape)
-            np.add.at(out, index, values)  # `+=` would count a repeated index once
+            xp.add.at(out, index, values)  # `+=` would count a repeated index once
         else:
             out[index] += values
     return out
@@ -80,7 +83,7 @@ def _scatter_rule(g: Array, out: Array, *operands: Array, keys: Any, shape: Any)
 
 
 def _assign(x: Array, values: Array, *arrays: Array, key: Key) -> Array:
-    out = np.array(x)
+    out = library(device_of(x)).array(x)
     out[join(key, arrays)] = values
     return out
 
@@ -88,8 +91,9 @@ def _assign(x: Array, values: Array, *arrays: Array, key: Key) -> Array:
 def _assign_rule(g: Array, out: Array, x: Array, values: Array, *arrays: Array, key: Key) -> Any:
     written = getitem(g, *arrays, key=key)
     if arrays:  # of several writes to one place, only the last counts
-        tickets = np.arange(written.size).reshape(written.shape)
-        winners = assign(np.zeros(x.shape, int), tickets, *arrays, key=key)
+        xp = library(device_of(out))
+        tickets = xp.arange(written.size).reshape(written.shape)
+        winners = assign(xp.zeros(x.shape, int), tickets, *arrays, key=key)
         written = np.where(getitem(winners, *arrays, key=key) == tickets, written, 0)
     if np.ndim(values) > written.ndim:  # NumPy drops leading axes of size 1
         written = written.reshape((1,) * (values.ndim - written.ndim) + written.shape)
@@ -108,7 +112,7 @@ assign = Primitive(_assign, joint_rule=_assign_rule, name="set")
 @implements("getitem")
 def pick(x: Array, index: Any) -> Array:
     """`x[index]`, also where `x` is a plain array and the index is not."""
-    key, arrays = split(index)
+    key, arrays = split(index, x)
     return getitem(x, *arrays, key=key)
 
 
@@ -125,7 +129,7 @@ def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
 
 def placed(shape: tuple[int, ...], *parts: tuple[Array, Any]) -> Array:
     """Zeros of this shape, to which the values of each (values, index) are added."""
-    return assemble([Patch(values, split(index)) for values, index in parts], shape)
+    return assemble([Patch(values, split(index, values)) for values, index in parts], shape)
 
 
 def _masks(index: Array, x: Array) -> bool:
@@ -144,7 +148,7 @@ class At:
 
     def set(self, values: Any) -> Array:
         """A copy of `x` after `x[index] = values`."""
-        x, values, (key, arrays) = self._x, self._checked(values), split(self._index)
+        x, values, (key, arrays) = self._x, self._checked(values), split(self._index, self._x)
         if key == (ARRAY,) and _masks(arrays[0], x) and not np.ndim(values):
             # The same result, but no shape depends on the data, so this compiles.
             mask = arrays[0][(..., *[None] * (x.ndim - arrays[0].ndim))]
@@ -154,6 +158,8 @@ class At:
     def add(self, values: Any) -> Array:
         """A copy of `x` with `values` added at the index, once for each time a place is named."""
         values = as_array(self._checked(values)).astype(self._x.dtype)
+        if values.size == 1:
+            values = beside(values, self._x)
         return self._x + placed(self._x.shape, (values, self._index))
 
     def _checked(self, values: Any) -> Array:

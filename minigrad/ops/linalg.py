@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..conversion import as_array
+from ..devices import beside
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
@@ -14,9 +15,9 @@ from .logic import skip_unused
 from .scans import products_of_others
 
 
-def identity_like(a: Array) -> np.ndarray:
+def identity_like(a: Array) -> Array:
     """Where the diagonal of `a` is."""
-    return np.eye(a.shape[-1], dtype=bool)
+    return beside(np.eye(a.shape[-1], dtype=bool), a)
 
 
 def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
@@ -75,7 +76,7 @@ def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
 
 
 # A primitive has one result, so the sign and the logarithm are stacked.
-slogdet = Primitive(lambda a: np.array(np.linalg.slogdet(a)), _slogdet_rule, name="slogdet")
+slogdet = Primitive(lambda a: np.stack([*np.linalg.slogdet(a)]), _slogdet_rule, name="slogdet")
 
 
 @implements(np.linalg.slogdet)

@@ -11,17 +11,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..conversion import as_array
+from ..devices import beside
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
 from .indexing import placed
 from .reductions import Axes, axes_of, kept, reduction
-from .shapes import along, broadcast_to, concatenate, flat_or_along
+from .shapes import along, broadcast_to, concatenate, flat_or_along, joined
 
 
 def _products_before(x: Array) -> Array:
     """Along the first axis, the product of the elements that come before each one."""
-    return concatenate(np.ones(x[:1].shape, x.dtype), cumprod(x[:-1], axis=0), axis=0)
+    return concatenate(beside(np.ones(x[:1].shape, x.dtype), x), cumprod(x[:-1], axis=0), axis=0)
 
 
 def products_of_others(x: Array) -> Array:
@@ -91,9 +92,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     if n and (prepend is not None or append is not None):
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         parts = [as_array(part) for part in (prepend, a, append) if part is not None]
-        a = np.concatenate(
-            [part if part.ndim else broadcast_to(part, edge) for part in parts], axis
-        )
+        a = joined([p if p.ndim else broadcast_to(beside(p, a), edge) for p in parts], axis)
     for _ in range(n):
         later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier

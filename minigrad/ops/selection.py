@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..conversion import as_array
+from ..devices import beside
 from ..dispatch import implements
 from ..storage import Array
 from .checks import unsupported
@@ -117,7 +118,7 @@ def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
         inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
         shape = tuple(n + sum(width) for width, n in zip(widths, array.shape))
         return placed(shape, (array, inside))
-    fill = broadcast_to(as_array(fill).astype(array.dtype), (array.ndim, 2))
+    fill = broadcast_to(beside(as_array(fill).astype(array.dtype), array), (array.ndim, 2))
     for axis, width in enumerate(widths):
         before, after = (
             broadcast_to(fill[axis, side], (*array.shape[:axis], n, *array.shape[axis + 1 :]))

@@ -17,7 +17,7 @@ from ..value import Primitive
 from .checks import unsupported
 
 Shape = tuple[int, ...]
-_NO_BYTES = np.dtype([])
+NO_BYTES = np.dtype([])
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -91,7 +91,7 @@ stack = Primitive(
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, _NO_BYTES), axis))
+implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, NO_BYTES), axis))
 implements(np.isrealobj)(lambda x: True)
 implements(np.iscomplexobj)(lambda x: False)
 implements(np.copy)(lambda a: a.copy())
@@ -149,7 +149,7 @@ def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
 
 def _shaped_by(function: Any, a: Array, *args: Any) -> Array:
     """`a` in the shape that NumPy's function gives to a stand-in which takes no memory."""
-    return reshaped(a, function(np.empty(a.shape, _NO_BYTES), *args).shape)
+    return reshaped(a, function(np.empty(a.shape, NO_BYTES), *args).shape)
 
 
 def _for_each(function: Any, *arrays: Any) -> Any:

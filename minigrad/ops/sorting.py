@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..conversion import as_array
+from ..devices import beside
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
@@ -37,7 +38,7 @@ def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Arra
         share[index_along(x.shape, x.argsort(axis), axis)] = g
         return share
     before, after = (index_along(x.shape, ranks, axis) for ranks in _ranks(x, axis=axis))
-    totals, counts = (placed(x.shape, (part, after)) for part in (g, x.dtype.type(1)))
+    totals, counts = (placed(x.shape, (part, after)) for part in (g, beside(x.dtype.type(1), x)))
     return pick(totals, before) / pick(counts, before)  # ties share evenly
 
 

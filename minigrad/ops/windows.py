@@ -1,8 +1,8 @@
 """Sliding windows, from which convolution and pooling are composed."""
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
+from ..devices import device_of, library
 from ..storage import Array
 from ..value import Primitive
 from .shapes import Shape
@@ -18,14 +18,14 @@ def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
     steps = x.strides[lead:]
     inside = [step * d for step, d in zip(steps, dilation)]
     between = [step * s for step, s in zip(steps, stride)]
-    return as_strided(
+    return library(device_of(x)).lib.stride_tricks.as_strided(
         x, (*x.shape[:lead], *size, *positions), (*x.strides[:lead], *inside, *between)
     )
 
 
 def _overlap_add(parts: Array, shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Array:
     """Zeros of this shape, to which each window is added in its place."""
-    out = np.zeros(shape, parts.dtype)
+    out = library(device_of(parts)).zeros(shape, parts.dtype)
     places = _windows(out, size, stride, dilation)
     for offset in np.ndindex(size):  # windows overlap, but their elements at one offset do not
         index = (..., *offset, *[slice(None)] * len(size))

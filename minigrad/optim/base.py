@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import beside, is_cupy
+from ..fusion import fused
 from ..mode import current
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
@@ -91,9 +93,14 @@ class Optimizer:
                 continue
             w, slots = old[at + 1], old[at + 2 : at + 1 + width]
             if g is None:
-                g = np.zeros(w.shape, w.dtype)[()]
+                g = beside(np.zeros(w.shape, w.dtype)[()], w)
+            if slots and type(slots[0]) is not type(w):  # the parameter may have moved
+                slots = [beside(slot, w) for slot in slots]
             own_t = t - (self._updated[at].data if trace else int(old[at]))
-            new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
+            if type(w) is not np.ndarray and ours and is_cupy(w):
+                new[at + 1 : at + 1 + width] = fused(update, w, g, own_t, *slots)
+            else:
+                new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
         if self.schedule:
             self._lr.data = running_amount("lr", self.schedule(t))
         write(self._t, "_data", count)

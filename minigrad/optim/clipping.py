@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..conversion import in_dtype
+from ..devices import moved
 from ..nn.settings import running_amount
 from ..storage import Array, read, write
 from ..value import Value
@@ -19,7 +20,8 @@ def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Any:
     """
     max_norm, gradients = running_amount("max_norm", max_norm), _gradients(params)
     # In float64, since the squares of an exploding float32 gradient overflow.
-    norm = np.sqrt(sum((g.astype(np.float64) ** 2).sum() for g in gradients.values()))
+    squares = sum((g.astype(np.float64) ** 2).sum() for g in gradients.values())
+    norm = np.sqrt(moved(squares, "cpu"))
     scale = np.minimum(max_norm / (norm + 1e-6), 1)  # PyTorch's guard against a zero norm
     for parameter, g in gradients.items():
         write(parameter, "_grad", g * scale.astype(g.dtype))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..devices import is_cupy
+
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."
 
@@ -118,7 +120,7 @@ def _numbers(data: Any, name: str, columns: list[Any]) -> np.ndarray:
         index = np.unravel_index(np.argmax(mask), data.shape)
         raise ValueError(f"{name} has a masked gap in {_place(index, columns)}. {FILL}")
     try:
-        array = np.asarray(data)
+        array = np.asarray(data.get() if is_cupy(data) else data)
     except ValueError as error:
         raise ValueError(f"The rows of {name} differ in length. Pad them to one.") from error
     if not array.ndim:

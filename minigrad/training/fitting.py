@@ -71,7 +71,8 @@ def fit(
     early_stopping  an `EarlyStopping`, or just its patience; the best weights are restored
     checkpoint      a file to save to after each epoch, and to go on from if it exists
     callbacks       each is called with the history after each epoch, and may return True to stop
-    jit             whether to compile; "auto" does if the job is long enough and can be traced
+    jit             whether to compile; "auto" does if the job is long enough and can be traced.
+                    A model on the GPU runs uncompiled, and is sent each batch in turn
     progress        whether to show a bar; "auto" does in a terminal or a notebook
     comm            an MPI communicator, whose ranks all make this call and share out each batch
     """
@@ -79,6 +80,8 @@ def fit(
     step = team.step(model, loss, optimizer, penalty, clip_norm)
     epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
     compiling, shown = _switch("jit", jit), _switch("progress", progress)
+    if any(parameter.device != "cpu" for parameter in step.parameters):
+        compiling = False
     callbacks = _functions(callbacks)
 
     data = dataset(X, y, sample_weight)

@@ -47,7 +47,8 @@ class Measures:
             found |= self._metrics("", self._predict(self.data), self.data.y)
         if self.held_out is not None:
             prediction, (_, y, weight) = self._predict(self.held_out), self.held_out
-            found["val_loss"] = self.step.loss_of(node(prediction), y.copy(), weight).item()
+            loss = self.step.loss_of(node(self.step.placed(prediction)), y.copy(), weight)
+            found["val_loss"] = loss.item()
             found |= self._metrics("val_", prediction, y)
         return found
 
@@ -78,7 +79,7 @@ def accuracy(step: Step, scores: np.ndarray, y: np.ndarray) -> float:
 
 def _threshold(step: Step, scores: np.ndarray, y: np.ndarray) -> float:
     """0 for logits and margins, 0.5 for estimates of the label: the loss tells which they are."""
-    quarter = node(np.full_like(scores, 0.25))
+    quarter = node(step.placed(np.full_like(scores, 0.25)))
     as_zero, as_one = (step.loss_of(quarter, np.full_like(y, label)).item() for label in (0, 1))
     return 0.0 if as_one < as_zero else 0.5
 

@@ -132,6 +132,8 @@ class SharedStep(Step):
 
     def __init__(self, comm: Any, *settings: Any) -> None:
         super().__init__(*settings)
+        if any(parameter.device != "cpu" for parameter in self.parameters):
+            raise ValueError('comm= trains on CPUs only. Leave it out, or call model.to("cpu").')
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
 
     def objective(self, x: Array, y: Array, weight: Array, forward: Any = None) -> Value:

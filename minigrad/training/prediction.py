@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import moved
 from ..nn import Module
 from ..nn.evaluation import evaluating
+from ..nn.module import input_device
 from ..nn.settings import count
 from .data import as_rows
 from .saving import check_kinds
@@ -24,16 +26,16 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> np.ndarra
 
 def outputs(model: Module, X: np.ndarray, batch_size: int) -> np.ndarray:
     """`predict` on rows that have been checked."""
-    parts = []
+    parts, device = [], input_device(model)
     with evaluating(model):
         for start in range(0, len(X), batch_size):
             x = X[start : start + batch_size].copy()  # `forward` may write to its input
-            out = model(x)
+            out = model(moved(x, device))
             if (shape := getattr(out, "shape", ()))[:1] != (len(x),):
                 found = f"shape {shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
                 raise ValueError(
                     f"For an input of shape {x.shape} the model gave {found}, not an array with "
                     "one row a sample. If that input is a single sample, pass [x]."
                 )
-            parts.append(np.asarray(out))
+            parts.append(np.asarray(moved(out, "cpu")))
     return np.concatenate(parts)

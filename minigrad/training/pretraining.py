@@ -95,7 +95,7 @@ def pretrain(
                 else:
                     learner = Autoencoder(layer, binary and not signed, noise)
                 history = fit(
-                    learner,
+                    learner.to(layer.weight.device),
                     inputs,
                     inputs,
                     loss=learner.loss,
@@ -121,8 +121,9 @@ def _applies(layer: Layer, function: Callable[[Any], Any]) -> bool:
     """Whether the layer's activation is this function, however it was written."""
     points = np.linspace(-8, 8, 9)[:, None].repeat(layer.n_out, axis=1)
     with evaluating(layer):
-        found: Any = None if layer.activation is None else layer.activation(Value(points))
-        return np.shape(found) == points.shape and np.allclose(found, function(points))
+        probe = Value(points).to(layer.weight.device)
+        found: Any = None if layer.activation is None else layer.activation(probe)
+        return np.shape(found) == points.shape and np.allclose(found, function(probe))
 
 
 class Autoencoder(Module):

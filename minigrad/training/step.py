@@ -11,9 +11,10 @@ import numpy as np
 
 from .. import losses
 from ..cores import SMALL_PRODUCT
+from ..devices import moved
 from ..nn import Module
 from ..nn.inputs import as_value
-from ..nn.module import name_of
+from ..nn.module import input_device, name_of
 from ..nn.settings import amount
 from ..ops.checks import check
 from ..optim import Optimizer, clip_grad_norm
@@ -62,6 +63,7 @@ class Step:
         self.loss = named_loss(loss)
         self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
         self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
+        self.device = input_device(model)
 
     def on_epoch(self, epoch: Array, order: Array, starts: tuple[int, ...], *data: Array) -> Array:
         """`on_rows`, for each batch of these row numbers in turn."""
@@ -76,7 +78,7 @@ class Step:
         """Update the weights, and return the objective as it was before."""
         self.zero_grad()  # before and after, so that compiled code never loads or stores one
         objective = self.objective(x, y, weight)
-        number = read(objective, "_data")
+        number = moved(read(objective, "_data"), "cpu")
         check(epoch, abs(number) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
         objective.backward()
         self.update()
@@ -98,6 +100,7 @@ class Step:
 
     def terms(self, x: Array, y: Array, weight: Array, forward: Any = None) -> list[Value]:
         """The loss on a batch, and the penalty if there is one. `forward` replaces the model."""
+        x = self.placed(x)
         loss = self.loss_of((forward or self.model)(x), y, weight)
         if self.penalty is None:
             return [loss]
@@ -105,8 +108,12 @@ class Step:
 
     def loss_of(self, prediction: Any, y: Array, weight: Array = None) -> Value:
         if weight is None:
-            return _scalar(self.loss(prediction, y), "loss")
-        return _scalar(self.loss(prediction, y, weight=weight), "loss")
+            return _scalar(self.loss(prediction, self.placed(y)), "loss")
+        return _scalar(self.loss(prediction, self.placed(y), weight=self.placed(weight)), "loss")
+
+    def placed(self, rows: Array) -> Array:
+        """A batch on the model's device. The rest stays on the CPU, so any amount will do."""
+        return rows if self.device == "cpu" else moved(rows, self.device)
 
     def is_large(self, rows: int) -> bool:
         """Whether a batch of this size is worth several cores."""

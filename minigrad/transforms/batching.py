@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.arithmetic import cast
+from ..ops.cuda import transfer
 from ..ops.indexing import getitem, scatter
 from ..ops.linalg import solve
 from ..ops.logic import skip_unused, where
@@ -121,7 +122,7 @@ def _matmul(step: Step) -> Array:
 
 
 _FORMS: dict[Any, Callable[[Step], Array]] = {
-    **dict.fromkeys([where, cast, skip_unused, total, cumsum], _elementwise),
+    **dict.fromkeys([where, cast, transfer, skip_unused, total, cumsum], _elementwise),
     **dict.fromkeys([reshape, broadcast], _new_shape),
     **dict.fromkeys([concatenate, stack], _join),
     transpose: lambda step: transpose(*step.args, axes=(*step.params["axes"], len(step.shape))),

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..conversion import as_array
+from ..devices import beside, moved
 from ..mode import no_grad
 from ..value import node
 from .derivatives import require_function, vjp
 from .tape import packed, released
-from .trees import Tree, leaves, mapped, paths, rebuilt
+from .trees import Tree, leaves, paths, rebuilt
 
 # Of a larger array, this many elements are checked, and then all together along random directions.
 _MOST_ELEMENTS = 50
@@ -33,11 +34,11 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
         raise TypeError("gradcheck needs at least one argument that holds numbers.")
 
     def function(*values: Any) -> Any:
-        changed = dict(zip(varied, values))
+        changed = {i: beside(value, as_array(given[i])) for i, value in zip(varied, values)}
         result = f(*rebuilt(args, [changed.get(i, leaf) for i, leaf in enumerate(given)]))
-        return packed(leaves(mapped(as_array, result)))
+        return packed([moved(as_array(part), "cpu") for part in leaves(result)])
 
-    points = [np.array(released(as_array(given[i]), False), np.float64) for i in varied]
+    points = [np.array(moved(released(as_array(given[i]), False), "cpu"), float) for i in varied]
     names = [f"args{paths(args)[i]}" for i in varied]
     random = np.random.default_rng(0)
     out = _evaluate(function, points)

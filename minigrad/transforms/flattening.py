@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..conversion import as_array
+from ..devices import beside, moved
 from ..mode import current, switched
 from ..ops.shapes import cut
 from ..storage import Array, read, write
@@ -37,7 +38,7 @@ def flatten(model: Any) -> tuple[np.ndarray, Callable[..., Any]]:
         if vector.shape != (ends[-1],):
             raise ValueError(f"The vector must have shape ({ends[-1]},), not {vector.shape}.")
         parts = zip(parameters, cut(as_value(vector), ends, 0))
-        pieces = {p: part.reshape(p.shape).astype(p.dtype) for p, part in parts}
+        pieces = {p: beside(part.reshape(p.shape).astype(p.dtype), p) for p, part in parts}
 
         def finished(y: Any) -> Any:
             if not isinstance(y, Value):
@@ -47,7 +48,7 @@ def flatten(model: Any) -> tuple[np.ndarray, Callable[..., Any]]:
 
         return mapped(finished, _called_with(pieces, lambda: model(*args, **kwargs)))
 
-    return np.concatenate([read(p, "_data").ravel() for p in parameters]), call
+    return np.concatenate([moved(read(p, "_data"), "cpu").ravel() for p in parameters]), call
 
 
 def _called_with(pieces: dict[Value, Value], function: Callable[[], Any]) -> Any:

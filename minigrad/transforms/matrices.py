@@ -4,7 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from ..devices import beside, is_cupy
 from ..mode import current
+from ..ops.shapes import joined
 from ..storage import Array
 from ..value import Value
 from .batching import replay
@@ -28,7 +30,7 @@ def matrix(tape: Tape) -> Array:
 
 def _rows(tape: Tape, shape: tuple[int, ...]) -> Array:
     if 0 in shape or not tape.nodes:
-        return np.zeros(shape)
+        return beside(np.zeros(shape), tape.output)
     if shape[0] > _OVERHEAD and not current().watch:
         with suppress(Exception):
             columns = _in_batches(tape, shape[0])
@@ -41,7 +43,7 @@ def _rows(tape: Tape, shape: tuple[int, ...]) -> Array:
         elements[i] = 1
         rows += tape.pull(seed.copy())
         elements[i] = 0
-    return np.concatenate(rows, axis=None).reshape(shape)
+    return joined(rows, None).reshape(shape)
 
 
 def _in_batches(tape: Tape, count: int) -> Array | None:
@@ -53,11 +55,11 @@ def _in_batches(tape: Tape, count: int) -> Array | None:
     output, batches = tape.output, []
     for first in range(0, count, step):
         seeds = np.eye(count, min(step, count - first), -first, output.dtype)
-        batches.append(replay(backward, seeds.reshape(*output.shape, -1)))
+        batches.append(replay(backward, beside(seeds.reshape(*output.shape, -1), output)))
     return np.concatenate(batches, -1)
 
 
 def _holds_nan(rows: Array) -> bool:
     array = rows._data if isinstance(rows, Value) else rows
     # A trace has no numbers to look at, and for that reason guards every branch.
-    return type(array) is np.ndarray and bool(np.isnan(array).any())
+    return (type(array) is np.ndarray or is_cupy(array)) and bool(np.isnan(array).any())

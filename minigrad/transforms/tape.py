@@ -15,9 +15,10 @@ import numpy as np
 
 from ..backward import propagate, unchanged
 from ..conversion import as_array
+from ..devices import beside, is_cupy
 from ..mode import current, switched
 from ..ops.arithmetic import copy, detached, floats
-from ..ops.shapes import reshaped
+from ..ops.shapes import joined, reshaped
 from ..storage import Array, read
 from ..value import Primitive, Value, next_birth, node
 from .trees import Tree, leaves, mapped, rebuilt
@@ -79,6 +80,7 @@ class Tape:
     def pull(self, seed: Array) -> list[Array]:
         """The gradient of each input, when `seed` arrives at the output."""
         seen_by: Any = None
+        seed = beside(seed, self.output)
         if self.is_nested and current().recording:
             seed, seen_by = as_value(seed), _as_graph
         elif isinstance(seed, Value):
@@ -87,13 +89,15 @@ class Tape:
             else:
                 seed = read(seed, "_data")
         found = propagate(self.output, seed, self.nodes, seen_by) if self.nodes else {}
-        return [found[x] if x in found else np.zeros(x.shape, x.dtype) for x in self.inputs]
+        return [
+            found[x] if x in found else beside(np.zeros(x.shape, x.dtype), x) for x in self.inputs
+        ]
 
     def transposed(self) -> Tape:
         """A tape of `pull`. That is linear in its seed, so pulling through it pushes forward."""
         # Any seed would do, unless it made a gradient zero: that would pass for an unused branch.
         seed = 2 + np.sin(np.arange(self.output.size)).reshape(self.output.shape)
-        seed = seed.astype(floats(self.output).dtype)
+        seed = beside(seed.astype(floats(self.output).dtype), self.output)
         if current().watch or not any(value._op.foreign for value in self.nodes):
             return Tape(self.pull, seed)
         with switched(watch=_Linearity()):
@@ -126,7 +130,7 @@ def packed(parts: Sequence[Array]) -> Array:
     """One array as it is, or several joined into a vector."""
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate([reshaped(part, (part.size,)) for part in parts])
+    return joined([reshaped(part, (part.size,)) for part in parts])
 
 
 def released(x: Array, keep_graph: bool) -> Array:
@@ -137,8 +141,8 @@ def released(x: Array, keep_graph: bool) -> Array:
 
 
 def _own(array: Array) -> Array:
-    if type(array) is not np.ndarray:
-        return array  # a scalar or a tracer, which nobody can write to
+    if type(array) is not np.ndarray:  # nobody can write to a scalar or a tracer
+        return array.copy() if is_cupy(array) else array
     return array.copy() if array.shape else array[()]
 
 

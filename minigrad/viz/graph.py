@@ -7,6 +7,7 @@ from typing import Any
 import graphviz
 import numpy as np
 
+from ..devices import moved
 from ..storage import Array, read
 from ..value import Value
 from . import style
@@ -29,7 +30,7 @@ def draw_graph(
     for box in outline.boxes:
         if (value := box.value) is not None and value._needs_grad:
             found = gradient(value) if gradient else read(value, "_grad")
-            gradients[box] = np.zeros(value.shape) if found is None else np.asarray(found)
+            gradients[box] = np.zeros(value.shape) if found is None else moved(found, "cpu")
     if not any(g.any() for g in gradients.values()):
         gradients = {}  # before backward(), rows of zeros would only be clutter
     scale = Scale([_size(g) for g in gradients.values()])

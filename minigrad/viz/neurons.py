@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..nn import Dropout, GaussianNoise, Layer
-from ..storage import read
 from . import style
 from .layers import Part
 from .picture import Picture
@@ -36,7 +35,7 @@ def columns_of(model: Part) -> list[Column]:
         if isinstance(item, Layer) and type(item).forward is Layer.forward:
             if max(item.weight.shape) > MOST_NEURONS:
                 return []
-            rows = [read(p, "_data") for p in (item.weight, item.bias) if p is not None]
+            rows = [np.asarray(p.detach()) for p in (item.weight, item.bias) if p is not None]
             words = [style.function_name(item.activation)] if item.activation else []
             columns.append(Column(np.vstack(rows), item.n_in, [part.path, *words]))
         elif columns and (hasattr(item, "__name__") or isinstance(item, Dropout | GaussianNoise)):

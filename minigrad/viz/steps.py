@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..backward import Patch, propagate, unchanged
+from ..devices import beside, moved
 from ..mode import switched
 from ..ops.indexing import assemble
 from ..storage import Array, read
@@ -53,7 +54,7 @@ def draw_steps(outline: Outline) -> Picture:
     gradients: dict[Value, Array] = {}
     if result._needs_grad:
         seed, story = (
-            np.ones(result.shape, result.dtype)[()],
+            beside(np.ones(result.shape, result.dtype)[()], result),
             "A value's derivative by itself is 1.",
         )
         if result.size != 1:
@@ -184,9 +185,9 @@ def _share(outline: Outline, node: Value, position: int, g: Array) -> Array:
     """What the backward pass sends to one argument of `node`, were `g` to arrive there."""
     parent, recorder = node._inputs[position], Recorder(outline)
     with switched(watch=recorder):
-        propagate(node, g[()], among={parent})
+        propagate(node, beside(g[()], node), among={parent})
     sent = recorder.sent[outline.box_of[node]]
-    return _sum([share for _, place, share in sent if place == position], parent)
+    return moved(_sum([share for _, place, share in sent if place == position], parent), "cpu")
 
 
 def _sum(shares: list[Array], parent: Value) -> Array:
@@ -201,6 +202,7 @@ def _slope(outline: Outline, value: Value) -> str:
 
 
 def _term(name: str, role: str, array: Array) -> dict[str, Any]:
+    array = moved(array, "cpu")
     rows = style.grid(array, 4, LARGEST_GRID, LARGEST_GRID)
     if rows is None:
         return _words(name, role, f"shape {np.shape(array)}", style.summary(array))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import moved
 from ..storage import Array, read
 from ..value import Value, node
 
@@ -58,7 +59,7 @@ class Tape:
         return [leaf for leaf in self.leaves if leaf.label or leaf in self.parameter_names]
 
     def data(self, value: Value) -> Array:
-        return value._seen[0] if value._op else self.leaves[value]
+        return moved(value._seen[0] if value._op else self.leaves[value], "cpu")
 
     def nan_origins(self) -> Iterator[tuple[Value, str]]:
         """The values where a NaN first appears, each with "data" or "grad"."""
@@ -120,4 +121,5 @@ def _in_common(first: Any, second: Any) -> int:
 
 
 def _has_nan(array: Array) -> bool:
+    array = moved(array, "cpu")
     return bool(np.isnan(array).any() if type(array) is np.ndarray else array != array)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...conversion import as_array
+from ...devices import moved
 from ...extras import require
 from ...mode import no_grad
 from ..style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, shorten
@@ -42,4 +43,4 @@ def literal(text: Any) -> str:
 def numbers(data: Any) -> np.ndarray:
     """A float array of the numbers in an array, a list, a data frame or `Value`s."""
     with no_grad():
-        return np.asarray(as_array(data), dtype=float)
+        return np.asarray(moved(as_array(data), "cpu"), dtype=float)

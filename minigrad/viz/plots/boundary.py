@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...devices import is_cupy, moved
 from ...mode import no_grad
 from ...nn.evaluation import evaluating
+from ...nn.module import input_device
 from ..style import INK, PAPER
 from . import axes, colour, legend, literal, numbers
 
@@ -30,7 +32,7 @@ def boundary(
     """
     points = numbers(X)
     with no_grad():
-        labels = np.asarray(y)
+        labels = np.asarray(y.get() if is_cupy(y) else y)
     if labels.ndim == 2:  # a column, or one-hot rows
         labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
     if points.shape[1:] != (2,) or labels.shape != points.shape[:1] or not len(points):
@@ -87,7 +89,7 @@ def boundary(
 
 def _scores(model: Any, points: np.ndarray) -> np.ndarray:
     with evaluating(model):
-        scores = numbers(model(points))
+        scores = numbers(model(moved(points, input_device(model))))
     if scores.ndim not in (1, 2) or len(scores) != len(points):
         raise ValueError(
             f"The model must give a score, or a row of scores, for each row of its input. "

@@ -1,0 +1,136 @@
+"""Copies between devices, and the primitives whose forward pass needs care on CuPy's arrays.
+
+There are no derivatives here: every rule runs on the GPU as it is written.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..backward import unchanged
+from ..devices import device_of, is_cupy, known, library, moved
+from ..dispatch import implements
+from ..fusion import fused
+from ..storage import Array
+from ..value import Primitive
+from . import (
+    activations,
+    arithmetic,
+    elementary,
+    indexing,
+    linalg,
+    reductions,
+    shapes,
+    sorting,
+    special,
+)
+from .checks import check
+from .factorizations import cholesky
+from .gaussian import normal_cdf
+from .indexing import Key, join
+from .logic import skip_unused
+
+# The backward pass itself gives each gradient its value's device.
+transfer = Primitive(moved, unchanged, name="to")
+
+
+@implements("to")
+def _to(x: Array, device: str) -> Array:
+    return x if device_of(x) == known(device) else transfer(x, device=device)
+
+
+def _on_gpu(op: Any) -> Callable[[Callable[..., Array]], None]:
+    return partial(setattr, op, "on_gpu")
+
+
+# What CuPy spells differently.
+
+arithmetic.cast.on_gpu = arithmetic.truncate.on_gpu = lambda x, dtype: x.astype(dtype)
+shapes.broadcast.on_gpu = lambda x, shape: np.broadcast_to(x, shape)
+reductions.largest.on_gpu = lambda x, axis, keepdims: x.max(axis, keepdims=keepdims)
+reductions.smallest.on_gpu = lambda x, axis, keepdims: x.min(axis, keepdims=keepdims)
+sorting.sort.on_gpu = lambda x, axis, **method: np.sort(x, axis)  # it has one, which is stable
+sorting.argsort.on_gpu = lambda x, axis, **method: np.argsort(x, axis)
+
+
+# What would start more kernels than it needs.
+
+reductions.mean_square.on_gpu = lambda x: np.square(x).mean()
+for op in (skip_unused, activations._sigmoid, activations._softplus, normal_cdf):
+    op.on_gpu = partial(fused, op.forward)
+
+
+# What CuPy lacks, or computes otherwise: its 1 // 0.1 is 10, and its 5 % inf is NaN.
+
+
+def _by_numpy(op: Primitive, *arrays: Array, **params: Any) -> Array:
+    return moved(op.forward(*[moved(x, "cpu") for x in arrays], **params), "cuda")
+
+
+BY_NUMPY: list[Any] = [
+    *(arithmetic.floor_divide, arithmetic.remainder, elementary.spacing),
+    *(linalg.cofactors, sorting._ranks, special.polygamma),
+]
+for op in BY_NUMPY:
+    op.on_gpu = partial(_by_numpy, op)
+
+
+# What NumPy refuses, and CuPy would let pass.
+
+
+@_on_gpu(check)
+def _check(x: Array, ok: Array, **complaint: Any) -> Array:
+    return x if ok.all() else _by_numpy(check, x, ok, **complaint)
+
+
+def _unless_singular(op: Primitive, *matrices: Array) -> Array:
+    with import_module("cupyx").errstate(linalg="raise"):
+        return op.forward(*matrices)
+
+
+for op in (linalg.solve, linalg.inv, cholesky):
+    op.on_gpu = partial(_unless_singular, op)
+
+
+def _check_range(shape: shapes.Shape, key: Key, arrays: Sequence[Array]) -> None:
+    """CuPy wraps an index that is too large around. So NumPy tries the extremes of each."""
+    trial: list[Any] = []
+    for part in join(key, arrays) if arrays else ():
+        if not is_cupy(part):
+            trial.append(part)
+        elif part.dtype.kind in "iu" and part.size:
+            trial.append([int(part.min()), int(part.max())])
+        else:
+            trial += [slice(None)] * (part.ndim if part.dtype == bool else 1)
+    np.empty(shape, shapes.NO_BYTES)[tuple(trial)]
+
+
+@_on_gpu(indexing.getitem)
+def _getitem(x: Array, *arrays: Array, key: Key) -> Array:
+    _check_range(x.shape, key, arrays)
+    return indexing.getitem.forward(x, *arrays, key=key)
+
+
+@_on_gpu(indexing.scatter)
+def _scatter(*operands: Array, keys: Sequence[Key], shape: shapes.Shape) -> Array:
+    for _, key, arrays in indexing.pieces(operands, keys):
+        _check_range(shape, key, arrays)
+    return indexing.scatter.forward(*operands, keys=keys, shape=shape)
+
+
+@_on_gpu(indexing.assign)
+def _assign(x: Array, values: Array, *arrays: Array, key: Key) -> Array:
+    """Of several writes to one place, CuPy lets any win. So all are given the last one's value."""
+    _check_range(x.shape, key, arrays)
+    if any(array.dtype != bool for array in arrays) and np.ndim(values):
+        cupy, index = library("cuda"), join(key, arrays)
+        places = cupy.arange(x.size).reshape(x.shape)[index]
+        last = cupy.zeros(x.size, np.uint64)
+        cupy.maximum.at(last, places.ravel(), cupy.arange(places.size, dtype=np.uint64))
+        spread = cupy.empty(places.shape, x.dtype)
+        spread[...] = values
+        values = spread.ravel()[last[places]]
+    return indexing.assign.forward(x, values, *arrays, key=key)
