@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .networks import library
-from .timing import OURS, Bench, Times, check_agreement, heading, line, repeated, table
+from .timing import OURS, Bench, Times, heading, line, repeated, table
 from .workloads import MLPS, WORKLOADS, Workload, random_workloads, variants_of
 
 PEERS = ("JAX", "PyTorch", "NumPy by hand")
@@ -13,12 +13,7 @@ PEERS = ("JAX", "PyTorch", "NumPy by hand")
 
 def race(bench: Bench, w: Workload) -> Times:
     runs = {name: library(name).steps(w) for name in (OURS, *PEERS[: 2 if w.convolves else 3])}
-    if not w.dropout:
-        return bench.race(runs)
-    # Each library draws its own masks, so only the mean of many losses can be compared.
-    means = {name: np.mean([run(1) for _ in range(40)]) for name, run in runs.items()}
-    check_agreement(means, tolerance=0.1)
-    return bench.race(runs, tolerance=np.inf)
+    return bench.race_steps(runs, bool(w.dropout))
 
 
 def report(bench: Bench, title: str, workloads: Iterable[Workload]) -> None:

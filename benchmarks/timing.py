@@ -56,6 +56,13 @@ class Bench:
                 timings[name].append(_steady_time(run, span, slow_to_start))
         return {name: median(seconds) for name, seconds in timings.items()}
 
+    def race_steps(self, runs: Mapping[str, Run], dropout: bool, span: float = 0.03) -> Times:
+        """Each library draws its own masks, so with dropout only mean losses can be compared."""
+        if dropout:
+            means = {name: np.mean([run(1) for _ in range(40)]) for name, run in runs.items()}
+            check_agreement(means, tolerance=0.1)
+        return self.race(runs, tolerance=np.inf if dropout else 1e-3, span=span)
+
     def race_once(
         self, jobs: Mapping[str, Callable[[], tuple[float, Any]]], tolerance: float = 1e-3
     ) -> Times:

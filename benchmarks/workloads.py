@@ -21,6 +21,7 @@ class Workload:
     dropout: float = 0.0
     dtype: str = "float32"
     convolves: bool = False
+    device: str = "cpu"  # only minigrad and PyTorch look at it
 
     def __str__(self) -> str:
         return self.name

@@ -5,6 +5,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import losses, nn, optim
+from minigrad.devices import moved
 
 from ..timing import Run, repeated
 from ..workloads import KERNELS, MOMENTUM, Workload
@@ -19,7 +20,7 @@ def build(w: Workload) -> tuple[nn.Module, optim.Optimizer, Callable[..., Any]]:
         for n_out, n_in, size, _ in KERNELS:
             stages += [nn.Conv2d(n_in, n_out, size, dtype=w.dtype), mg.relu, nn.MaxPool2d(2)]
         model = nn.Sequential(*stages, nn.Flatten(), model)
-    params = model.parameters()
+    params = model.to(w.device).parameters()
     for parameter, array in zip(params, w.weights(), strict=True):
         parameter.data = array
     opt = optim.Adam(params, w.lr) if w.adam else optim.SGD(params, w.lr, MOMENTUM)
@@ -27,7 +28,7 @@ def build(w: Workload) -> tuple[nn.Module, optim.Optimizer, Callable[..., Any]]:
 
 
 def steps(w: Workload, jit: bool = True) -> Run:
-    (model, opt, criterion), (x, y) = build(w), w.data()
+    (model, opt, criterion), (x, y) = build(w), (moved(array, w.device) for array in w.data())
 
     def step(x: np.ndarray, y: np.ndarray) -> mg.Value:
         opt.zero_grad()

@@ -23,7 +23,7 @@ def build(w: Workload) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     model: Any = nn.Sequential(*layers, nn.Linear(w.sizes[-2], w.sizes[-1]))
     for parameter, array in zip(model.parameters(), w.weights(), strict=True):
         parameter.data = torch.from_numpy((array.T if array.ndim == 2 else array).copy())
-    params = list(model.to(memory_format=torch.channels_last).parameters())
+    params = list(model.to(w.device, memory_format=torch.channels_last).parameters())
     opt: torch.optim.Optimizer
     if w.adam:
         opt = torch.optim.Adam(params, w.lr, fused=True)
@@ -42,17 +42,17 @@ def build(w: Workload) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
 
 
 def steps(w: Workload) -> Run:
-    step, (x, y) = build(w), map(torch.from_numpy, w.data())
+    step, (x, y) = build(w), (torch.from_numpy(array).to(w.device) for array in w.data())
     return repeated(lambda: step(x, y), float)
 
 
 def epochs(w: Workload, x: np.ndarray, y: np.ndarray) -> Run:
-    step, inputs, targets = build(w), torch.from_numpy(x), torch.from_numpy(y)
+    step, (inputs, targets) = build(w), (torch.from_numpy(a).to(w.device) for a in (x, y))
 
     def epoch() -> list[torch.Tensor]:
         if len(x) == w.batch:
             return [step(inputs, targets)]
-        order = torch.randperm(len(x))  # a DataLoader is slower, for data that is in memory
+        order = torch.randperm(len(x), device=w.device)  # a DataLoader is slower
         return list(map(step, inputs[order].split(w.batch), targets[order].split(w.batch)))
 
     return repeated(epoch, lambda losses: torch.stack(losses).mean().item())
