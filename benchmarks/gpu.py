@@ -17,7 +17,6 @@ def step(bench: Bench, w: Workload) -> Times:
 
 
 def fit(bench: Bench, w: Workload, batches: int = 20) -> Times:
-    """PyTorch keeps all the data on the GPU, where `fit` sends each batch in turn."""
     runs = {name: library(name).epochs(w, *w.data(batches)) for name in (OURS, PEER)}
     times = bench.race(runs, trial=2, tolerance=0.2, span=0.2, slow_to_start=True)
     return {name: seconds / batches for name, seconds in times.items()}

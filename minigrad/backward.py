@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .devices import beside, is_cupy
+from .devices import beside, gpu_in_use, is_cupy
 from .dispatch import FUNCTIONS, ArrayLike
+from .fusion import fused
 from .mode import current
 from .storage import Array
 
@@ -47,7 +48,7 @@ def propagate(
     The pass enters only the nodes `among`, if given. Rules get the arrays that the forward pass
     saw. If `seen_by(node)` gives `Value`s instead, they record a graph of the gradients.
     """
-    watch, scalar = current().watch, np.float64
+    watch, scalar, gpu = current().watch, np.float64, gpu_in_use()
     gradients: dict[Value, Array] = {root: seed}
     patches: dict[Value, list[Patch]] = {}
     # Youngest first: by a node's turn, everything that used it has sent its share.
@@ -74,6 +75,8 @@ def propagate(
                 share = g
             elif rule is None:
                 continue
+            elif gpu and op.elementwise and not (op.foreign or params):
+                share = fused(rule, *arguments)
             else:
                 share = rule(*arguments, **params) if params else rule(*arguments)
 

@@ -25,8 +25,9 @@ def is_cupy(x: Any) -> bool:
 
 def device_of(x: Any) -> str:
     """The device of an array, or of what stands in for one."""
-    on_gpu = gpu_in_use() and (is_cupy(x) or str(getattr(x, "device", "")) == "cuda")
-    return "cuda" if on_gpu else "cpu"
+    if type(x) is np.ndarray or not gpu_in_use():
+        return "cpu"
+    return "cuda" if is_cupy(x) or str(getattr(x, "device", "")) == "cuda" else "cpu"
 
 
 def known(device: Any) -> str:
@@ -37,7 +38,7 @@ def known(device: Any) -> str:
 
 def library(device: str) -> ModuleType:
     """NumPy or CuPy, for making new arrays. For the rest, NumPy's functions find CuPy's."""
-    return np if known(device) == "cpu" else require("cupy", "cuda")
+    return np if known(device) == "cpu" else sys.modules.get("cupy") or require("cupy", "cuda")
 
 
 def moved(x: Any, device: str) -> Any:
@@ -56,8 +57,10 @@ def beside(x: Any, other: Any) -> Any:
 
 def together(name: str, arrays: list[Any]) -> list[Any]:
     """The arguments of an operation on the GPU. Only a single number crosses over by itself."""
-    strays = [x for x in arrays if isinstance(x, np.ndarray | np.generic)]
+    strays = [x for x in arrays if isinstance(x, (np.ndarray, np.generic))]
+    if not strays:
+        return arrays
     if any(x.size != 1 for x in strays):
         found = [f"shape {x.shape} on {device_of(x)}" for x in arrays if hasattr(x, "shape")]
         raise TypeError(MIXED.format(name, ", ".join(dict.fromkeys(found))))
-    return [moved(x, "cuda") if hasattr(x, "shape") else x for x in arrays] if strays else arrays
+    return [moved(x, "cuda") if hasattr(x, "shape") else x for x in arrays]

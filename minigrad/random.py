@@ -7,12 +7,15 @@ So a draw is ordinary arithmetic on a `State`, and `jit` compiles it like any ot
 import operator
 import os
 import threading
+from collections.abc import Callable
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from .devices import device_of, known, library, moved
+from .fusion import fused
 from .ops.arithmetic import floats
 from .ops.indexing import pick
 from .storage import Array, read, write
@@ -63,8 +66,8 @@ def seed(n: int) -> None:
     _Streams.seed, _Streams.turns = n, iter(range(1, _WRAP))
 
 
-def _bits(shape: Any, device: str = "cpu") -> Array:
-    """64 random bits for each element, with at least one axis: NumPy's scalars warn on overflow."""
+def _counters(shape: Any, device: str = "cpu") -> Array:
+    """The next one for each element, with at least one axis: NumPy's scalars warn on overflow."""
     sizes = [_whole("A size", n) for n in (shape if np.iterable(shape) else [shape])] or [1]
     if min(sizes) < 0:
         raise ValueError(f"A shape cannot be negative, as {shape} is.")
@@ -75,7 +78,15 @@ def _bits(shape: Any, device: str = "cpu") -> Array:
     # Rows, then columns: two short tables of offsets instead of one as large as the result.
     rows = xp.arange(prod(sizes[:-1]), dtype=np.uint64).reshape(*sizes[:-1], 1)
     columns = xp.arange(sizes[-1], dtype=np.uint64)
-    return _hash(z + rows * np.uint64(sizes[-1] * _STEP % _WRAP) + columns * np.uint64(_STEP))
+    return z + rows * np.uint64(sizes[-1] * _STEP % _WRAP) + columns * np.uint64(_STEP)
+
+
+@cache
+def _fraction(dtype: np.dtype) -> Callable[[Array], Array]:
+    """The formula that turns a counter into a number in [0, 1)."""
+    digits = np.finfo(dtype).nmant + 1
+    whole = np.int32 if digits < 32 else np.int64
+    return lambda z: (_hash(z) >> (64 - digits)).astype(whole).astype(dtype) * 2.0**-digits
 
 
 def uniform(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> Array:
@@ -85,9 +96,7 @@ def uniform(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> 
             f"The arguments are a shape and a dtype of floats, not {dtype!r}. "
             "For another range or spread, scale the result."
         )
-    digits = np.finfo(dtype).nmant + 1
-    whole = (_bits(shape, device) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
-    return (whole.astype(dtype) * 2.0**-digits).reshape(shape)[()]
+    return fused(_fraction(np.dtype(dtype)), _counters(shape, device)).reshape(shape)[()]
 
 
 def normal(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> Array:
@@ -102,7 +111,8 @@ def integers(low: int, high: int | None = None, shape: Any = ()) -> Array:
     count = _whole("high", high) - _whole("low", low)
     if not 0 < count <= 2**53:
         raise ValueError(f"integers needs low < high, at most 2**53 apart; got {low} and {high}.")
-    return ((_bits(shape) % np.uint64(count)).astype(np.int64) + int(low)).reshape(shape)[()]
+    drawn = _hash(_counters(shape)) % np.uint64(count)
+    return (drawn.astype(np.int64) + int(low)).reshape(shape)[()]
 
 
 def categorical(logits: Any) -> Array:
@@ -115,5 +125,5 @@ def categorical(logits: Any) -> Array:
 def permutation(n: Any) -> Array:
     """The numbers from 0 up to `n` in random order or, given an array, its rows."""
     if np.ndim(n) == 0:
-        return np.argsort(_bits(_whole("n", n)))
+        return np.argsort(_hash(_counters(_whole("n", n))))
     return pick(n, permutation(len(n)))

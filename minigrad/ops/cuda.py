@@ -91,8 +91,16 @@ def _unless_singular(op: Primitive, *matrices: Array) -> Array:
         return op.forward(*matrices)
 
 
-for op in (linalg.solve, linalg.inv, cholesky):
-    op.on_gpu = partial(_unless_singular, op)
+linalg.inv.on_gpu = partial(_unless_singular, linalg.inv)
+cholesky.on_gpu = partial(_unless_singular, cholesky)
+
+
+@_on_gpu(linalg.solve)
+def _solve(a: Array, b: Array) -> Array:
+    if b.ndim > 1:  # CuPy does not broadcast stacks of matrices
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    return _unless_singular(linalg.solve, a, b)
 
 
 def _check_range(shape: shapes.Shape, key: Key, arrays: Sequence[Array]) -> None:

@@ -77,7 +77,7 @@ for step_function in (np.ceil, np.trunc, np.rint, np.signbit):
 spacing = ufunc(np.spacing)
 ufunc(np.nextafter, unchanged, None)
 ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), None)
-ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(x == 0, g, 0))
+ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(np.equal(x, 0), g, 0))
 ufunc(np.fmod, unchanged, lambda g, out, a, b: -g * np.rint((a - out) / b))
 ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..devices import beside, is_cupy
-from ..fusion import fused
+from ..devices import beside, gpu_in_use, is_cupy
+from ..fusion import Kernel
 from ..mode import current
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
@@ -84,6 +84,8 @@ class Optimizer:
         t = self._t.data + 1 if trace else int(count)
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
+        if ours and gpu_in_use():
+            update = self._fused_update()
         old, width = read_all(self._updated, "_data"), 1 + len(self.slots)
         new = old.copy()
         starts = range(0, len(old), 1 + width)
@@ -97,10 +99,7 @@ class Optimizer:
             if slots and type(slots[0]) is not type(w):  # the parameter may have moved
                 slots = [beside(slot, w) for slot in slots]
             own_t = t - (self._updated[at].data if trace else int(old[at]))
-            if type(w) is not np.ndarray and ours and is_cupy(w):
-                new[at + 1 : at + 1 + width] = fused(update, w, g, own_t, *slots)
-            else:
-                new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
+            new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
         if self.schedule:
             self._lr.data = running_amount("lr", self.schedule(t))
         write(self._t, "_data", count)
@@ -132,6 +131,20 @@ class Optimizer:
             states |= {f"{name}.{i}": slot for name, slot in zip(self.slots, slots)}
             states[f"frozen_steps.{i}"] = missed
         return states
+
+    def _fused_update(self) -> Callable[..., Any]:
+        """`update` with the settings as they are now: on the GPU, one kernel a parameter."""
+        kernels: dict[tuple[int, np.dtype], Kernel] = {}
+
+        def update(w: Array, g: Array, t: Any, *slots: Array) -> Any:
+            if not is_cupy(w):
+                return self.update(w, g, t, *slots)
+            if (key := (t, w.dtype)) not in kernels:
+                count = 2 + len(slots)
+                kernels[key] = Kernel(lambda w, g, *s: self.update(w, g, t, *s), count, w.dtype)
+            return kernels[key](w, g, *slots)
+
+        return update
 
     def _foreign_update(self, w: Array, g: Array, t: Any, *slots: Array) -> list[Array]:
         """A user's `update`, on copies: graphs share these arrays, and it may say `w -= ...`."""

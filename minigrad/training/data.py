@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..devices import is_cupy
+from ..devices import is_cupy, library, moved
 
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."
@@ -27,6 +27,15 @@ class Dataset(NamedTuple):
         return Dataset(
             self.X[rows], self.y[rows], None if self.weight is None else self.weight[rows]
         )
+
+    def near(self, device: str) -> Dataset:
+        """With inputs and targets on the GPU, if they take at most half of its free memory."""
+        if device == "cpu":
+            return self
+        free, _ = library(device).cuda.runtime.memGetInfo()
+        if self.X.nbytes + self.y.nbytes > free / 2:
+            return self  # each batch is sent in its turn
+        return Dataset(moved(self.X, device), moved(self.y, device), self.weight)
 
 
 def dataset(X: Any, y: Any, weight: Any = None, *, prefix: str = "") -> Dataset:

@@ -72,7 +72,7 @@ def fit(
     checkpoint      a file to save to after each epoch, and to go on from if it exists
     callbacks       each is called with the history after each epoch, and may return True to stop
     jit             whether to compile; "auto" does if the job is long enough and can be traced.
-                    A model on the GPU runs uncompiled, and is sent each batch in turn
+                    A model on the GPU always runs uncompiled
     progress        whether to show a bar; "auto" does in a terminal or a notebook
     comm            an MPI communicator, whose ranks all make this call and share out each batch
     """
@@ -118,7 +118,8 @@ def fit(
         if run.halted:  # whatever made a callback stop the saved run may have passed
             run.halted = team.halts(run, _any_halts(callbacks, history))
 
-        loop = Loop(step, data, size, work, run.seed if shuffled else None, epochs, compiling)
+        seed = run.seed if shuffled else None
+        loop = Loop(step, data.near(step.device), size, work, seed, epochs, compiling)
         attended = measures.names or stopping or file or comm
         with closing(Progress(team.leads and shown, history, epochs, loop.steps)) as bar:
             while history.epochs < epochs and not run.halted:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import losses
 from ..cores import SMALL_PRODUCT
-from ..devices import moved
+from ..devices import beside, moved
 from ..nn import Module
 from ..nn.inputs import as_value
 from ..nn.module import input_device, name_of
@@ -72,7 +72,8 @@ class Step:
 
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""
-        return self.on_batch(epoch, X[rows], y[rows], None if weight is None else weight[rows])
+        near = beside(rows, X)
+        return self.on_batch(epoch, X[near], y[near], None if weight is None else weight[rows])
 
     def on_batch(self, epoch: Array, x: Array, y: Array, weight: Array) -> Array:
         """Update the weights, and return the objective as it was before."""
@@ -112,7 +113,7 @@ class Step:
         return _scalar(self.loss(prediction, self.placed(y), weight=self.placed(weight)), "loss")
 
     def placed(self, rows: Array) -> Array:
-        """A batch on the model's device. The rest stays on the CPU, so any amount will do."""
+        """A batch, on the model's device."""
         return rows if self.device == "cpu" else moved(rows, self.device)
 
     def is_large(self, rows: int) -> bool:
