@@ -107,7 +107,9 @@ def _add_patches(gradients: dict[Value, Array], node: Value, patches: list[Patch
 
 def tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
     """What a rule returned, given the parent's shape, dtype and device."""
-    if not isinstance(share, _ARRAYS) and not is_cupy(share):
+    like = parent._data
+    alike = type(share) is type(like)
+    if not (alike or isinstance(share, _ARRAYS) or is_cupy(share)):
         if type(share) is Patch:
             return share
         if share is None:
@@ -115,13 +117,12 @@ def tidy(share: Array, g: Array, node: Any, parent: Value) -> Array:
         share = np.asarray(share)
     if share is not g and node._op.elementwise and _may_hold_nan(share):
         share = FUNCTIONS["skip_unused"](share, g)
-    like = parent._data
     shape = like.shape
     if share.shape != shape:
         share = _unbroadcast(share, shape, node)
     if share.dtype is not like.dtype and share.dtype != like.dtype:
         share = share.astype(like.dtype)
-    if type(share) is not type(like):
+    if not alike:
         share = beside(share, like)
     return share[()] if not shape and type(share) is np.ndarray else share
 

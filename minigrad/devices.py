@@ -31,6 +31,9 @@ def device_of(x: Any) -> str:
 
 
 def known(device: Any) -> str:
+    """The name of a device, which may also be given as the `device` of a CuPy array."""
+    if type(device).__module__ == "cupy.cuda.device" and device == library("cuda").cuda.Device():
+        return "cuda"
     if device not in ("cpu", "cuda"):
         raise ValueError(f'A device is "cpu" or "cuda", not {device!r}.')
     return device

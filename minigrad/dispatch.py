@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from .devices import is_cupy, moved
+from .devices import moved
 from .storage import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -83,6 +83,10 @@ class ArrayLike:
     @property
     def shape(self) -> tuple[int, ...]:
         raise NotImplementedError
+
+    @property
+    def device(self) -> str:
+        return "cpu"
 
     def _plain(self, use: str) -> Array:
         """The bare numbers, or an error if `use` would lose something by taking them."""
@@ -259,12 +263,9 @@ def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
 
 
 def _stripped(item: Any, refusal: str) -> Any:
-    """`item` with read-only arrays in place of `ArrayLike`s."""
+    """`item` with read-only NumPy arrays in place of `ArrayLike`s."""
     if isinstance(item, ArrayLike):
-        array = item._plain(f"{refusal} Using it here")
-        if is_cupy(array):
-            return array.copy()  # CuPy has no read-only arrays
-        array = np.asarray(array).view()
+        array = np.asarray(moved(item._plain(f"{refusal} Using it here"), "cpu")).view()
         array.flags.writeable = False
         return array
     if type(item) in (list, tuple):

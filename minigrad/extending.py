@@ -37,7 +37,9 @@ def primitive(
                 raise TypeError(f"The primitive {name} must return one plain array or number.")
             return as_array(out).copy()[()]
 
-        op = Primitive(forward, *rules, name=name, elementwise=elementwise, foreign=True)
+        op = Primitive(
+            forward, *map(_on_copies, rules), name=name, elementwise=elementwise, foreign=True
+        )
 
         @functools.wraps(function)
         def call(*args: Any, **params: Any) -> Any:
@@ -54,6 +56,11 @@ def primitive(
         return call
 
     return decorate
+
+
+def _on_copies(rule: Rule | None) -> Rule | None:
+    """Other rules are given the same arrays, and this one may say `g *= 2`."""
+    return rule and (lambda *arrays, **params: rule(*map(_own, arrays), **params))
 
 
 def _own(x: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .conversion import as_array, in_dtype
-from .devices import device_of, library
+from .devices import beside, device_of, library
 from .dispatch import ArrayLike
 from .nn.inputs import as_value, positions, probabilities
 from .nn.settings import amount
@@ -186,6 +186,8 @@ def _one_hot(scores: Value, target: Any) -> Array:
         raise ValueError("This loss needs scores of shape (..., classes), not a scalar.")
     labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
     labels = positions(labels, classes, BAD_LABEL.format(classes, classes - 1))
+    if labels.size == 1:  # a single number goes to the GPU by itself
+        labels = beside(labels, scores)
     return labels[..., None] == library(device_of(labels)).arange(classes)
 
 

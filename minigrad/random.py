@@ -73,7 +73,7 @@ def _counters(shape: Any, device: str = "cpu") -> Array:
         raise ValueError(f"A shape cannot be negative, as {shape} is.")
     state = counter()
     start = read(state, "_data")
-    z, xp = moved(start, known(device)), library(device)
+    z, xp = moved(start, device := known(device)), library(device)
     write(state, "_data", start + np.uint64(prod(sizes) * _STEP % _WRAP))
     # Rows, then columns: two short tables of offsets instead of one as large as the result.
     rows = xp.arange(prod(sizes[:-1]), dtype=np.uint64).reshape(*sizes[:-1], 1)

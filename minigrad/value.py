@@ -352,6 +352,11 @@ class State(Value):
     def __init__(self, data: Any, label: str = "") -> None:
         super().__init__(data, label, requires_grad=False)
 
+    def to(self, device: str) -> State:
+        """Itself if it is on this device, or else a new `State` that is."""
+        there = super().to(device)
+        return self if there is self else State(there, self.label)
+
 
 def node(array: Array) -> Value:
     """A constant `Value` around an array that nobody writes to, with no copy and no checks."""

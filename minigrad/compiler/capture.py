@@ -35,8 +35,6 @@ def capture(
     random.counter()  # a thread's is made at its first use, and must be older than the trace
     leaves: list[Any] = []
     describe((args, kwargs), leaves, pin_values)
-    if gpu_in_use() and "cuda" in map(device_of, [*leaves, *guards.values]):
-        raise OnGpu(guards.values)
     # Twins, made before the trace starts so that they count as older than it. They tell a Value
     # that is used as an argument from the same Value reached through a closure.
     twins = iter([_twin(leaf) for leaf in leaves if isinstance(leaf, Value)])
@@ -62,6 +60,8 @@ def capture(
     arguments = rebuild((args, kwargs), stand_in)
     before = outline(arguments)
     try:
+        if gpu_in_use() and "cuda" in map(device_of, [*leaves, *guards.values]):
+            trace.give_up()
         with switched(trace=trace):
             result = function(*arguments[0], **arguments[1])
             result = finish(result) if finish else result
@@ -71,6 +71,8 @@ def capture(
         trace.restore_frozen()
         with suppress(TraceError):
             guards.check_unchanged()  # for the undoing
+        if isinstance(error, OnGpu):
+            error.values, error.hold = [*guards.values, *trace.needs_grad], guards.hold
         # NumPy reports a failed `out[i] = x` as its own ValueError.
         if isinstance(error, ValueError) and isinstance(error.__cause__, TraceError):
             raise error.__cause__ from None

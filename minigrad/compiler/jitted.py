@@ -148,7 +148,8 @@ class Jitted:
                 try:
                     captured = capture(self.__wrapped__, args, kwargs, pin, finish)
                 except OnGpu as found:
-                    return Uncompiled(found.values)
+                    self._cache.traces -= 1
+                    return Uncompiled(found)
                 executable, made = Executable(captured), captured.trace.made
                 captured.trace.tape.clear()
                 del captured

@@ -6,7 +6,7 @@ rules of the backward pass and the optimizer's update all land in one list.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from math import prod
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
@@ -37,11 +37,12 @@ Field = tuple[Value, str]  # a Value's "_data" or "_grad"
 
 
 class OnGpu(TraceError):
-    """The function works on the GPU. `values` are the `Value`s that it is known to reach."""
+    """The function works on the GPU. That is so while `hold()` is true and `values` stay put."""
 
-    def __init__(self, values: Iterable[Value] = ()) -> None:
+    def __init__(self) -> None:
         super().__init__('Only what runs on the CPU can be traced. Call model.to("cpu") first.')
-        self.values = list(values)
+        self.values: list[Value] = []
+        self.hold: Callable[[], bool] = bool
 
 
 class Trace:
@@ -103,7 +104,7 @@ class Trace:
 
     def give_up(self) -> NoReturn:
         """The function works on the GPU. That stands even if it catches the error."""
-        self.failure = OnGpu(self.needs_grad)
+        self.failure = OnGpu()
         raise self.failure
 
     def _noted(self, tracer: Tracer) -> Tracer:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..devices import known, moved
+from ..devices import gpu_in_use, known, moved
 from ..mode import MODE, Mode, current
 from ..storage import read, write
 from ..value import State, Value
@@ -17,8 +17,7 @@ from .snapshots import restore, snapshot
 
 UNORDERED = "{} is a set, whose order changes from run to run. Keep its members in a list or dict."
 NEVER_TRAINS = (
-    "{} was computed from a Value that the module does not hold, so it would never train. "
-    "Do the arithmetic first: Value(0.1 * array), not 0.1 * Value(array)."
+    "{} was computed from a Value that the module does not hold, so it would never train. {}"
 )
 
 
@@ -71,9 +70,11 @@ class Module:
         return self.train(False)
 
     def to(self, device: str) -> Self:
-        """Move every parameter and `State` to "cpu" or "cuda", in place. Optimizers follow."""
+        """Move the parameters and other leaves to "cpu" or "cuda", in place. Optimizers follow."""
         device = known(device)
-        leaving = [value for value in self._leaves().values() if value.device != device]
+        self._leaves()  # for its complaints
+        held = [item for _, item in _members(self) if isinstance(item, Value)]
+        leaving = [value for value in held if value.op is None and value.device != device]
         fields = [(value, name) for value in leaving for name in ("_data", "_grad")]
         # All copies first, so that a GPU which is missing or full changes nothing.
         copies = [None if (x := read(*field)) is None else moved(x, device) for field in fields]
@@ -107,7 +108,7 @@ class Module:
                 raise ValueError(f"Two parameters are both named {name}. Rename a key.")
         for name, value in values:
             if value._op and not value._scope and _ancestors(value).isdisjoint(leaves.values()):
-                raise ValueError(NEVER_TRAINS.format(name))
+                raise ValueError(NEVER_TRAINS.format(name, how_to_make_a_leaf(value)))
         return leaves
 
 
@@ -143,9 +144,15 @@ class Sequential(Module):
 
 
 def input_device(model: Any) -> str:
-    """Where a model wants its input: with its first parameter. For a plain function, "cpu"."""
-    values = (item for _, item in _members(model) if isinstance(item, Value))
-    return next((value.device for value in values if not isinstance(value, State)), "cpu")
+    """Where a model wants its input: with its first parameter, or failing that its first State."""
+    leaves = model._leaves().values() if gpu_in_use() and isinstance(model, Module) else ()
+    return next((v.device for v in sorted(leaves, key=lambda v: isinstance(v, State))), "cpu")
+
+
+def how_to_make_a_leaf(value: Value) -> str:
+    if value.op == "to":
+        return 'Move the array first, as in Value(cupy.asarray(array)), or call model.to("cuda").'
+    return "Do the arithmetic first: Value(0.1 * array), not 0.1 * Value(array)."
 
 
 def name_of(function: Any) -> str:

@@ -43,7 +43,9 @@ cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 sign, floor = ufunc(np.sign), ufunc(np.floor)
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
 floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
-remainder = ufunc(np.remainder, unchanged, lambda g, out, a, b: -g * (a // b), forward=operator.mod)
+remainder = ufunc(
+    np.remainder, unchanged, lambda g, out, a, b: -g * floor_divide(a, b), forward=operator.mod
+)
 
 
 def nonzero_or_inf(length: Array) -> Array:

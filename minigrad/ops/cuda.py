@@ -28,6 +28,7 @@ from . import (
     special,
 )
 from .checks import check
+from .curves import convolve
 from .factorizations import cholesky
 from .gaussian import normal_cdf
 from .indexing import Key, join
@@ -39,7 +40,8 @@ transfer = Primitive(moved, unchanged, name="to")
 
 @implements("to")
 def _to(x: Array, device: str) -> Array:
-    return x if device_of(x) == known(device) else transfer(x, device=device)
+    device = known(device)
+    return x if device_of(x) == device else transfer(x, device=device)
 
 
 def _on_gpu(op: Any) -> Callable[[Callable[..., Array]], None]:
@@ -63,7 +65,8 @@ for op in (skip_unused, activations._sigmoid, activations._softplus, normal_cdf)
     op.on_gpu = partial(fused, op.forward)
 
 
-# What CuPy lacks, or computes otherwise: its 1 // 0.1 is 10, and its 5 % inf is NaN.
+# What CuPy lacks, or computes otherwise: its 1 // 0.1 is 10, its 5 % inf is NaN, and it convolves
+# by FFT, in which one large element drowns the small ones.
 
 
 def _by_numpy(op: Primitive, *arrays: Array, **params: Any) -> Array:
@@ -72,7 +75,7 @@ def _by_numpy(op: Primitive, *arrays: Array, **params: Any) -> Array:
 
 BY_NUMPY: list[Any] = [
     *(arithmetic.floor_divide, arithmetic.remainder, elementary.spacing),
-    *(linalg.cofactors, sorting._ranks, special.polygamma),
+    *(linalg.cofactors, sorting._ranks, special.polygamma, convolve),
 ]
 for op in BY_NUMPY:
     op.on_gpu = partial(_by_numpy, op)

@@ -9,6 +9,7 @@ import numpy as np
 from ..devices import beside, gpu_in_use, is_cupy
 from ..fusion import Kernel
 from ..mode import current
+from ..nn.module import how_to_make_a_leaf
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
 from ..storage import Array, read, read_all, write
@@ -18,8 +19,7 @@ from ..value import State, Value, node
 Rate = float | Callable[[Any], Any]
 
 NOT_A_LEAF = (
-    "Parameter {} is the result of an operation ({}), so updating it would train nothing. "
-    "Do the arithmetic first: Value(0.1 * array), not 0.1 * Value(array)."
+    "Parameter {} is the result of an operation ({}), so updating it would train nothing. {}"
 )
 
 
@@ -84,8 +84,9 @@ class Optimizer:
         t = self._t.data + 1 if trace else int(count)
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
-        if ours and gpu_in_use():
-            update = self._fused_update()
+        if gpu_in_use():
+            self._follow_parameters()
+            update = self._fused_update() if ours else update
         old, width = read_all(self._updated, "_data"), 1 + len(self.slots)
         new = old.copy()
         starts = range(0, len(old), 1 + width)
@@ -96,8 +97,6 @@ class Optimizer:
             w, slots = old[at + 1], old[at + 2 : at + 1 + width]
             if g is None:
                 g = beside(np.zeros(w.shape, w.dtype)[()], w)
-            if slots and type(slots[0]) is not type(w):  # the parameter may have moved
-                slots = [beside(slot, w) for slot in slots]
             own_t = t - (self._updated[at].data if trace else int(old[at]))
             new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
         if self.schedule:
@@ -131,6 +130,13 @@ class Optimizer:
             states |= {f"{name}.{i}": slot for name, slot in zip(self.slots, slots)}
             states[f"frozen_steps.{i}"] = missed
         return states
+
+    def _follow_parameters(self) -> None:
+        """`model.to` may have left the slots behind."""
+        for _, parameter, *slots in self._owners:
+            if slots and slots[0].device != parameter.device:
+                for slot in reversed(slots):
+                    write(slot, "_data", beside(read(slot, "_data"), parameter))
 
     def _fused_update(self) -> Callable[..., Any]:
         """`update` with the settings as they are now: on the GPU, one kernel a parameter."""
@@ -172,5 +178,5 @@ def distinct(params: Any) -> tuple[Value, ...]:
             found = type(parameter).__name__
             raise TypeError(f"Parameters are Values, as model.parameters() gives; got a {found}.")
         if parameter.op is not None:
-            raise ValueError(NOT_A_LEAF.format(i, parameter.op))
+            raise ValueError(NOT_A_LEAF.format(i, parameter.op, how_to_make_a_leaf(parameter)))
     return tuple(dict.fromkeys(listed))

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..backward import propagate, unchanged
 from ..conversion import as_array
-from ..devices import beside, is_cupy
+from ..devices import beside, is_cupy, moved
 from ..mode import current, switched
 from ..ops.arithmetic import copy, detached, floats
 from ..ops.shapes import joined, reshaped
@@ -137,7 +137,10 @@ def released(x: Array, keep_graph: bool) -> Array:
     """`x` for the caller: a `Value`, or else plain numbers that share no memory."""
     if keep_graph:
         return as_value(x)
-    return _own(read(x, "_data") if isinstance(x, Value) else x)
+    numbers = read(x, "_data") if isinstance(x, Value) else x
+    if is_cupy(numbers) and not numbers.shape:
+        return moved(numbers, "cpu")  # a number, as `v.data` gives and SciPy wants
+    return _own(numbers)
 
 
 def _own(array: Array) -> Array:
