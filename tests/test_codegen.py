@@ -48,7 +48,7 @@ def test_code_for_neon_compiles(monkeypatch):
     compile_kernels, listings = program.compile_kernels, []
 
     def also_for_neon(kernels, target):
-        module = machine.parse(program.codegen.module(kernels, neon)[0], neon)
+        module = machine.parse(str(program.codegen.module(kernels, neon)[0]), neon)
         listings.append(machine.code_generator(neon).emit_assembly(module))
         return compile_kernels(kernels, target)
 
@@ -132,6 +132,42 @@ def test_products_of_all_proportions(instruction_set, m, k, n):
     assert_same(mg.jit(products)(*inputs), products(*inputs))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_machine_code_is_right_for_each_size_that_shares_it(instruction_set, dtype):
+    def many(x, v, w, rows):
+        sums = [x.sum(0), x.sum(1), x.max(1), x.T @ x, v @ v, v.min(), 1.0 * (v > -2).all()]
+        return [*sums, np.tanh(x @ w), x @ w[:, :3], v @ x, x[rows], 2 * v, x[:, :3] - v[:, None]]
+
+    rng = np.random.default_rng(0)
+    for n in [31, 32, 33, 47, 63, 64, 65, 79, 127, 129, 513, 1031]:
+        x, v, w = (rng.normal(size=shape).astype(dtype) for shape in [(n, 11), n, (11, 37)])
+        inputs = x, v, w, rng.permutation(n)
+        assert_same(mg.jit(many)(*inputs), many(*inputs))
+
+
+@pytest.mark.parametrize("shape", [(17,), (1029,), (5, 19), (70, 37)])
+def test_an_update_in_place_reaches_each_element_once(instruction_set, shape):
+    counts, x = mg.State(np.zeros(shape)), np.ones((3, shape[-1]))
+
+    @mg.jit
+    def count(x):
+        counts.data = counts.data + (np.ones((shape[0], 3)) @ x if shape[1:] else x.sum(0))
+
+    count(x)
+    count(x)
+    np.testing.assert_array_equal(counts.data, 6)
+
+
+def test_another_batch_size_needs_little_new_machine_code(instruction_set, monkeypatch):
+    monkeypatch.setattr(program, "_libraries", {})
+    model, counts = mg.nn.MLP(13, [41, 3]), []
+    step = mg.jit(lambda x, y: mg.losses.cross_entropy(model(x), y).backward())
+    for n in (200, 75):
+        step(np.ones((n, 13)), np.ones(n, int))
+        counts.append(len(program._libraries[machine.host()].functions))
+    assert counts[1] < 1.4 * counts[0]
+
+
 @pytest.mark.parametrize(
     "mean",
     [
@@ -204,7 +240,7 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
         np.testing.assert_equal(result, results[0])
 
 
-@pytest.mark.parametrize(("shared_seconds", "mostly_shared"), [(1, True), (3, False)])
+@pytest.mark.parametrize(("shared_seconds", "mostly_shared"), [(1, True), (1.9, False), (3, False)])
 def test_threads_are_used_while_they_pay(shared_seconds, mostly_shared):
     pacer, runs = Pacer(cycles_a_run=1e5), {True: 0, False: 0}
     for _ in range(20_000):

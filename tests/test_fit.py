@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 from minigrad import losses, nn, optim
 from minigrad.compiler import TraceError
+from minigrad.storage import write
 from minigrad.training import loop
 
 
@@ -95,9 +96,9 @@ def test_how_the_work_is_cut_into_pieces_changes_no_bit(jit, size, monkeypatch):
 
 
 @needs_compiler
-@pytest.mark.parametrize("unrolled", [False, True])
-def test_compiled_and_eager_agree_with_dropout_batch_norm_and_adam(unrolled, monkeypatch):
-    monkeypatch.setattr(loop.Work, "repays_unrolling", lambda *_: unrolled)
+@pytest.mark.parametrize("piece", [1, loop.PIECE])
+def test_compiled_and_eager_agree_with_dropout_batch_norm_and_adam(piece, monkeypatch):
+    monkeypatch.setattr(loop, "PIECE", piece)
     results = []
     for jit in (False, True):
         mg.seed(1)
@@ -109,10 +110,10 @@ def test_compiled_and_eager_agree_with_dropout_batch_norm_and_adam(unrolled, mon
 
 
 @both_ways
-@pytest.mark.parametrize("unrolled", [False, True])
+@pytest.mark.parametrize("piece", [1, loop.PIECE])
 @pytest.mark.parametrize("edges", [(0, 7, 14, 22), (0, 22)])
-def test_a_last_row_that_cannot_train_alone_joins_the_batch(edges, unrolled, jit, monkeypatch):
-    monkeypatch.setattr(loop.Work, "repays_unrolling", lambda *_: unrolled)
+def test_a_last_row_that_cannot_train_alone_joins_the_batch(edges, piece, jit, monkeypatch):
+    monkeypatch.setattr(loop, "PIECE", piece)
     model, twin = (nn.Sequential(nn.BatchNorm(3), network()) for _ in range(2))
     size = 7 if len(edges) > 2 else 21
     history = train(model, batch_size=size, shuffle=False, epochs=1, jit=jit)
@@ -158,6 +159,50 @@ def test_a_second_fit_compiles_nothing(monkeypatch):
     train(network(), jit=True)
     monkeypatch.delattr(codegen, "module")
     assert train(network(1), X + 1, lr=0.05, epochs=7, jit=True).compiled
+
+
+@needs_compiler
+def test_kept_traces_serve_only_the_objects_that_they_were_made_for():
+    results = []
+    for jit in (False, loop.Traces()):
+        models = network(), network(1)
+        optimizers = [optim.Adam(model.parameters(), 0.01) for model in models]
+        for i, settings in [
+            (0, {}),
+            (0, {}),
+            (1, {}),
+            (1, {"loss": "hinge"}),
+            (1, {"clip_norm": 0.1}),
+        ]:
+            train(models[i], optimizer=optimizers[i], jit=jit, **settings)
+        results.append([*numbers(models[0]), *numbers(models[1])])
+    assert_allclose(*results, rtol=1e-8, atol=1e-10)
+
+
+@needs_compiler
+@pytest.mark.parametrize("act", ["counts", "clears", "leaves native code"])
+def test_a_short_last_batch_may_do_what_the_others_do_not(act):
+    sine = mg.primitive(lambda g, out, x: g * np.cos(x))(lambda x: np.sin(x))
+
+    def trained(jit):
+        count, factor = mg.State(1.0), mg.Value(1.0)
+
+        def penalty(model, x):
+            if len(x) < 5 and act == "counts":
+                count.data += 1
+            if len(x) < 5 and act == "clears":
+                write(factor, "_grad", None)
+                return 0.0
+            weights = model.parameters()[0]
+            scale = (
+                sine(weights.sum() + x.sum()) if act == "leaves native code" else 1 + factor.grad
+            )
+            return factor * count.data * 0.01 * scale * losses.l2(weights)
+
+        history = train(model := network(), penalty=penalty, batch_size=5, epochs=4, jit=jit)
+        return [*history.loss, *numbers(model), count.data, factor.grad]
+
+    assert_allclose(trained(True), trained(False), rtol=1e-8, atol=1e-10)
 
 
 def test_validation_and_metrics_are_measured_in_evaluation_mode():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .statements import Kernel
-from .tiling import Tiling, is_near, lane_offsets, stride
+from .tiling import WIDEST, Tiling, is_near, lane_offsets, stride
 from .vector import BOOL, BYTE, INT, Code, Index, Vector
 
 Pointers = dict[int, str]  # by operand
@@ -65,23 +65,25 @@ def _addresses(
 class Writer:
     """Writes one function of a kernel. A tile's reduction is kept in the array `%scratch`."""
 
-    def __init__(self, code: Code, kernel: Kernel, tiling: Tiling) -> None:
-        self.code, self.kernel, self.tiling = code, kernel, tiling
+    def __init__(self, kernel: Kernel, tiling: Tiling) -> None:
+        self.code, self.kernel, self.tiling = Code(), kernel, tiling
         self.dtype = kernel.body[0][1]  # of the reduction, if there is one
         self.factors = kernel.body[0][2] if kernel.reduction else ()
 
     def moved(self, pointers: Pointers, axis: int | None, count: Index) -> Pointers:
         """The operands' addresses, `count` elements further along an axis."""
-        result = dict(pointers)
+        result, distances = dict(pointers), {1: count}
         for i, pointer in pointers.items():
             operand = self.kernel.operands[i]
             if step := stride(operand, axis):
-                distance = count if step == 1 else count * step
-                result[i] = self.code.advance(pointer, operand.dtype, distance)
+                if step not in distances:
+                    distances[step] = count * step
+                result[i] = self.code.advance(pointer, operand.dtype, distances[step])
         return result
 
-    def in_scratch(self, row: Index, column: Index) -> str:
-        return self.code.advance("%scratch", self.dtype, row * self.tiling.columns + column)
+    def in_scratch(self, row: Index, column: Index, start: str = "%scratch") -> str:
+        pitch = self.tiling.lanes * (1 if self.kernel.reduction == "flip" else WIDEST)
+        return self.code.advance(start, self.dtype, row * pitch + column)
 
     def load(self, pointers: Pointers, number: int, axis: int | None, lanes: int) -> Vector:
         pointer, offsets = self.locate(pointers, number, axis, lanes)

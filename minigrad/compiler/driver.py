@@ -1,6 +1,6 @@
 """The native loop that runs a table of steps, and the threads that help with the large ones.
 
-A step is a row of integers: kernel, length of the row, units of work, threads, then the operands.
+A step is a row of integers: kernel, length of the row, units of work, threads, operands, sizes.
 Because the steps are data, a program of a million operations compiles as fast as its few kernels.
 """
 

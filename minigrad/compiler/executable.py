@@ -49,6 +49,7 @@ class Executable:
         self._fields = [field for field in wires.fields if type(field.owner) is not int]
         self._owners, self._names = [f.owner for f in self._fields], [f.name for f in self._fields]
         self._bound: list[Any] = [never] * len(self._fields)  # what each held when last attached
+        self._gradients = {field.owner for field in wires.fields if field.name == "_grad"}
         self._flags = list(wires.needs_grad.values())
         self._cleared, self._read_result = wires.cleared, wires.read_result
         self.ready: Callable[..., bool] = never
@@ -102,20 +103,28 @@ class Executable:
             resolve(owner, leaves)._grad = None
         return self._read_result(leaves)
 
-    def scan(self, leaves: list[Any], stacks: dict[int, np.ndarray]) -> Any:
-        """Run once for each row of the stacks, which take the place of the leaves of their number.
+    def start_scan(self, leaves: list[Any], stacks: list[np.ndarray]) -> Any:
+        """Put stacks in place of the first leaves. Returns the results that `advance` will fill.
 
-        The traced function must return only arrays and `None`s.
+        The traced function must return only arrays and `None`s, and is never launched.
         """
         inputs, results = self.connections.inputs, self.connections.results
-        (count,) = set(map(len, stacks.values()))
-        stacked = {slot: np.empty((count, *box.shape), box.dtype) for slot, box in results}
+        stacked = {slot: np.empty((len(stacks[0]), *box.shape), box.dtype) for slot, box in results}
         self._load(leaves)
-        self.program.scan(count, stacked | {inputs[i].slot: _dense(a) for i, a in stacks.items()})
-        for owner in self._cleared:
-            resolve(owner, leaves)._grad = None
+        moving = stacked | {inputs[i].slot: _dense(stack) for i, stack in enumerate(stacks)}
+        self._borrowed = [*moving, *[slot for _, slot in self._pointed]]
+        self.program.move_along(moving)
         remaining = iter(stacked.values())
         return rebuild(self._read_result(leaves), lambda x: x if x is None else next(remaining))
+
+    def end_scan(self, leaves: list[Any]) -> None:
+        self.program.release(self._borrowed)
+        for owner in self._cleared:
+            resolve(owner, leaves)._grad = None
+
+    def reads_what_is_cleared_by(self, other: Executable) -> bool:
+        """Gradients are cleared only once a scan has ended."""
+        return not self._gradients.isdisjoint(other._cleared)
 
     def _load(self, leaves: Any) -> None:
         for i, box in self._copied:

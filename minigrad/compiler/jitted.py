@@ -9,6 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from itertools import permutations
 from types import MethodType
 from typing import Any
 
@@ -89,11 +90,36 @@ class Jitted:
         if len(lengths) != 1 or lengths <= {(), (0,)}:
             found = [array.shape for array in arrays]
             raise ValueError(f"scan needs arrays of one length, not zero; got shapes {found}.")
-        if all(type(array) is np.ndarray for array in arrays):
-            executable, leaves = self._find((*[a[0] for a in arrays], *shared), {}, _as_arrays)
-            if executable is not None:
-                return executable.scan(leaves, dict(enumerate(arrays)))
+        if results := self._scan_in_turns([arrays], 1, shared):
+            return results[0]
         return _stacked([_as_arrays(self.__wrapped__(*row, *shared)) for row in zip(*arrays)])
+
+    def _scan_in_turns(self, jobs: list[list[Any]], turns: int, shared: Any) -> list[Any] | None:
+        """`scan` each job's stacks, in `turns` equal pieces: a piece of one job, then of the next.
+
+        The jobs must differ in the shape of a row. Returns the results of each, or None, with
+        nothing done, if Python has to make the calls.
+        """
+        ready = []
+        for stacks in jobs:
+            if any(type(stack) is not np.ndarray for stack in stacks):
+                return None
+            executable, leaves = self._find((*[s[0] for s in stacks], *shared), {}, len(stacks))
+            if executable is None:
+                return None
+            ready.append((executable, leaves, stacks))
+        if any(a.reads_what_is_cleared_by(b) for (a, *_), (b, *_) in permutations(ready, 2)):
+            return None
+        for executable, leaves, _ in ready[:-1]:  # a later one may have moved what they share
+            executable.bind(leaves)
+
+        results = [executable.start_scan(*arguments) for executable, *arguments in ready]
+        turn = [(executable.program, len(stacks[0]) // turns) for executable, _, stacks in ready]
+        for program, count in turn * turns:
+            program.advance(count)
+        for executable, leaves, _ in ready:
+            executable.end_scan(leaves)
+        return results
 
     def explain(self) -> str:
         """How this thread's last call ran: what was fused, what NumPy ran, and the compile time."""
@@ -103,22 +129,25 @@ class Jitted:
         return cache.last.report.text(cache.traces)
 
     def _find(
-        self, args: Any, kwargs: Any, finish: Any = None, pin: bool = False
+        self, args: Any, kwargs: Any, stacks: int = 0, pin: bool = False
     ) -> tuple[Executable | None, list[Any]]:
-        """The executable for a call, bound, and its leaves. None if it must run as plain Python."""
+        """The executable for a call, bound, and its leaves. None if it must run as plain Python.
+
+        For a scan, `stacks` is how many of the first arguments are rows of a stack.
+        """
         mode, cache = current(), self._cache
         leaves: list[Any] = []
         if mode.trace or mode.watch:  # an outer jit compiles it; detect_nan must see each step
             return None, leaves
         signature = describe((args, kwargs) if kwargs else args, leaves, pin)
-        key = (self._identity(), mode.recording, finish, pin, bool(kwargs), signature)
+        key = (self._identity(), mode.recording, stacks, pin, bool(kwargs), signature)
         values = [leaf for leaf in leaves if isinstance(leaf, Value)]
         if values and mode.recording and any(value._op for value in values):
             return None, leaves  # their graph goes on through the function
 
         executable = next(filter(_fits, cache.variants.get(key, ())), None)
         if executable is None:
-            executable = self._compile(args, kwargs, finish, pin)
+            executable = self._compile(args, kwargs, _as_arrays if stacks else None, pin)
             cache.variants[key] = [executable, *cache.variants.pop(key, [])][:MOST_VARIANTS]
             if len(cache.variants) > MOST_SIGNATURES:
                 del cache.variants[next(iter(cache.variants))]
@@ -128,7 +157,7 @@ class Jitted:
         reached = executable.connections.needs_grad
         if values and (len(set(values)) < len(values) or any(v in reached for v in values)):
             # One Value under two names: only a trace for these very ones is right.
-            return self._find(args, kwargs, finish, pin=True)
+            return self._find(args, kwargs, stacks, pin=True)
         executable.bind(leaves)
         cache.last = executable
         return executable, leaves

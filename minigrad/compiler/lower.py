@@ -144,11 +144,21 @@ def _matmul(ir: Listing, node: Tracer) -> View:
 
     if a.size and b.size:
         # Copying a factor into another order can cost less than reading it across the grain.
-        as_is = cycles(a, b)
-        new_b = cycles(a, fresh(b.shape, b.dtype)) + copy_cycles(b, ir.target)
-        new_a = cycles(swapped(fresh(swapped(a).shape, a.dtype)), b) + copy_cycles(a, ir.target)
-        if min(new_a, new_b) < as_is:
-            a, b = (a, ir.dense(b)) if new_b <= new_a else (swapped(ir.dense(swapped(a))), b)
+        flat_a, flat_b = fresh(swapped(a).shape, a.dtype), fresh(swapped(b).shape, b.dtype)
+        copy_a, copy_b = copy_cycles(a, ir.target), copy_cycles(b, ir.target)
+        ways = {
+            "as is": cycles(a, b),
+            "b by rows": cycles(a, fresh(b.shape, b.dtype)) + copy_b,
+            "a by columns": cycles(swapped(flat_a), b) + copy_a,
+            "b by columns": cycles(a, swapped(flat_b)) + copy_b,  # for a layer of few outputs
+        }
+        match min(ways, key=ways.__getitem__):
+            case "b by rows":
+                b = ir.dense(b)
+            case "a by columns":
+                a = swapped(ir.dense(swapped(a)))
+            case "b by columns":
+                b = swapped(ir.dense(swapped(b)))
     return ir.reshape(ir.reduce("add", node.dtype, 1, *factors(a, b)), node.shape)
 
 

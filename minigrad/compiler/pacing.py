@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Generator
 
 CYCLES_A_TRIAL = 2e6
+LEAST_GAIN = 1.1  # helpers also slow what runs next, which finds its data in their caches
 
 
 class Pacer:
@@ -29,11 +30,12 @@ class Pacer:
 
 
 def _stints(trial: int) -> Generator[tuple[bool, int], float, None]:
-    shared, patience = True, 20
+    shared, patience = True, 4
     while True:
         yield shared, patience * trial
         usual = yield shared, trial
         yield not shared, trial // 2  # to wake the threads, or to gather the data in one cache
         other = yield not shared, trial
-        clear_win = shared and other > 1.3 * usual
-        shared, patience = shared != (other < usual), 200 if clear_win else 30
+        together, alone = (usual, other) if shared else (other, usual)
+        was_shared, shared = shared, LEAST_GAIN * together < alone
+        patience = 200 if shared == was_shared and other > 1.3 * usual else 30

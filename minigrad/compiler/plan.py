@@ -36,8 +36,9 @@ def plan(statements: list[Statement], outputs: list[tuple[Memory, View]]) -> Pla
             outputs[i] = destination, saved.target
 
     groups, exported = fuse(statements, [source.memory for _, source in outputs])
+    left = _write_in_place(groups, outputs)
     steps = [_step(group.members, exported) for group in groups]
-    for destination, source in _write_in_place(groups, outputs):
+    for destination, source in left:
         whole = fresh(source.shape, source.dtype)._replace(memory=destination)
         steps.append(_step([_copy(whole, source)], exported))
     return _allocate(steps)
@@ -51,7 +52,12 @@ def _step(members: list[Statement], exported: set[Memory]) -> Step:
     call = members[0]
     if type(call) is Call:
         return Step(call, [call.skip_if, call.target, *call.operands], members)
-    return Step(*kernel_of(members, exported), members)
+    kernel, views = kernel_of(members, exported)
+    if kernel.shape:
+        slots = [view.memory.slot for view in views]
+        if any(slots[i] > 0 and slots.count(slots[i]) > 1 for i, _ in kernel.stores):
+            kernel = kernel._replace(in_place=True)
+    return Step(kernel, views, members)
 
 
 def _write_in_place(

@@ -31,23 +31,31 @@ class _Kernels(Library):
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.addresses: dict[Kernel, int] = {}
+        self.functions: dict[bytes, str] = {}
+        self.routines: dict[Kernel, list[int]] = {}  # with addresses in place of names
 
 
 _libraries: dict[Target, _Kernels] = {}
 
 
 def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[_Kernels, int]:
-    """A library that has these kernels, and how many of them had to be compiled now."""
+    """A library that has these kernels, and how many of them needed new machine code."""
     library = _libraries.get(target)
-    if library is None or len(library.addresses) > MOST_KERNELS:
+    if library is None or len(library.routines) > MOST_KERNELS:
         library = _libraries[target] = _Kernels(target)  # a full one lives while programs use it
-    missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in library.addresses]
-    if missing:
-        source, names = codegen.module(missing, target)
-        library.add(source)
-        library.addresses.update(zip(missing, map(library.address, names)))
-    return library, len(missing)
+    missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in library.routines]
+    if not missing:
+        return library, 0
+    module, routines = codegen.module(missing, target, library.functions)
+    if module.names:
+        library.add(str(module))
+        library.functions.update(module.names)
+    for kernel, routine in zip(missing, routines):
+        library.routines[kernel] = [
+            library.address(w) if isinstance(w, str) else w for w in routine
+        ]
+    new = set(module.names.values())
+    return library, sum(not new.isdisjoint(routine) for routine in routines)
 
 
 class Program:
@@ -65,8 +73,8 @@ class Program:
         self.paused = False  # for Python code, which must not start this program again
         large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
         limit = driver.thread_limit() if large else 1
-        heads = {key: self._head(kernel, target, limit) for key, kernel in kernels.items()}
-        self.threads = max([head[-1] for head in heads.values()], default=1)
+        frames = {key: self._frame(kernel, target, limit) for key, kernel in kernels.items()}
+        self.threads = max([head[-1] for head, _ in frames.values()], default=1)
 
         words: list[int] = []
         self._calls: dict[int, Call] = {}
@@ -75,8 +83,10 @@ class Program:
                 self._calls[len(words)] = action
                 words += [0, 4, action.skip_if.memory.slot, _byte_offset(action.skip_if)]
             else:
-                words += heads[id(action)]
+                head, tail = frames[id(action)]
+                words += head
                 words += [(v.memory.slot << codegen.OFFSET_BITS) + _byte_offset(v) for v in views]
+                words += tail
         self._table = np.array(words, np.int64)
 
         self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
@@ -89,7 +99,7 @@ class Program:
         self._first = self._table.ctypes.data
         self._context = context = (ctypes.c_int64 * 8)()
         context[driver.POSITION] = context[driver.FIRST] = self._first
-        context[driver.END] = self._first + self._table.nbytes
+        context[driver.END] = self._end = self._first + self._table.nbytes
         context[driver.SLOTS] = ctypes.addressof(self._slots)
         context[driver.STRIDES] = ctypes.addressof(self._strides)
         # Alone, it finds a pool of its own that is always taken.
@@ -99,11 +109,13 @@ class Program:
         self._pacer = Pacer(cycles) if self.threads > 1 else None
         self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
 
-    def _head(self, kernel: Kernel, target: Target, limit: int) -> list[int]:
+    def _frame(self, kernel: Kernel, target: Target, limit: int) -> tuple[list[int], list[int]]:
+        """The words of a step that come before its operands, and those that come after."""
+        address, *sizes = self._code.routines[kernel]
         units = codegen.units(kernel, target)
         worth = int(effort(kernel, target) // CYCLES_PER_THREAD)
         threads = max(1, min(limit, units, worth))
-        return [self._code.addresses[kernel], 4 + len(kernel.operands), units, threads]
+        return [address, 4 + len(kernel.operands) + len(sizes), units, threads], sizes
 
     def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
@@ -113,12 +125,13 @@ class Program:
         else:
             self._slots[slot] = array.ctypes.data
 
-    def run(self, runs: int = 1) -> None:
-        """`runs` is how many the context has been set to do."""
+    def run(self, rows: int = 0) -> None:
+        """Run once or, for `advance`, for each of the next `rows` of the stacks."""
         if pacer := self._pacer:
             started, self._context[driver.POOL] = perf_counter(), self._pools[pacer.shared]
             self._wake_helpers()
-        self._context[driver.POSITION] = self._first
+        # From the end of the table, the driver moves the slots on before it starts again.
+        self._context[driver.POSITION] = self._end if rows else self._first
         while self._run(self._address):
             self.paused = True
             try:
@@ -127,29 +140,28 @@ class Program:
                 self.paused = False
             self._wake_helpers()
         if pacer:
-            pacer.report(runs, perf_counter() - started)
+            pacer.report(rows or 1, perf_counter() - started)
 
-    def scan(self, count: int, stacks: dict[int, np.ndarray]) -> None:
-        """Run `count` times, with each of these slots moving along its array's first axis."""
-        before, done = {slot: self._arrays[slot] for slot in stacks}, 0
-        self._context[driver.MOVING] = max(stacks, default=0) + 1
-        try:
-            while done < count:
-                for slot, stack in stacks.items():
-                    self.point(slot, stack[done:])
-                    self._strides[slot] = stack.nbytes // count
-                runs = min(
-                    count - done, self._runs_at_once, self._pacer.left if self._pacer else count
-                )
-                self._context[driver.REPEATS] = runs - 1
-                self.run(runs)
-                done += runs
-        finally:
-            self._context[driver.REPEATS] = 0
-            for slot, array in before.items():
-                self._strides[slot] = 0
-                if array is not None:
-                    self.point(slot, array)
+    def move_along(self, stacks: dict[int, np.ndarray]) -> None:
+        """From now on, each of these slots moves along its array's first axis in `advance`."""
+        self._context[driver.MOVING] = max(stacks) + 1
+        for slot, stack in stacks.items():
+            self.point(slot, stack)
+            self._strides[slot] = stride = stack.nbytes // len(stack)
+            self._slots[slot] -= stride
+
+    def release(self, slots: list[int]) -> None:
+        """Let go of the arrays of these slots, which must be pointed again before the next run."""
+        for slot in slots:
+            self._arrays[slot] = None
+
+    def advance(self, count: int) -> None:
+        """Run for the next `count` rows of the stacks."""
+        while count:
+            rows = min(count, self._runs_at_once, self._pacer.left if self._pacer else count)
+            self._context[driver.REPEATS] = rows
+            self.run(rows)
+            count -= rows
 
     def _wake_helpers(self) -> None:
         if self._pacer and self._pacer.shared:

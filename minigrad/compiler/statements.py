@@ -66,3 +66,4 @@ class Kernel(NamedTuple):
     stores: tuple[tuple[int, int], ...]  # (operand, step)
     reduction: str = ""  # the `op` of the Reduce, which is the first step, if there is one
     accumulate: bool = False  # the last store is `+=`
+    in_place: bool = False  # a store replaces what a load has read

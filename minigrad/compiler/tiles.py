@@ -6,6 +6,7 @@ It is a function of its own so that nothing else competes with its accumulators 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import inf
 from typing import Any
 
@@ -13,13 +14,31 @@ import numpy as np
 
 from .access import Pointers, Writer, store
 from .elementary import FORMS
-from .tiling import stride
-from .vector import Index, Vector
+from .statements import Kernel
+from .tiling import Tiling, stride
+from .vector import INT, Function, Index, Vector, where
+
+
+def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
+    """`function(scratch, depth, *factors)`, for tiles of this width.
+
+    `depth` is the length of the first reduced axis.
+    """
+    # Only what the function depends on, so that other sizes find it written.
+    operands = kernel.operands[: max(kernel.body[0][2]) + 1]
+    depth = kernel.depth if tiling.along_depth or not kernel.depth else (0, *kernel.depth[1:])
+    bare = Kernel((0,) * len(kernel.shape), depth, operands, kernel.body[:1], (), kernel.reduction)
+    return _written(bare, tiling._replace(cycles=0), width)
+
+
+@lru_cache(maxsize=256)
+def _written(kernel: Kernel, tiling: Tiling, width: int) -> Function:
+    return TileWriter(kernel, tiling).write(width)
 
 
 class TileWriter(Writer):
-    def write(self, width: int) -> str:
-        """Define `function(scratch, *factors)`, for tiles of this width, and return its name."""
+    def write(self, width: int) -> Function:
+        self.depth: list[Any] = [Vector(self.code, "%depth", INT, 0), *self.kernel.depth[1:]]
         pointers = {i: f"%factor{n}" for n, i in enumerate(dict.fromkeys(self.factors))}
         if self.kernel.reduction == "flip":
             self.fill_flipped(pointers, width)
@@ -27,8 +46,8 @@ class TileWriter(Writer):
             self.code.loop(0, width, lambda column: self.fill_column(pointers, column))
         else:
             self.fill_rows(pointers, width)
-        parameters = [f"ptr {name}" for name in ("%scratch", *pointers.values())]
-        return self.code.module.define(parameters, self.code)
+        parameters = ["ptr %scratch", "i64 %depth", *[f"ptr {name}" for name in pointers.values()]]
+        return self.code.function(parameters)
 
     def fill_rows(self, pointers: Pointers, width: int) -> None:
         """With one accumulator for each vector of the tile."""
@@ -58,8 +77,16 @@ class TileWriter(Writer):
                 cells = [(row, 0, used) for row in rows]
                 return self.combine(self.moved(at, -1, start), cells, -1, totals)
 
-            totals = code.loop(0, full, lambda k, *totals: add(k * lanes, lanes, totals), totals)
-            return add(full * lanes, rest, totals) if rest else totals
+            def add_whole(count: Index) -> list[Vector]:
+                return code.loop(0, count, lambda k, *sums: add(k * lanes, lanes, sums), totals)
+
+            if full < 4 or len(self.depth) > 1:
+                return add(full * lanes, rest, add_whole(full)) if rest else add_whole(full)
+            # For any length: the last vector is pulled back, and only its new lanes count.
+            done, last = (self.depth[0] - 1) // lanes, self.depth[0] - lanes
+            before = add_whole(done)
+            is_new = code.table(range(lanes), INT) >= (done * lanes - last).spread(lanes)
+            return [where(is_new, *pair) for pair in zip(add(last, lanes, before), before)]
 
         pointers = self.moved(pointers, self.tiling.column_axis, column)
         start = [code.constant(self.identity(), self.dtype, lanes) for _ in rows]
@@ -96,7 +123,7 @@ class TileWriter(Writer):
             at = self.moved(pointers, len(self.kernel.shape) + done, k)
             return self.over_depth(at, count, body, totals, done + 1)
 
-        return self.code.loop(0, self.kernel.depth[done], inner, totals)
+        return self.code.loop(0, self.depth[done], inner, totals)
 
     def combine(
         self, pointers: Pointers, cells: list[tuple[int, int, int]], axis: int | None, totals: Any

@@ -18,6 +18,7 @@ from .statements import Kernel, Operand
 LATENCY = 4  # cycles before an accumulator can be added to again
 NEAR = 4  # lanes that span up to this many vectors are read by one wide load and a shuffle
 CACHE_BYTES = 256 * 1024  # what a core's second-level cache can be trusted to keep
+TALLEST, WIDEST = 12, 4  # the rows of a reduction's tile, and the vectors in each
 ENOUGH_UNITS = 64  # to share evenly among threads
 
 
@@ -59,6 +60,21 @@ def blocks(length: int, block: int) -> int:
 @lru_cache(maxsize=4096)
 def best_tiling(kernel: Kernel, target: Target) -> Tiling:
     return min(_candidates(kernel, target), key=lambda tiling: tiling.cycles)
+
+
+def is_ordered(kernel: Kernel) -> bool:
+    """Whether the kernel may write to one place several times."""
+    return kernel.accumulate or kernel.operands[kernel.stores[-1][0]].offsets is not None
+
+
+def overlaps(kernel: Kernel, tiling: Tiling) -> bool:
+    """Whether a row ends in a whole vector, pulled back to fit, instead of a shorter one.
+
+    That takes half the code, which then suits any width. But some elements are computed twice.
+    """
+    if kernel.in_place or is_ordered(kernel) or tiling.columns < tiling.lanes:
+        return False
+    return size(kernel, tiling.column_axis) >= tiling.lanes * (4 if tiling.along_depth else 1)
 
 
 def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
@@ -171,8 +187,8 @@ def _reductions(
         )
         return max(rows * vectors / 2, loads, LATENCY) + loads / 8
 
-    for vectors in range(1, min(4, blocks(width, lanes)) + 1):
-        rows = _even(height, min(12, (target.registers - vectors - 2) // vectors))
+    for vectors in range(1, min(WIDEST, blocks(width, lanes)) + 1):
+        rows = _even(height, min(TALLEST, (target.registers - vectors - 2) // vectors))
         full, rest = divmod(width, vectors * lanes)
         cycles = full * round_cycles(rows, vectors, column, lanes)
         if rest:

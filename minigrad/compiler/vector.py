@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from functools import cache
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ BOOL, BYTE, INT = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
 _serial_numbers = itertools.count()  # modules share a library, so names must never repeat
 
 
+@cache
 def element_type(dtype: np.dtype) -> str:
     if dtype.kind == "f":
         return "float" if dtype.itemsize == 4 else "double"
@@ -114,6 +117,11 @@ class Vector:
         )
         return self.code.value(text, self.dtype, len(picked))
 
+    def spread(self, lanes: int) -> Vector:
+        """A scalar, in each of so many lanes."""
+        lone = self.code.value(f"bitcast {self} to <1 x {self.type}>", self.dtype, 1)
+        return lone.shuffle([0] * lanes)
+
     def padded(self, lanes: int, fill: Any = 0) -> Vector:
         if lanes == self.lanes:
             return self
@@ -132,29 +140,52 @@ def where(condition: Vector | bool, yes: Any, no: Any) -> Any:
     return model.code.value(text, model.dtype, model.lanes)
 
 
+def least(a: Index, b: Index) -> Index:
+    return where(a < b, a, b)
+
+
+class Function(NamedTuple):
+    """All of a function's IR but its name, and the intrinsics that it calls. It returns nothing."""
+
+    text: str
+    declarations: dict[str, str]
+
+
 class Module:
-    """Functions that return nothing, and the intrinsics that they call."""
+    """Functions, known by a digest of their text. Those `compiled` before are left out."""
 
-    def __init__(self) -> None:
-        self.declarations: dict[str, str] = {}
-        self._functions: dict[str, str] = {}  # from its text to its name
+    def __init__(self, vector_bytes: int, compiled: dict[bytes, str]) -> None:
+        self.names: dict[bytes, str] = {}  # of the new functions
+        self._vector_bytes, self._compiled = vector_bytes, compiled
+        self._definitions: list[str] = []
+        self._declarations: dict[str, str] = {}
 
-    def define(self, parameters: list[str], code: Code) -> str:
-        """The name of the function with this body. An equal one is defined only once."""
-        text = "\n".join([f"({', '.join(parameters)}) #0 {{", *code.lines, "  ret void", "}"])
-        return self._functions.setdefault(text, f"f{next(_serial_numbers)}")
+    def define(self, function: Function) -> str:
+        """The function's name. An equal one is defined only once."""
+        text, declarations = function
+        digest = blake2b(text.encode(), digest_size=16).digest()
+        if not (name := self._compiled.get(digest) or self.names.get(digest)):
+            name = self.names[digest] = f"f{next(_serial_numbers)}"
+            self._declarations |= declarations
+            self._definitions.append(f"define void @{name}{text}")
+        return name
 
-    def text(self, vector_bytes: int) -> str:
-        functions = [f"define void @{name}{text}" for text, name in self._functions.items()]
-        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{8 * vector_bytes}" }}'
-        return "\n".join([*functions, *self.declarations.values(), attributes])
+    def __str__(self) -> str:
+        bits = 8 * self._vector_bytes
+        attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" }}'
+        return "\n".join([*self._definitions, *self._declarations.values(), attributes])
 
 
 class Code:
     """The body of one function."""
 
-    def __init__(self, module: Module) -> None:
-        self.module, self.lines, self.block = module, ["entry:"], "entry"
+    def __init__(self) -> None:
+        self.lines, self.block = ["entry:"], "entry"
+        self.declarations: dict[str, str] = {}
+
+    def function(self, parameters: list[str]) -> Function:
+        lines = [f"({', '.join(parameters)}) #0 {{", *self.lines, "  ret void", "}"]
+        return Function("\n".join(lines), self.declarations)
 
     def do(self, text: str) -> None:
         self.lines.append(f"  {text}")
@@ -183,16 +214,15 @@ class Code:
     def call(self, returns: str, name: str, arguments: list[str]) -> str:
         """The text of a call. Each argument is its type, a space and its value."""
         types = [a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments]
-        self.module.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
+        self.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
         return f"call {returns} @{name}({', '.join(arguments)})"
 
     def advance(self, pointer: str, dtype: np.dtype, count: Index) -> str:
         """The address `count` elements on. A vector of counts gives a vector of addresses."""
-        if isinstance(count, int):
-            if count == 0:
-                return pointer
-            count = self.constant(count, INT)
-        return self.emit(f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {count}")
+        if isinstance(count, int) and count == 0:
+            return pointer
+        typed = f"i64 {count}" if isinstance(count, int) else count
+        return self.emit(f"getelementptr i{8 * dtype.itemsize}, ptr {pointer}, {typed}")
 
     def loop(self, start: Index, stop: Index, body: Callable[..., Any], carried: Any = ()) -> Any:
         """`for i in range(start, stop): carried = body(i, *carried)`, and the last `carried`.
@@ -206,7 +236,9 @@ class Code:
         first = [self.constant(0, INT).like(start), *carried]
         top = len(self.lines)
         counter, *values = [self.value("phi", value.dtype, value.lanes) for value in first]
-        results = body(counter, *values) or ()
+        # `expect` returns its argument, but hides it from LLVM's strength reduction, which takes a
+        # sixth of the compile time and pays only in the loops of a reduction.
+        results = body(counter if carried else counter.intrinsic("expect", 0), *values) or ()
         following = counter + 1
         for i, (phi, a, b) in enumerate(zip([counter, *values], first, [following, *results])):
             self.lines[top + i] += f" {phi.type} [{a.name}, %{before}], [{b.name}, %{self.block}]"

@@ -18,7 +18,7 @@ from .archive import FilePath
 from .checkpoint import Checkpoint
 from .data import dataset, held_out, weigh_classes
 from .history import History
-from .loop import Loop
+from .loop import Loop, Traces
 from .metrics import Measures, Metrics
 from .parallel import aborting, team_of
 from .progress import Progress
@@ -51,7 +51,7 @@ def fit(
     early_stopping: int | EarlyStopping | None = None,
     checkpoint: FilePath | None = None,
     callbacks: Iterable[Callback] = (),
-    jit: Switch = "auto",
+    jit: Switch | Traces = "auto",
     progress: Switch = "auto",
     comm: Any = None,
 ) -> History:
@@ -79,7 +79,8 @@ def fit(
     team = team_of(comm)
     step = team.step(model, loss, optimizer, penalty, clip_norm)
     epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
-    compiling, shown = _switch("jit", jit), _switch("progress", progress)
+    compiling = jit if isinstance(jit, Traces) else _switch("jit", jit)
+    shown = _switch("progress", progress)
     if any(parameter.device != "cpu" for parameter in step.parameters):
         compiling = False
     callbacks = _functions(callbacks)

@@ -45,6 +45,23 @@ class Eager:
         return np.array([self(*arguments, *shared) for arguments in zip(*stacked)])
 
 
+class Traces:
+    """As `fit`'s `jit`, it means True, and keeps the traces for a later fit of the same objects."""
+
+    def __init__(self) -> None:
+        self._key: Any = None
+        self._jitted: Any = None  # it keeps alive the objects whose ids are in the key
+
+    def jit(self, step: Step, method: str) -> Any:
+        from ..compiler import jit
+
+        parts = (step.model, step.loss, step.optimizer, step.penalty, *step.parameters)
+        key = (type(step), method, step.clip_norm, *map(id, parts))
+        if key != self._key:
+            self._key, self._jitted = key, jit(getattr(step, method))
+        return self._jitted
+
+
 class Loop:
     """Runs a step over the data. `seed` fixes the shuffles; None keeps the rows in order."""
 
@@ -56,7 +73,7 @@ class Loop:
         work: Work,
         seed: int | None,
         epochs: int,
-        jit: bool | str,
+        jit: bool | str | Traces,
     ) -> None:
         self.step, self.data, self.batch_size, self.work = step, tuple(data), batch_size, work
         self.rows, self.weight, self.seed = len(data.X), data.weight, seed
@@ -64,8 +81,9 @@ class Loop:
         if self.steps == 1:
             self.batch_size = self.rows
         self._starts = np.arange(self.steps) * self.batch_size
+        self._sizes = np.diff(self._starts, append=self.rows)
         self._uneven, self._optional = self.rows % self.batch_size > 0, jit == "auto"
-        self._unrolls = self._uneven and work.repays_unrolling(epochs, self.steps)
+        self._traces = jit if isinstance(jit, Traces) else Traces()
         pays = work.repays_compiling(epochs * self.steps, shapes=1 + self._uneven)
         self._choose(compiled=pays if self._optional else bool(jit))
 
@@ -87,7 +105,7 @@ class Loop:
 
         # A batch counts by its rows, or by their weights.
         if self.weight is None or self.steps == 1:
-            shares = np.diff(self._starts, append=self.rows)
+            shares = self._sizes
         else:
             shares = np.add.reduceat(self.weight[order], self._starts, axis=1)
         return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
@@ -99,13 +117,10 @@ class Loop:
         self._step: Any
         if not compiled:  # even a full batch is gathered, since `forward` may write to its input
             self._step = Eager(self.step.on_rows)
-            return
-        from ..compiler import jit
-
-        if self.steps == 1:
-            self._step, self.epochs_at_once = jit(self.step.on_batch), self._piece
+        elif self.steps == 1:
+            self._step, self.epochs_at_once = self._traces.jit(self.step, "on_batch"), self._piece
         else:
-            self._step = jit(self.step.on_epoch if self._unrolls else self.step.on_rows)
+            self._step = self._traces.jit(self.step, "on_rows")
 
     def _losses(self, epochs: np.ndarray, order: np.ndarray, tick: Tick) -> np.ndarray:
         """Run the epochs with these numbers, each on its row of `order`. One loss a step."""
@@ -113,14 +128,16 @@ class Loop:
             return self._scan(tick, epochs)
         if not self._uneven:
             return self._scan(tick, epochs.repeat(self.steps), order.reshape(-1, self.batch_size))
-        if self.compiled and self._unrolls:
-            starts = tuple(self._starts.tolist())
-            losses = self._step.scan(epochs, order, shared=(starts, *self.data))
-            tick(losses.size)
-            return losses
         # The last batch has another shape, so it is a call of its own.
-        losses, whole = np.empty((len(epochs), self.steps)), self.steps - 1
-        batches, last = np.split(order, [whole * self.batch_size], axis=1)
+        count, whole = len(epochs), self.steps - 1
+        batches, last = order[:, : whole * self.batch_size], order[:, whole * self.batch_size :]
+        losses = np.empty((count, self.steps))
+        if self.compiled and self.steps <= self._piece:
+            jobs = [[epochs.repeat(whole), batches.reshape(count * whole, -1)], [epochs, last]]
+            if found := self._step._scan_in_turns(jobs, count, self.data):
+                losses[:, :-1], losses[:, -1] = found[0].reshape(count, whole), found[1]
+                tick(losses.size)
+                return losses
         for i, epoch in enumerate(epochs):
             losses[i, :-1] = self._scan(tick, epoch.repeat(whole), batches[i].reshape(whole, -1))
             losses[i, -1] = self._step(epoch, last[i], *self.data)

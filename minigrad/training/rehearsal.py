@@ -49,11 +49,6 @@ class Work:
         """Whether `steps` steps win back the compile time for that many shapes of batch."""
         return steps * (self.eager - self.compiled) > 1.2e8 + shapes * 5e6 * self.operations
 
-    def repays_unrolling(self, epochs: int, steps: int) -> bool:
-        """Whether to trace all `steps` steps of an epoch as one, to spare each epoch two calls."""
-        calls, tracing = 30_000, 200_000 * self.operations * (steps - 2)
-        return calls > max(tracing / max(epochs, 1), 0.1 * steps * self.compiled) and steps <= 32
-
 
 def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
     """Compute the objective on the rows with the extreme targets, and change nothing.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -64,11 +63,6 @@ class Step:
         self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
         self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
         self.device = input_device(model)
-
-    def on_epoch(self, epoch: Array, order: Array, starts: tuple[int, ...], *data: Array) -> Array:
-        """`on_rows`, for each batch of these row numbers in turn."""
-        batches = [order[start:stop] for start, stop in pairwise([*starts, None])]
-        return np.stack([self.on_rows(epoch, rows, *data) for rows in batches])
 
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""
