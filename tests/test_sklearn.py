@@ -3,6 +3,8 @@
 import pickle
 import subprocess
 import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,12 +19,14 @@ from sklearn import neural_network
 from sklearn.base import clone
 from sklearn.datasets import load_diabetes, load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import r2_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils import estimator_checks
 
-from minigrad.sklearn import MLPClassifier, MLPRegressor
+from minigrad.compiler import jitted
+from minigrad.sklearn import MLPClassifier, MLPRegressor, base, trainers
 from minigrad.sklearn.monitor import Monitor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -257,6 +261,91 @@ def test_epochs_run_several_at_a_time_with_the_same_result(rule, monkeypatch):
     monkeypatch.setattr(Monitor, "due_in", 1)
     assert model.fit(X, y).loss_curve_ == several.loss_curve_
     assert_same_weights(model, several, tolerance=0)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that grows with each trace, and no trainer kept from another test."""
+    pytest.importorskip("llvmlite")
+    made, capture = [], jitted.capture
+    monkeypatch.setattr(trainers, "_kept", trainers._Kept())
+    monkeypatch.setattr(jitted, "capture", lambda *args: made.append(1) or capture(*args))
+    return made
+
+
+SHORT = {"hidden_layer_sizes": 6, "batch_size": 16, "max_iter": 24, "random_state": 0}
+VARIED = [
+    *[{}, {"alpha": 2.0}, {"alpha": 0}, {"learning_rate_init": 0.03}, {"random_state": 1}],
+    *[{"beta_1": 0.5}, {"beta_2": 0.9}, {"epsilon": 0.1}, {"dropout": 0.2}, {"shuffle": False}],
+    *[{"activation": "tanh"}, {"loss": "hinge"}, {"class_weight": {0: 3}}, {"batch_size": 15}],
+    *[{"solver": "sgd", "learning_rate": rule} for rule in ("invscaling", "constant")],
+    *[{"solver": "sgd", "momentum": 0.5}, {"solver": "sgd", "nesterovs_momentum": False}],
+    *[{"early_stopping": True, "dropout": 0.2, "random_state": seed} for seed in (0, 1)],
+]
+
+
+def test_fits_that_reuse_traces_give_what_eager_ones_do(traces, monkeypatch):
+    models = [MLPClassifier(**SHORT | settings) for settings in VARIED]
+    fitted = [clone(model).fit(X, y) for model in models]
+    assert traces and len(trainers._kept.trainers) < len(models)
+    monkeypatch.setattr(base, "STEPS_WORTH_COMPILING", np.inf)
+    for compiled, eager in zip(fitted, models):
+        assert compiled.loss_curve_ == pytest.approx(eager.fit(X, y).loss_curve_)
+        assert compiled.validation_scores_ == eager.validation_scores_
+        assert_same_weights(compiled, eager)
+        compiled, eager = (m.set_params(early_stopping=False) for m in (compiled, eager))
+        assert_same_weights(compiled.partial_fit(X, y), eager.partial_fit(X, y))
+
+
+def test_other_data_rates_and_penalties_need_no_trace_and_leave_nothing_behind(traces):
+    first = MLPClassifier(**SHORT).fit(X, y)
+    count, before = len(traces), pickle.loads(pickle.dumps(first))
+    MLPClassifier(**SHORT, alpha=1, learning_rate_init=0.1).fit(X[::-1] ** 2, y)
+    again = MLPClassifier(**SHORT).fit(X, y)
+    assert len(traces) == count
+    assert_same_weights(again, before, tolerance=0)
+    again.coefs_[0][...] = 0
+    assert_same_weights(first, before, tolerance=0)
+
+    with pytest.raises(FloatingPointError):
+        MLPClassifier(**SHORT, learning_rate_init=1e300).fit(X, y)
+    assert_same_weights(MLPClassifier(**SHORT).fit(X, y), before, tolerance=0)
+
+
+def test_a_kept_trainer_does_not_hold_on_to_the_data(traces):
+    table = np.tile(X, (9, 20))
+    MLPClassifier(**SHORT).fit(table[:150], y)
+    table = weakref.ref(table)
+    assert trainers._kept.trainers and table() is None
+
+
+def test_few_trainers_are_kept_and_only_small_ones_with_none_of_the_users_code(traces, monkeypatch):
+    MLPClassifier(**SHORT, activation=np.tanh).fit(X, y)
+    MLPClassifier(**SHORT, loss=losses.hinge).fit(X, y)
+    MLPClassifier(**SHORT).fit(np.tile(X, 500), y)
+    assert not trainers._kept.trainers
+    monkeypatch.setattr(trainers, "MOST_KEPT", 2)
+    for rows in (150, 149, 148):
+        MLPClassifier(**SHORT).fit(X[:rows], y[:rows])
+    assert len(trainers._kept.trainers) == 2
+
+
+def test_threads_that_fit_one_design_do_not_meet():
+    def fitted(alpha):
+        return MLPClassifier(**SHORT, alpha=alpha, dropout=0.1).fit(X, y)
+
+    alphas = np.geomspace(0.01, 10, 12)
+    with ThreadPoolExecutor(3) as pool:
+        for alpha, model in zip(alphas, pool.map(fitted, alphas)):
+            assert_same_weights(model, fitted(alpha), tolerance=0)
+
+
+@pytest.mark.parametrize("weight", [None, np.arange(1.0, 151)])
+def test_the_validation_score_of_a_regressor_is_r2(weight):
+    target = np.c_[X[:, :2], np.ones((150, 2))]  # constant columns, one of them predicted exactly
+    outputs = target + np.c_[X[:, 1:], np.zeros(150)]
+    want = r2_score(target, outputs, sample_weight=weight)
+    assert MLPRegressor()._score(outputs, target, weight) == pytest.approx(want)
 
 
 def test_threads_may_start_their_first_fits_at_once():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from math import ceil
@@ -17,13 +17,15 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import losses, nn, optim, random
+from .. import nn, optim, random
 from ..compiler import TraceError
 from ..nn.settings import amount, count, flag
 from ..training import fit, predict
 from ..training.data import Dataset, dataset
+from ..training.loop import Traces
 from ..training.step import Loss
 from .monitor import Monitor, Record
+from .trainers import MOST_NUMBERS, Penalty, Trainer, standing_in_for
 
 FLOATS = (np.float64, np.float32)
 # Fewer than `fit` asks for: an estimator is fitted again and again, and machine code is kept.
@@ -132,32 +134,27 @@ class BaseMLP(BaseEstimator):
         mean = 1.0 if data.weight is None else float(data.weight.mean())
         earlier = self.t_ / (self.t_ + rows) if partial else 0
         self._mean_weight = mean + earlier * (self._mean_weight - mean)
-        strength = 0.5 * self.alpha / self._mean_weight
+        loss = _scaled(self._loss(), mean / self._mean_weight)
+        history, compiling = None, epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING
 
-        def penalty(model: nn.MLP, x: Any) -> Any:
-            return strength / len(x) * losses.l2([layer.weight for layer in model.layers])
-
-        def validate() -> float:
-            assert held_out is not None
-            return self._score(predict(model, held_out.X), held_out.y, held_out.weight)
-
-        monitor = Monitor(self, rows, None if held_out is None else validate)
-        settings: dict[str, Any] = {
-            "loss": _scaled(self._loss(), mean / self._mean_weight),
-            "optimizer": self.optimizer_,
-            "epochs": epochs,
-            "batch_size": size,
-            "shuffle": self.shuffle,
-            "sample_weight": None if data.weight is None else data.weight / mean,
-            "penalty": penalty if self.alpha else None,
-            "callbacks": [monitor],
-            "progress": bool(self.verbose),
-        }
-        history = None
-        if epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING:
-            with suppress(TraceError):  # a user's loss may branch on data; nothing has changed
-                history = fit(model, data.X, data.y, jit=True, **settings)
-        history = history or fit(model, data.X, data.y, jit=False, **settings)
+        with self._trainer(data, size, reusing=compiling and not partial) as trainer:
+            trainer.penalty.strength.data = 0.5 * self.alpha / self._mean_weight
+            monitor = Monitor(self, trainer, rows, held_out)
+            settings: dict[str, Any] = {
+                "loss": loss,
+                "optimizer": trainer.optimizer,
+                "epochs": epochs,
+                "batch_size": size,
+                "shuffle": self.shuffle,
+                "sample_weight": None if data.weight is None else data.weight / mean,
+                "penalty": trainer.penalty if self.alpha else None,
+                "callbacks": [monitor],
+                "progress": bool(self.verbose),
+            }
+            if compiling:
+                with suppress(TraceError):  # a user's loss may branch on data; nothing has changed
+                    history = fit(trainer.model, data.X, data.y, jit=trainer.traces, **settings)
+            history = history or fit(trainer.model, data.X, data.y, jit=False, **settings)
 
         if monitor.best_state:
             model.load_state_dict(monitor.best_state)
@@ -170,6 +167,20 @@ class BaseMLP(BaseEstimator):
         if not partial and not monitor.converged:
             message = f"Training had not converged after max_iter={epochs} epochs. Allow more."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _trainer(self, data: Dataset, size: int, reusing: bool) -> AbstractContextManager[Trainer]:
+        """A kept one if the job is small and runs none of the user's code, or else our own."""
+        own = Trainer(self.model_, self.optimizer_, Penalty(), Traces())
+        layers = [layer.weight.shape for layer in self.model_.layers]
+        numbers = data.X.size + data.y.size + sum((n_in + size) * n for n_in, n in layers)
+        users_code = callable(self.activation) or callable(self.loss)
+        if not reusing or numbers > MOST_NUMBERS or users_code:
+            return nullcontext(own)
+        settings = [getattr(self, name) for name in DESIGN if name != "learning_rate_init"]
+        settings = [s if isinstance(s, str | None) else float(s) for s in settings]
+        arrays = [(array.shape, array.dtype) for array in data if array is not None]
+        objective = [self._loss(), bool(self.alpha)]
+        return standing_in_for(own, [layers, settings, arrays, size, objective])
 
     def _network(self, X: np.ndarray, sizes: list[int], before: nn.MLP | None) -> nn.MLP:
         """A network with the weights of the one before, or with Glorot's uniform ones."""

@@ -103,11 +103,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _targets(self, y: Any, weight: Any, fresh: bool, **options: Any) -> tuple[Any, Any, int]:
         y = y.toarray() if hasattr(y, "toarray") else y
         check_classification_targets(y)
-        multilabel = type_of_target(y) == "multilabel-indicator"
+        multilabel = y.ndim == 2 and type_of_target(y) == "multilabel-indicator"
         if multilabel and (self.class_weight is not None or not np.isin(y, (0, 1)).all()):
             raise ValueError("Several labels a row must each be 0 or 1, and take no class_weight.")
         y = y.astype(int) if multilabel else column_or_1d(y, warn=True)
-        present, listed = unique_labels(y), options.get("classes")
+        present = np.array([*(range(y.shape[1]) if multilabel else np.unique(y))])
+        listed = options.get("classes")
         classes = present if listed is None else unique_labels(listed)
         if fresh:
             if len(classes) < 2:

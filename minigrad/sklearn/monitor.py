@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..optim import SGD
-from ..training import History
+from ..optim import Optimizer
+from ..training import History, predict
+from ..training.data import Dataset
+from .trainers import Trainer
 
 
 class Record(NamedTuple):
@@ -17,10 +19,12 @@ class Record(NamedTuple):
 
 
 class Monitor:
-    """A callback for `fit`. It watches the score that `validate` gives, or else the loss."""
+    """A callback for `fit`. It watches the score on `held_out`, or else the loss."""
 
-    def __init__(self, estimator: Any, rows: int, validate: Callable[[], float] | None) -> None:
-        self.estimator, self.rows, self.validate = estimator, rows, validate
+    def __init__(
+        self, estimator: Any, trainer: Trainer, rows: int, held_out: Dataset | None
+    ) -> None:
+        self.estimator, self.trainer, self.rows, self.held_out = estimator, trainer, rows, held_out
         self.schedule = estimator.learning_rate if estimator.solver == "sgd" else "constant"
         self.scores: list[float] = []
         self.best_state: dict[str, np.ndarray] = {}
@@ -30,25 +34,27 @@ class Monitor:
     @property
     def due_in(self) -> int:
         """The epochs until the first after which there may be something to do."""
-        if self.validate or self.schedule == "invscaling":
+        if self.held_out or self.schedule == "invscaling":
             return 1
         return self.estimator.n_iter_no_change + 1 - self.estimator._record.stalled
 
     def __call__(self, history: History) -> bool:
         for loss in history.loss[self._epochs :]:
-            self._end_epoch(loss)
+            self._end_epoch(loss, self.trainer.forward if history.compiled else predict)
         self._epochs = history.epochs
         return self.converged
 
-    def _end_epoch(self, loss: float) -> None:
-        mlp, optimizer = self.estimator, self.estimator.optimizer_
+    def _end_epoch(self, loss: float, forward: Callable[..., Any]) -> None:
+        mlp, (model, optimizer, *_) = self.estimator, self.trainer
         mlp.t_ += self.rows
         best, stalled = mlp._record
-        figure = self.validate() if self.validate else -loss
-        if self.validate:
+        figure = -loss
+        if self.held_out:
+            X, y, weight = self.held_out
+            figure = mlp._score(forward(model, X), y, weight)
             self.scores.append(figure)
             if figure > best:
-                self.best_state = mlp.model_.state_dict()
+                self.best_state = model.state_dict()
         stalled = stalled + 1 if figure < best + mlp.tol else 0
 
         if self.schedule == "invscaling":
@@ -62,7 +68,7 @@ class Monitor:
         mlp._record = Record(max(best, figure), stalled)
 
 
-def _set_rate(optimizer: SGD, rate: float) -> None:
+def _set_rate(optimizer: Optimizer, rate: float) -> None:
     """Change the rate for new gradients only: in scikit-learn, momentum keeps its old pace."""
     state = optimizer.state_dict()
     for name in state:

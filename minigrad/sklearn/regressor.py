@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array
 
 from .. import losses
@@ -68,4 +67,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return self.loss if callable(self.loss) else LOSSES[choose("loss", self.loss, LOSSES)]
 
     def _score(self, outputs: np.ndarray, y: np.ndarray, weight: Any) -> float:
-        return r2_score(y, outputs, sample_weight=weight)
+        """`r2_score`, without the checks that would take longer than a small epoch."""
+        weight = np.ones(len(y)) if weight is None else weight
+        left, total = (weight @ (y - guess) ** 2 for guess in (outputs, weight @ y / weight.sum()))
+        shares = np.divide(left, total, out=np.sign(left), where=total > 0)
+        return float(1 - shares.sum() / len(shares))
