@@ -162,6 +162,34 @@ def test_a_second_fit_compiles_nothing(monkeypatch):
 
 
 @needs_compiler
+@pytest.mark.parametrize("size", [11, 8])
+def test_compiled_epochs_follow_whatever_a_callback_changes(size, monkeypatch):
+    monkeypatch.setattr(loop, "MOST_ROWS", 4 * len(X))
+
+    def trained(jit):
+        model, inputs, held = network(dropout=0.1), X.copy(), []
+        optimizer = optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        weight = model.layers[0].weight
+        changes = [
+            lambda: setattr(optimizer, "lr", 0.05),
+            lambda: setattr(model.dropout, "p", 0.3),
+            lambda: held.append(weight.data),
+            lambda: inputs.__imul__(0.5),
+            lambda: setattr(weight, "requires_grad", False),
+            lambda: setattr(weight, "data", weight.data / 2),
+            lambda: setattr(optimizer, "momentum", 0.5),
+            lambda: mg.predict(model, X),
+            lambda: None,
+        ]
+        settings = {"epochs": len(changes), "batch_size": size, "jit": jit}
+        change = [lambda history: changes[history.epochs - 1]()]
+        history = train(model, inputs, optimizer=optimizer, callbacks=change, **settings)
+        return [*history.loss, *numbers(model), *held[0].ravel()]
+
+    assert_allclose(trained(True), trained(False), rtol=1e-8, atol=1e-10)
+
+
+@needs_compiler
 def test_kept_traces_serve_only_the_objects_that_they_were_made_for():
     results = []
     for jit in (False, loop.Traces()):

@@ -97,7 +97,7 @@ class Executable:
             self._attach(field, leaves[field.owner])
 
     def launch(self, leaves: Any) -> Any:
-        self._load(leaves)
+        self.load(leaves)
         self.program.run()
         for owner in self._cleared:
             resolve(owner, leaves)._grad = None
@@ -110,23 +110,25 @@ class Executable:
         """
         inputs, results = self.connections.inputs, self.connections.results
         stacked = {slot: np.empty((len(stacks[0]), *box.shape), box.dtype) for slot, box in results}
-        self._load(leaves)
         moving = stacked | {inputs[i].slot: _dense(stack) for i, stack in enumerate(stacks)}
-        self._borrowed = [*moving, *[slot for _, slot in self._pointed]]
         self.program.move_along(moving)
+        self._moving = list(moving)
+        self._copied = [(i, box) for i, box in self._copied if i >= len(stacks)]
+        self._pointed = [(i, slot) for i, slot in self._pointed if i >= len(stacks)]
         remaining = iter(stacked.values())
         return rebuild(self._read_result(leaves), lambda x: x if x is None else next(remaining))
 
-    def end_scan(self, leaves: list[Any]) -> None:
-        self.program.release(self._borrowed)
+    def leave_scan(self, leaves: list[Any], for_good: bool) -> None:
+        """Clear gradients, and hold on to none of the caller's arrays but those under way."""
+        self.program.release([slot for _, slot in self._pointed] + self._moving * for_good)
         for owner in self._cleared:
             resolve(owner, leaves)._grad = None
 
     def reads_what_is_cleared_by(self, other: Executable) -> bool:
-        """Gradients are cleared only once a scan has ended."""
+        """Gradients are cleared only when a scan is left."""
         return not self._gradients.isdisjoint(other._cleared)
 
-    def _load(self, leaves: Any) -> None:
+    def load(self, leaves: Any) -> None:
         for i, box in self._copied:
             box[...] = leaves[i]
         for i, slot in self._pointed:

@@ -9,7 +9,6 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from itertools import permutations
 from types import MethodType
 from typing import Any
 
@@ -26,6 +25,7 @@ from .capture import capture
 from .errors import TraceError
 from .executable import Executable, never
 from .trace import OnGpu
+from .turns import Scan, Turns, can_take_turns
 from .uncompiled import Uncompiled
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
@@ -90,36 +90,21 @@ class Jitted:
         if len(lengths) != 1 or lengths <= {(), (0,)}:
             found = [array.shape for array in arrays]
             raise ValueError(f"scan needs arrays of one length, not zero; got shapes {found}.")
-        if results := self._scan_in_turns([arrays], 1, shared):
+        if (turns := self._turns([arrays], 1, shared)) and (results := turns.take(1)):
             return results[0]
         return _stacked([_as_arrays(self.__wrapped__(*row, *shared)) for row in zip(*arrays)])
 
-    def _scan_in_turns(self, jobs: list[list[Any]], turns: int, shared: Any) -> list[Any] | None:
-        """`scan` each job's stacks, in `turns` equal pieces: a piece of one job, then of the next.
-
-        The jobs must differ in the shape of a row. Returns the results of each, or None, with
-        nothing done, if Python has to make the calls.
-        """
-        ready = []
+    def _turns(self, jobs: list[list[Any]], total: int, shared: Any) -> Turns | None:
+        """A `scan` of each job's stacks, in turns. None if Python has to make the calls."""
+        scans = []
         for stacks in jobs:
             if any(type(stack) is not np.ndarray for stack in stacks):
                 return None
             executable, leaves = self._find((*[s[0] for s in stacks], *shared), {}, len(stacks))
             if executable is None:
                 return None
-            ready.append((executable, leaves, stacks))
-        if any(a.reads_what_is_cleared_by(b) for (a, *_), (b, *_) in permutations(ready, 2)):
-            return None
-        for executable, leaves, _ in ready[:-1]:  # a later one may have moved what they share
-            executable.bind(leaves)
-
-        results = [executable.start_scan(*arguments) for executable, *arguments in ready]
-        turn = [(executable.program, len(stacks[0]) // turns) for executable, _, stacks in ready]
-        for program, count in turn * turns:
-            program.advance(count)
-        for executable, leaves, _ in ready:
-            executable.end_scan(leaves)
-        return results
+            scans.append(Scan(executable, leaves, stacks))
+        return Turns(scans, total, _fits) if can_take_turns(scans) else None
 
     def explain(self) -> str:
         """How this thread's last call ran: what was fused, what NumPy ran, and the compile time."""

@@ -83,25 +83,33 @@ class Loop:
         self._starts = np.arange(self.steps) * self.batch_size
         self._sizes = np.diff(self._starts, append=self.rows)
         self._uneven, self._optional = self.rows % self.batch_size > 0, jit == "auto"
+        # Epochs are prepared many at a time, even if Python runs after each: those done, the
+        # order of the rows in the next ones, and the scans that are under way on them.
+        self.epochs, self._done, self._ahead = epochs, 0, np.arange(0)
+        self._turns: Any = None
         self._traces = jit if isinstance(jit, Traces) else Traces()
         pays = work.repays_compiling(epochs * self.steps, shapes=1 + self._uneven)
         self._choose(compiled=pays if self._optional else bool(jit))
 
     def run(self, first: int, count: int, tick: Tick) -> list[float]:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
-        epochs, before = np.arange(first + 1, first + count + 1), self.step.optimizer.t
-        if self.seed is not None:
-            order = shuffles(self.seed, first, count, self.rows)
-        else:
-            order = np.broadcast_to(np.arange(self.rows), (count, self.rows))
+        if first != self._done or count > len(self._ahead):
+            most = min(self.epochs_at_once, MOST_ROWS // self.rows, self.epochs - first)
+            self._done, self._turns = first, None
+            self._ahead = self._orders(first, max(count, most))
+        order, before = self._ahead[:count], self.step.optimizer.t
         try:
-            losses = self._losses(epochs, order, tick).reshape(count, self.steps)
+            losses = self._in_turns(count, tick)
+            if losses is None:
+                epochs = np.arange(first + 1, first + count + 1)
+                losses = self._losses(epochs, order, tick).reshape(count, self.steps)
         except TypeError as error:
             if not (self._optional and _untraceable(error) and self.step.optimizer.t == before):
                 raise
             self._optional = False
             self._choose(compiled=False)
             return self.run(first, count, tick)
+        self._done, self._ahead = first + count, self._ahead[count:]
 
         # A batch counts by its rows, or by their weights.
         if self.weight is None or self.steps == 1:
@@ -122,6 +130,27 @@ class Loop:
         else:
             self._step = self._traces.jit(self.step, "on_rows")
 
+    def _orders(self, first: int, count: int) -> np.ndarray:
+        if self.seed is None:
+            return np.broadcast_to(np.arange(self.rows), (count, self.rows))
+        return shuffles(self.seed, first, count, self.rows)
+
+    def _in_turns(self, count: int, tick: Tick) -> np.ndarray | None:
+        """The losses, (count, steps), of short compiled epochs. For others, None."""
+        if not (self.compiled and 1 < self.steps <= self._piece):
+            return None
+        if not (found := self._turns and self._turns.take(count)):
+            total, whole = len(self._ahead), self.steps - self._uneven
+            epochs, cut = self._done + 1 + np.arange(total), whole * self.batch_size
+            jobs = [[epochs.repeat(whole), self._ahead[:, :cut].reshape(total * whole, -1)]]
+            jobs += [[epochs, self._ahead[:, cut:]]] * self._uneven
+            self._turns = self._step._turns(jobs, total, self.data)
+            if self._turns is None:
+                return None
+            found = self._turns.take(count)
+        tick(count * self.steps)
+        return np.concatenate([losses.reshape(count, -1) for losses in found], axis=1)
+
     def _losses(self, epochs: np.ndarray, order: np.ndarray, tick: Tick) -> np.ndarray:
         """Run the epochs with these numbers, each on its row of `order`. One loss a step."""
         if self.compiled and self.steps == 1:
@@ -129,15 +158,8 @@ class Loop:
         if not self._uneven:
             return self._scan(tick, epochs.repeat(self.steps), order.reshape(-1, self.batch_size))
         # The last batch has another shape, so it is a call of its own.
-        count, whole = len(epochs), self.steps - 1
-        batches, last = order[:, : whole * self.batch_size], order[:, whole * self.batch_size :]
-        losses = np.empty((count, self.steps))
-        if self.compiled and self.steps <= self._piece:
-            jobs = [[epochs.repeat(whole), batches.reshape(count * whole, -1)], [epochs, last]]
-            if found := self._step._scan_in_turns(jobs, count, self.data):
-                losses[:, :-1], losses[:, -1] = found[0].reshape(count, whole), found[1]
-                tick(losses.size)
-                return losses
+        losses, whole = np.empty((len(epochs), self.steps)), self.steps - 1
+        batches, last = np.split(order, [whole * self.batch_size], axis=1)
         for i, epoch in enumerate(epochs):
             losses[i, :-1] = self._scan(tick, epoch.repeat(whole), batches[i].reshape(whole, -1))
             losses[i, -1] = self._step(epoch, last[i], *self.data)
