@@ -1,0 +1,62 @@
+"""Scans that take turns, such as an epoch's whole batches and its short last one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arguments import rebuild
+from .executable import Executable
+
+
+class Scan(NamedTuple):
+    """An executable, and the stacks whose rows take the place of its first leaves."""
+
+    executable: Executable
+    leaves: list[Any]
+    stacks: list[np.ndarray]
+
+
+def can_take_turns(scans: list[Scan]) -> bool:
+    pairs = permutations([scan.executable for scan in scans], 2)
+    return not any(a is b or a.reads_what_is_cleared_by(b) for a, b in pairs)
+
+
+class Turns:
+    """Each scan is cut into `total` equal pieces, and a turn runs the next piece of each.
+
+    Python may run between turns, but not these executables.
+    """
+
+    def __init__(self, scans: list[Scan], total: int, fits: Callable[[Executable], bool]) -> None:
+        self._scans, self._total, self._fits = scans, total, fits
+        self._turn = [(scan.executable.program, len(scan.stacks[0]) // total) for scan in scans]
+        self._results = [executable.start_scan(*arguments) for executable, *arguments in scans]
+        self._taken = 0
+
+    def take(self, count: int) -> list[Any] | None:
+        """Each scan's results in `count` more turns, or None if a trace no longer fits."""
+        scans, first = self._scans, self._taken
+        assert first + count <= self._total, "native code would read past the stacks"
+        if first and not all(self._fits(scan.executable) for scan in scans):
+            return None
+        for executable, leaves, _ in scans + scans[:-1]:  # a later one may move what they share
+            executable.bind(leaves)
+        self._taken += count
+        for executable, leaves, _ in scans:
+            executable.load(leaves)
+        for program, rows in self._turn * count:
+            program.advance(rows)
+        for executable, leaves, _ in scans:
+            executable.leave_scan(leaves, for_good=self._taken == self._total)
+        return [
+            _rows(result, slice(first * rows, self._taken * rows))
+            for result, (_, rows) in zip(self._results, self._turn)
+        ]
+
+
+def _rows(result: Any, rows: slice) -> Any:
+    return rebuild(result, lambda array: array if array is None else array[rows])
