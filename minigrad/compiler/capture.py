@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import random
-from ..devices import device_of, gpu_in_use
+from ..devices import device_of
 from ..mode import switched
 from ..value import Value, node
 from .arguments import Table, describe, outline, rebuild
@@ -60,7 +60,7 @@ def capture(
     arguments = rebuild((args, kwargs), stand_in)
     before = outline(arguments)
     try:
-        if gpu_in_use() and "cuda" in map(device_of, [*leaves, *guards.values]):
+        if guards.uses_gpu or "cuda" in map(device_of, leaves):
             trace.give_up()
         with switched(trace=trace):
             result = function(*arguments[0], **arguments[1])

@@ -93,7 +93,7 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
     if len(np.unique(weight[weight > 0])) > 1:
         x, y, _ = data.take(np.arange(1))
         with harmless(step, 1):
-            prediction = step.model(x) + 0.5  # off target, so that the loss is not zero
+            prediction = step.model(step.placed(x)) + 0.5  # off target, so the loss is not zero
             once, twice = (step.loss_of(prediction, y, np.array([w])).item() for w in (1.0, 2.0))
         if once == twice != 0:
             raise ValueError(

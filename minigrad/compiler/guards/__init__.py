@@ -40,7 +40,7 @@ class Guards:
         # Others may draw from these between calls. Only the function itself must not.
         shared = [undrawn(np.random, "np.random"), undrawn(random, "random")]
         self._sources = (shared if walk.may_draw else []) + walk.sources
-        self.values = list(walk.values)
+        self.values, self.uses_gpu = list(walk.values), walk.uses_gpu
 
     def check_unchanged(self) -> None:
         """Raise `TraceError` if running the function changed the state, and change it back."""

@@ -24,10 +24,11 @@ from .bytecode import EVERY_NAME, paths
 # Like the standard library, these keep no settings of the user's in their code or globals.
 LIBRARIES = {
     *("minigrad", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "tqdm", "torch", "jax"),
+    *("cupy", "cupyx"),
     *("pytest", "_pytest"),  # which rewrites each `assert` into calls of its own
 }
 # Objects from these modules keep caches and bookkeeping, and nothing that reaches a result.
-OPAQUE = {"abc", "_io", "logging", "pathlib", "re", "threading", "typing"}
+OPAQUE = {"abc", "_io", "cupy", "logging", "pathlib", "re", "threading", "typing"}
 # Objects of exactly these types have no insides to guard.
 INERT = {type(None), bool, int, float, complex, str, bytes, range, object, np.ufunc, Value, State}
 
@@ -72,15 +73,23 @@ def library_name(value: Any) -> str | None:
     return getattr(value, "__name__", None) if callable(value) and is_library(author) else None
 
 
+def _home(value: Any) -> str:
+    """The module that a function, a class or an object's class comes from, or a module's name."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return str((value if isinstance(value, FunctionType | type) else type(value)).__module__)
+
+
 def may_draw(value: Any) -> bool:
     """Whether this module, function or object may use NumPy's or Python's global generator."""
-    if isinstance(value, ModuleType):
-        module = value.__name__
-    else:
-        module = (
-            value.__module__ if isinstance(value, FunctionType | type) else type(value).__module__
-        )
-    return str(module).startswith(("random", "numpy.random", "scipy", "sklearn", "pandas"))
+    return _home(value).startswith(("random", "numpy.random", "scipy", "sklearn", "pandas"))
+
+
+def uses_gpu(value: Any) -> bool:
+    """Whether this is CuPy, something of CuPy's, or a `Value` that holds its array."""
+    if isinstance(value, Value):
+        return value.device != "cpu"
+    return _home(value).partition(".")[0] in ("cupy", "cupyx")
 
 
 def is_table(value: Any) -> bool:

@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+from ...devices import gpu_in_use
 from ...dispatch import ArrayLike
 from ...value import Value
 from . import facts, kinds
@@ -62,6 +63,7 @@ class Walk:
         self.refusals: list[str] = []
         self.values: dict[Value, None] = {}  # every one that was met
         self.may_draw = False  # from a global generator
+        self.uses_gpu = False
         self._done: dict[tuple[Any, ...], Any] = {}
         self._todo: deque[Callable[[], Any]] = deque()
         self._mentioned: set[str] = set()
@@ -398,6 +400,7 @@ class Walk:
         """Note that the place keeps what it holds."""
         value = place.value
         self.may_draw = self.may_draw or kinds.may_draw(value)
+        self.uses_gpu = self.uses_gpu or (gpu_in_use() and kinds.uses_gpu(value))
         if isinstance(value, Value) and value not in self.values:
             self.values[value] = None
             label = partial(facts.attribute, value, "label", f"{place.path}.label")
