@@ -1,7 +1,9 @@
 import _thread
 import itertools
 import threading
+import weakref
 from collections import Counter
+from contextlib import ExitStack
 from itertools import pairwise
 
 import numpy as np
@@ -409,3 +411,38 @@ def test_predict_stays_in_evaluation_mode_when_another_thread_finishes():
     first.start()
     first_inside.wait()
     assert np.array_equal(mg.predict(model, X), X) and model.training
+
+
+@needs_compiler
+def test_a_state_that_only_the_short_batch_writes_follows_a_callback():
+    def run(jit):
+        count = mg.State(np.ones(2))
+
+        def penalty(model, x):
+            if len(x) < 5:
+                count.data = count.data + 1
+            return 0.01 * count.data.sum() * losses.l2(model.parameters())
+
+        def halve(history):
+            count.data = count.data / 2
+
+        halve.due_in = 2
+        settings = {"penalty": penalty, "callbacks": [halve], "epochs": 6, "batch_size": 5}
+        return train(network(), jit=jit, **settings).loss
+
+    assert_allclose(run(True), run(False))
+
+
+@both_ways
+def test_a_mode_that_a_callback_enters_counts(jit):
+    with ExitStack() as modes, pytest.raises(ValueError, match="no trainable parameter"):
+        train(network(), jit=jit, callbacks=[lambda _: modes.enter_context(mg.no_grad())])
+
+
+@needs_compiler
+def test_a_scan_that_fails_lets_go_of_its_stacks():
+    loss, labels = mg.jit(lambda label: losses.cross_entropy(X[0], label)), np.arange(5)
+    with pytest.raises(ValueError, match="got 3"):
+        loss.scan(labels)
+    labels = weakref.ref(labels)
+    assert labels() is None

@@ -312,8 +312,16 @@ def test_other_data_rates_and_penalties_need_no_trace_and_leave_nothing_behind(t
     assert_same_weights(MLPClassifier(**SHORT).fit(X, y), before, tolerance=0)
 
 
+def test_a_kept_trainer_of_another_dtype_is_not_used(traces):
+    narrow = X.astype(np.float32)
+    first = MLPClassifier(**SHORT).fit(narrow, y)
+    trainers._kept.trainers.clear()
+    MLPClassifier(**SHORT).fit(X, y)
+    assert MLPClassifier(**SHORT).fit(narrow, y).loss_curve_ == first.loss_curve_
+
+
 def test_a_kept_trainer_does_not_hold_on_to_the_data(traces):
-    table = np.tile(X, (9, 20))
+    table = np.tile(X, (9, 20)).copy()
     MLPClassifier(**SHORT).fit(table[:150], y)
     table = weakref.ref(table)
     assert trainers._kept.trainers and table() is None
@@ -323,6 +331,9 @@ def test_few_trainers_are_kept_and_only_small_ones_with_none_of_the_users_code(t
     MLPClassifier(**SHORT, activation=np.tanh).fit(X, y)
     MLPClassifier(**SHORT, loss=losses.hinge).fit(X, y)
     MLPClassifier(**SHORT).fit(np.tile(X, 500), y)
+    type("Mine", (MLPClassifier,), {"__module__": __name__})(**SHORT).fit(X, y)
+    mostly_held_out = {"early_stopping": True, "validation_fraction": 0.99, "batch_size": 2}
+    MLPClassifier(**SHORT | mostly_held_out).fit(np.tile(X, (200, 1)), np.tile(y, 200))
     assert not trainers._kept.trainers
     monkeypatch.setattr(trainers, "MOST_KEPT", 2)
     for rows in (150, 149, 148):

@@ -118,9 +118,11 @@ class Executable:
         remaining = iter(stacked.values())
         return rebuild(self._read_result(leaves), lambda x: x if x is None else next(remaining))
 
-    def leave_scan(self, leaves: list[Any], for_good: bool) -> None:
-        """Clear gradients, and hold on to none of the caller's arrays but those under way."""
-        self.program.release([slot for _, slot in self._pointed] + self._moving * for_good)
+    def release(self, stacks_too: bool) -> None:
+        """Hold on to none of the caller's arrays, but for the stacks of a scan that goes on."""
+        self.program.release([slot for _, slot in self._pointed] + self._moving * stacks_too)
+
+    def clear_gradients(self, leaves: list[Any]) -> None:
         for owner in self._cleared:
             resolve(owner, leaves)._grad = None
 

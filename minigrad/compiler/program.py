@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from contextvars import copy_context
 from time import perf_counter
 from typing import Any
 
@@ -135,7 +136,7 @@ class Program:
         while self._run(self._address):
             self.paused = True
             try:
-                self._call_numpy()
+                copy_context().run(self._call_numpy)  # Ctrl-C cannot leave its modes switched on
             finally:
                 self.paused = False
             self._wake_helpers()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..mode import current
 from .arguments import rebuild
 from .executable import Executable
 
@@ -35,27 +36,43 @@ class Turns:
         self._scans, self._total, self._fits = scans, total, fits
         self._turn = [(scan.executable.program, len(scan.stacks[0]) // total) for scan in scans]
         self._results = [executable.start_scan(*arguments) for executable, *arguments in scans]
-        self._taken = 0
+        self._taken, self._mode, self._layout = 0, current(), _layout(scans)
 
     def take(self, count: int) -> list[Any] | None:
         """Each scan's results in `count` more turns, or None if a trace no longer fits."""
         scans, first = self._scans, self._taken
         assert first + count <= self._total, "native code would read past the stacks"
-        if first and not all(self._fits(scan.executable) for scan in scans):
+        if first and not self._still_fit():
             return None
         for executable, leaves, _ in scans + scans[:-1]:  # a later one may move what they share
             executable.bind(leaves)
         self._taken += count
         for executable, leaves, _ in scans:
             executable.load(leaves)
-        for program, rows in self._turn * count:
-            program.advance(rows)
+        try:
+            for program, rows in self._turn * count:
+                program.advance(rows)
+        except BaseException:
+            self._taken = self._total  # there is no going on
+            raise
+        finally:
+            for scan in scans:
+                scan.executable.release(stacks_too=self._taken == self._total)
         for executable, leaves, _ in scans:
-            executable.leave_scan(leaves, for_good=self._taken == self._total)
+            executable.clear_gradients(leaves)
         return [
             _rows(result, slice(first * rows, self._taken * rows))
             for result, (_, rows) in zip(self._results, self._turn)
         ]
+
+    def _still_fit(self) -> bool:
+        unchanged = current() is self._mode and _layout(self._scans) == self._layout
+        return unchanged and all(self._fits(scan.executable) for scan in self._scans)
+
+
+def _layout(scans: list[Scan]) -> list[Any]:
+    """An array's shape and dtype can be changed in place. All scans share the same arrays."""
+    return [(x.shape, x.dtype) for x in scans[0].leaves if type(x) is np.ndarray]
 
 
 def _rows(result: Any, rows: slice) -> Any:

@@ -137,7 +137,7 @@ class BaseMLP(BaseEstimator):
         loss = _scaled(self._loss(), mean / self._mean_weight)
         history, compiling = None, epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING
 
-        with self._trainer(data, size, reusing=compiling and not partial) as trainer:
+        with self._trainer(data, held_out, size, compiling and not partial) as trainer:
             trainer.penalty.strength.data = 0.5 * self.alpha / self._mean_weight
             monitor = Monitor(self, trainer, rows, held_out)
             settings: dict[str, Any] = {
@@ -168,12 +168,17 @@ class BaseMLP(BaseEstimator):
             message = f"Training had not converged after max_iter={epochs} epochs. Allow more."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
-    def _trainer(self, data: Dataset, size: int, reusing: bool) -> AbstractContextManager[Trainer]:
+    def _trainer(
+        self, data: Dataset, held_out: Dataset | None, size: int, reusing: bool
+    ) -> AbstractContextManager[Trainer]:
         """A kept one if the job is small and runs none of the user's code, or else our own."""
         own = Trainer(self.model_, self.optimizer_, Penalty(), Traces())
         layers = [layer.weight.shape for layer in self.model_.layers]
-        numbers = data.X.size + data.y.size + sum((n_in + size) * n for n_in, n in layers)
-        users_code = callable(self.activation) or callable(self.loss)
+        spare = len(held_out.X) if held_out else 0  # these rows all run at once
+        numbers = (len(data.X) + spare) * (data.X[0].size + data.y[0].size)
+        numbers += sum((n_in + size + spare) * n for n_in, n in layers)
+        is_subclass = not type(self).__module__.startswith(f"{__package__}.")
+        users_code = is_subclass or callable(self.activation) or callable(self.loss)
         if not reusing or numbers > MOST_NUMBERS or users_code:
             return nullcontext(own)
         settings = [getattr(self, name) for name in DESIGN if name != "learning_rate_init"]

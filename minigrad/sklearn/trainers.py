@@ -20,7 +20,7 @@ from ..training.loop import Traces
 from ..value import State
 
 MOST_KEPT = 16  # by each thread
-# In the data, the weights and a batch's activations. Past this, a trace is a small part of a fit.
+# In the data, the weights and the activations. Past this, a trace is a small part of a fit.
 MOST_NUMBERS = 2**18
 
 
