@@ -41,7 +41,7 @@ def known(device: Any) -> str:
 
 def library(device: str) -> ModuleType:
     """NumPy or CuPy, for making new arrays. For the rest, NumPy's functions find CuPy's."""
-    return np if known(device) == "cpu" else sys.modules.get("cupy") or require("cupy", "cuda")
+    return np if device == "cpu" else sys.modules.get("cupy") or require("cupy", "cuda")
 
 
 def moved(x: Any, device: str) -> Any:
@@ -55,7 +55,14 @@ def moved(x: Any, device: str) -> Any:
 
 def beside(x: Any, other: Any) -> Any:
     """`x` on the device of `other`."""
-    return moved(x, device_of(other)) if gpu_in_use() else x
+    return moved(x, device_of(other)) if "cupy" in sys.modules else x
+
+
+def on_one_device(arrays: list[Any]) -> list[Any]:
+    """These arrays, all on the GPU if any is."""
+    if gpu_in_use() and "cuda" in map(device_of, arrays):
+        return [moved(x, "cuda") for x in arrays]
+    return arrays
 
 
 def together(name: str, arrays: list[Any]) -> list[Any]:

@@ -54,6 +54,7 @@ arithmetic.cast.on_gpu = arithmetic.truncate.on_gpu = lambda x, dtype: x.astype(
 shapes.broadcast.on_gpu = lambda x, shape: np.broadcast_to(x, shape)
 reductions.largest.on_gpu = lambda x, axis, keepdims: x.max(axis, keepdims=keepdims)
 reductions.smallest.on_gpu = lambda x, axis, keepdims: x.min(axis, keepdims=keepdims)
+linalg.slogdet.on_gpu = lambda a: np.stack([*np.linalg.slogdet(a)])
 sorting.sort.on_gpu = lambda x, axis, **method: np.sort(x, axis)  # it has one, which is stable
 sorting.argsort.on_gpu = lambda x, axis, **method: np.argsort(x, axis)
 

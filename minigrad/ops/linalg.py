@@ -76,7 +76,7 @@ def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
 
 
 # A primitive has one result, so the sign and the logarithm are stacked.
-slogdet = Primitive(lambda a: np.stack([*np.linalg.slogdet(a)]), _slogdet_rule, name="slogdet")
+slogdet = Primitive(lambda a: np.array(np.linalg.slogdet(a)), _slogdet_rule, name="slogdet")
 
 
 @implements(np.linalg.slogdet)

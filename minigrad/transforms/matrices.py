@@ -4,9 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..devices import beside, is_cupy
+from ..devices import beside, is_cupy, on_one_device
 from ..mode import current
-from ..ops.shapes import joined
 from ..storage import Array
 from ..value import Value
 from .batching import replay
@@ -43,7 +42,7 @@ def _rows(tape: Tape, shape: tuple[int, ...]) -> Array:
         elements[i] = 1
         rows += tape.pull(seed.copy())
         elements[i] = 0
-    return joined(rows, None).reshape(shape)
+    return np.concatenate(on_one_device(rows), axis=None).reshape(shape)
 
 
 def _in_batches(tape: Tape, count: int) -> Array | None:

@@ -15,10 +15,10 @@ import numpy as np
 
 from ..backward import propagate, unchanged
 from ..conversion import as_array
-from ..devices import beside, is_cupy, moved
+from ..devices import beside, is_cupy, moved, on_one_device
 from ..mode import current, switched
 from ..ops.arithmetic import copy, detached, floats
-from ..ops.shapes import joined, reshaped
+from ..ops.shapes import reshaped
 from ..storage import Array, read
 from ..value import Primitive, Value, next_birth, node
 from .trees import Tree, leaves, mapped, rebuilt
@@ -130,7 +130,7 @@ def packed(parts: Sequence[Array]) -> Array:
     """One array as it is, or several joined into a vector."""
     if len(parts) == 1:
         return parts[0]
-    return joined([reshaped(part, (part.size,)) for part in parts])
+    return np.concatenate(on_one_device([reshaped(part, (part.size,)) for part in parts]))
 
 
 def released(x: Array, keep_graph: bool) -> Array:
@@ -138,7 +138,7 @@ def released(x: Array, keep_graph: bool) -> Array:
     if keep_graph:
         return as_value(x)
     numbers = read(x, "_data") if isinstance(x, Value) else x
-    if is_cupy(numbers) and not numbers.shape:
+    if not numbers.shape and is_cupy(numbers):
         return moved(numbers, "cpu")  # a number, as `v.data` gives and SciPy wants
     return _own(numbers)
 
