@@ -18,6 +18,7 @@ MISSING = {np.spacing, np.maximum.reduce, np.minimum.reduce, np.logical_and.redu
 MISSING |= {np.maximum.accumulate}
 OTHERWISE = {
     np.floor_divide: lambda a, b: np.floor(a / b).astype(np.result_type(a, b)),
+    np.power: lambda a, b: np.float_power(a, b).astype(np.result_type(a, b)),
     np.convolve: lambda a, v, mode: fftconvolve(a, v, mode),
 }
 raising = []

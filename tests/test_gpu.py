@@ -130,6 +130,13 @@ def test_division_rounds_as_in_numpy():
     assert mg.grad(lambda b: (gpu([1.0]) % b).sum())(gpu([0.1])).tolist() == [-9]
 
 
+def test_an_integer_to_a_negative_power_is_refused():
+    whole = Value(gpu([2, 3]), requires_grad=False)
+    assert (whole**3).tolist() == [8, 27]
+    with pytest.raises(ValueError, match="negative integer powers"):
+        whole**-1
+
+
 def test_a_large_element_does_not_drown_a_convolution():
     signal, taps = (Value(gpu(np.float32(x))) for x in ([1e8, 1, 1, 1], [1, 1]))
     assert np.convolve(signal, taps).tolist()[2:] == [2, 2, 1]

@@ -85,6 +85,14 @@ for op in BY_NUMPY:
 # What NumPy refuses, and CuPy would let pass.
 
 
+@_on_gpu(arithmetic.power)
+def _power(base: Array, exponent: Array) -> Array:
+    """CuPy gives 0 for an integer to a negative power."""
+    if np.result_type(*[getattr(x, "dtype", x) for x in (base, exponent)]).kind == "f":
+        return base**exponent
+    return _by_numpy(arithmetic.power, base, exponent)
+
+
 @_on_gpu(check)
 def _check(x: Array, ok: Array, **complaint: Any) -> Array:
     return x if ok.all() else _by_numpy(check, x, ok, **complaint)
