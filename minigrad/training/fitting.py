@@ -81,7 +81,7 @@ def fit(
     epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
     compiling = jit if isinstance(jit, Traces) else _switch("jit", jit)
     shown = _switch("progress", progress)
-    if any(parameter.device != "cpu" for parameter in step.parameters):
+    if step.uses_gpu():
         compiling = False
     callbacks = _functions(callbacks)
 

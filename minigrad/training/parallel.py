@@ -132,7 +132,7 @@ class SharedStep(Step):
 
     def __init__(self, comm: Any, *settings: Any) -> None:
         super().__init__(*settings)
-        if any(parameter.device != "cpu" for parameter in self.parameters):
+        if self.uses_gpu():
             raise ValueError('comm= trains on CPUs only. Leave it out, or call model.to("cpu").')
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
 

@@ -108,7 +108,11 @@ class Step:
 
     def placed(self, rows: Array) -> Array:
         """A batch, on the model's device."""
-        return rows if self.device == "cpu" else moved(rows, self.device)
+        return moved(rows, self.device)
+
+    def uses_gpu(self) -> bool:
+        """Whether any parameter is there, even if the input goes to the CPU."""
+        return any(parameter.device != "cpu" for parameter in self.parameters)
 
     def is_large(self, rows: int) -> bool:
         """Whether a batch of this size is worth several cores."""
