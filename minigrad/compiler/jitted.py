@@ -60,11 +60,14 @@ class _Cache(threading.local):
 
 
 class Jitted:
-    """A function under `jit`. It traces at its first call, and again when no trace fits."""
+    """A function under `jit`. It traces at its first call, and again when no trace fits.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    `strict` refuses `print`, logging and warnings too, which otherwise run only while tracing.
+    """
+
+    def __init__(self, function: Callable[..., Any], strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__, self._cache = function, _Cache()
+        self.__wrapped__, self._strict, self._cache = function, strict, _Cache()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         last = self._cache.last
@@ -180,7 +183,7 @@ class Jitted:
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name  # a decorated function pickles by name, as it would undecorated
-        return Jitted, (self.__wrapped__,)
+        return Jitted, (self.__wrapped__, self._strict)
 
     def __repr__(self) -> str:
         return f"jit({self.__wrapped__!r})"
@@ -191,6 +194,7 @@ class _Method(Jitted):
 
     def __init__(self, jitted: Jitted, instance: Any) -> None:
         self.__wrapped__, self._cache = MethodType(jitted.__wrapped__, instance), jitted._cache
+        self._strict = jitted._strict
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         executable, leaves = self._find(args, kwargs)  # no shortcut: the last may be another's
