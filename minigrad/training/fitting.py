@@ -71,8 +71,8 @@ def fit(
     early_stopping  an `EarlyStopping`, or just its patience; the best weights are restored
     checkpoint      a file to save to after each epoch, and to go on from if it exists
     callbacks       each is called with the history after each epoch, and may return True to stop
-    jit             whether to compile; "auto" does if the job is long enough and can be traced.
-                    A model on the GPU always runs uncompiled
+    jit             whether to compile; "auto" does if the job is long enough, and goes on
+                    uncompiled after any trouble. A model on the GPU always runs uncompiled
     progress        whether to show a bar; "auto" does in a terminal or a notebook
     comm            an MPI communicator, whose ranks all make this call and share out each batch
     """
@@ -81,8 +81,6 @@ def fit(
     epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
     compiling = jit if isinstance(jit, Traces) else _switch("jit", jit)
     shown = _switch("progress", progress)
-    if step.uses_gpu():
-        compiling = False
     callbacks = _functions(callbacks)
 
     data = dataset(X, y, sample_weight)
@@ -129,7 +127,7 @@ def fit(
                 due = [1] if attended else [getattr(c, "due_in", 1) for c in callbacks]
                 at_once = max(1, min(*due, loop.epochs_at_once, epochs - history.epochs))
                 history.loss.extend(team.leaders(loop.run(history.epochs, at_once, bar.tick)))
-                history.compiled = loop.compiled
+                history.why_not_compiled = loop.why_not_compiled
                 with blas_on_one_core(
                     bool(measures.names) and loop.compiled and step.is_large(size)
                 ):

@@ -7,13 +7,18 @@ from dataclasses import dataclass, field
 class History:
     """One number an epoch for each of `curves`: "loss", "val_loss", a metric, its "val_" twin.
 
-    `best_epoch`, counted from 1, is the one whose weights early stopping keeps. `compiled` says
-    whether the steps ran as native code.
+    `best_epoch`, counted from 1, is the one whose weights early stopping keeps. `why_not_compiled`
+    says why the latest steps did not run as native code, and is None if they did.
     """
 
     curves: dict[str, list[float]] = field(default_factory=lambda: {"loss": []})
     best_epoch: int | None = None
-    compiled: bool = field(default=False, compare=False)
+    why_not_compiled: str | None = field(default="No step was taken.", compare=False)
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the latest steps ran as native code."""
+        return self.why_not_compiled is None
 
     @property
     def loss(self) -> list[float]:

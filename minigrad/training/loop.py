@@ -89,7 +89,12 @@ class Loop:
         self._turns: Any = None
         self._traces = jit if isinstance(jit, Traces) else Traces()
         pays = work.repays_compiling(epochs * self.steps, shapes=1 + self._uneven)
-        self._choose(compiled=pays if self._optional else bool(jit))
+        if step.uses_gpu():
+            self._choose("The model is on the GPU, and only what runs on the CPU is compiled.")
+        elif self._optional and not pays:
+            self._choose("The job is too short to repay compiling.")
+        else:
+            self._choose(None if jit else "jit=False was given.")
 
     def run(self, first: int, count: int, tick: Tick) -> list[float]:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
@@ -107,7 +112,7 @@ class Loop:
             if not (self._optional and _untraceable(error) and self.step.optimizer.t == before):
                 raise
             self._optional = False
-            self._choose(compiled=False)
+            self._choose(str(error))
             return self.run(first, count, tick)
         self._done, self._ahead = first + count, self._ahead[count:]
 
@@ -118,8 +123,9 @@ class Loop:
             shares = np.add.reduceat(self.weight[order], self._starts, axis=1)
         return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
 
-    def _choose(self, compiled: bool) -> None:
-        self.compiled = compiled
+    def _choose(self, why_not_compiled: str | None) -> None:
+        self.why_not_compiled = why_not_compiled
+        self.compiled = compiled = why_not_compiled is None
         self._piece = max(1, int(PIECE / (self.work.compiled if compiled else self.work.eager)))
         self.epochs_at_once = max(1, min(self._piece // self.steps, MOST_ROWS // self.rows))
         self._step: Any
