@@ -1,9 +1,11 @@
 """The programs that test_mpi.py starts on several ranks: `mpi_jobs.py JOB [ARGUMENT]`."""
 
+import os
 import sys
 from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from mpi4py import MPI
@@ -96,6 +98,20 @@ def checkpoint(folder):
     text = printed.getvalue()
     assert "Resuming" in text and "epoch 4/4" in text if RANK == 0 else not text
     assert np.array_equal(resumed, train(WORLD, dropout=0.2))
+
+
+def not_joined(folder):
+    alone = train(None)
+    for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "PMIX_RANK"):
+        with patch.dict(os.environ, {name: "2"}):
+            for comm in (WORLD, WORLD.Dup()):
+                with np.testing.assert_raises_regex(RuntimeError, f"{name}=2.*did not join"):
+                    train(comm, checkpoint=Path(folder, "run"))
+            assert np.array_equal(train(MPI.COMM_SELF), alone)
+    assert not os.listdir(folder)
+    # One process of a launcher, within a batch job that has room for more.
+    with patch.dict(os.environ, OMPI_COMM_WORLD_SIZE="1", PMIX_RANK="0", SLURM_NTASKS="8"):
+        assert np.array_equal(train(WORLD), alone)
 
 
 class Centred(nn.Module):

@@ -446,3 +446,49 @@ def test_a_scan_that_fails_lets_go_of_its_stacks():
         loss.scan(labels)
     labels = weakref.ref(labels)
     assert labels() is None
+
+
+@both_ways
+def test_modes_that_were_set_by_hand_stay_through_training(jit):
+    def build():
+        mg.seed(0)
+        return nn.Sequential(nn.Layer(3, 3), nn.BatchNorm(3), nn.Dropout(0.5), nn.Layer(3, 3))
+
+    model, twin = build().eval(), build()
+    model[2].train()
+    twin[1].eval()
+    for each in (model, twin):
+        mg.seed(1)
+        train(each, validation=(X, y), jit=jit)
+    assert same(model, twin) and not model[1].running_mean.data.any()
+    assert [module.training for _, module in model.named_modules()] == [0, 0, 0, 1, 0]
+
+
+def test_a_new_head_on_a_model_in_evaluation_mode_is_no_mode_set_by_hand():
+    model = nn.Sequential(nn.BatchNorm(3), nn.Layer(3, 9)).eval()
+    model.layers[1] = nn.Layer(3, 3)
+    train(model)
+    assert model[0].running_mean.data.all() and not model[0].training
+
+
+def test_a_mode_that_a_callback_set_outlasts_fit():
+    model = nn.Sequential(nn.BatchNorm(3), nn.Layer(3, 3))
+    train(model, callbacks=[lambda _: model[0].eval()])
+    assert model.training and not model[0].training
+
+
+@both_ways
+@pytest.mark.parametrize("stops", [[30], [2, 9, 30]])
+def test_early_stopping_restores_parameters_outside_the_model(stops, jit, tmp_path):
+    def likelihood(mean, target):
+        return np.mean((mean - target) ** 2) / np.exp(log_variance) + log_variance
+
+    for epochs in stops:
+        model, log_variance = network(), mg.Value(1.0)
+        opt = optim.Adam([log_variance, *model.parameters()], 0.05)
+        settings = {"validation": (X, X[::-1]), "early_stopping": 12, "jit": jit}
+        settings |= {"optimizer": opt, "epochs": epochs, "checkpoint": tmp_path / "run"}
+        history = train(model, y=X, loss=likelihood, **settings)
+    assert history.best_epoch < 9 < history.epochs
+    restored = likelihood(mg.predict(model, X), X[::-1]).item()
+    assert restored == pytest.approx(min(history.curves["val_loss"]))

@@ -89,3 +89,10 @@ def test_without_mpi4py_fit_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[mpi\]"'):
         mg.fit(None, [], [], loss="mse", optimizer=None, epochs=1, comm="world")
+
+
+def test_processes_that_mpi_did_not_join_are_refused(tmp_path):
+    # Under another MPI's launcher, a process is started as here, but for that launcher's variables.
+    command = [sys.executable, JOBS, "not_joined", tmp_path]
+    result = subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+    assert "done" in result.stdout, result.stderr

@@ -81,7 +81,7 @@ class Trap:
         (lambda path: path.write_bytes(b""), "truncated"),
         (lambda path: path.write_bytes(pickle.dumps(Trap())), "not a safetensors file"),
         (rewritten, "not one that minigrad wrote"),
-        (lambda path: rewritten(path, format="minigrad", version="2"), "version 2, newer"),
+        (lambda path: rewritten(path, format="minigrad", version="3"), "version 3, newer"),
         (lambda path: saved_with(path, network(1, [5, 4])), r"layers.1.weight has shape \(5, 3\)"),
         (lambda path: saved_with(path, network(1, [5, 3, 3])), "unexpected.*layers.2"),
         (lambda path: saved_with(path, network(1), optim.Adam), "missing.*velocity"),
@@ -282,3 +282,90 @@ def test_fit_overwrites_no_file_but_its_own_checkpoint(path):
         with pytest.raises(ValueError, match=r"not a (checkpoint|safetensors)"):
             train(network(), checkpoint=path)
         assert path.read_bytes() == before
+
+
+def test_a_change_to_any_byte_is_refused(path):
+    mg.save(path, model := Square([1.0, 2.0]), model.opt)
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 3]) + whole[at + 1 :])
+        try:
+            mg.load(path, twin := Square([0.0, 0.0]), twin.opt)
+        except ValueError:
+            refused += 1
+            assert not twin.w.data.any()
+    assert refused == len(whole)
+
+
+def test_a_damaged_checkpoint_is_refused_and_kept(path):
+    train(network(), checkpoint=path)
+    path.write_bytes(damaged := path.read_bytes()[:-200] + bytes(200))
+    with pytest.raises(ValueError, match=r"damaged.*checksum"):
+        train(network(), checkpoint=path, epochs=5)
+    assert path.read_bytes() == damaged
+
+
+def test_a_second_run_is_refused_and_the_first_goes_on(path, monkeypatch):
+    def start_others(_):  # while the first run's draft is on disk
+        monkeypatch.undo()
+        with pytest.raises(RuntimeError, match="Another run is using"):
+            train(second, checkpoint=path.parent / "." / path.name)
+        code = "import sys, fit_cases as c; c.train(c.network(), checkpoint=sys.argv[1])"
+        other = subprocess.run([sys.executable, "-c", code, path], cwd=HERE, capture_output=True)
+        assert b"Another run is using" in other.stderr
+
+    second = network(1)
+    expected = train(network())
+    monkeypatch.setattr(os, "fsync", start_others)
+    assert train(network(), checkpoint=path) == expected
+    assert same(second, network(1)) and list(path.parent.iterdir()) == [path]
+    assert train(second, checkpoint=path, epochs=4).loss[:3] == expected.loss
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.chdir(tmp_path)
+    train(model := network(), checkpoint="~/runs/a")
+    mg.save(Path("~/b"), model)
+    for name in ("runs/a", "b"):
+        mg.load(f"~/{name}", twin := network(1))
+        assert same(twin, model) and (home / name).is_file()
+    assert list(tmp_path.iterdir()) == [home]
+
+
+def test_a_checkpoint_stays_where_it_began(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    os.mkdir("plots")
+    train(network(), checkpoint=path.name, callbacks=lambda _: os.chdir(path.parent / "plots"))
+    assert path.is_file() and not os.listdir()
+
+
+def test_what_may_not_be_read_or_written_is_a_permission_error(path):
+    train(model := network(), checkpoint=path)
+    before = path.read_bytes()
+    path.chmod(0o200)
+    if os.access(path, os.R_OK):
+        pytest.skip("permissions do not bind this user")
+    writers = [lambda: mg.save(path, model), lambda: train(model, checkpoint=path, epochs=5)]
+    for locked, mode, calls in [
+        (path, 0o200, [lambda: mg.load(path, model), writers[1]]),
+        (path, 0o400, writers),
+        (path.parent, 0o500, writers),
+    ]:
+        locked.chmod(mode)
+        for call in calls:
+            with pytest.raises(PermissionError) as caught:
+                call()
+            assert caught.value.filename == str(locked)
+        locked.chmod(0o700)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
+def test_a_pipe_is_not_replaced_by_a_file(path):
+    os.mkfifo(path)
+    with pytest.raises(ValueError, match="device or a pipe"):
+        mg.save(path, network())
+    assert path.is_fifo()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import errno
+import json
 import os
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +19,24 @@ from safetensors import SafetensorError, safe_open
 FilePath = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
-VERSION = 1
+VERSION = 2
+DAMAGED = (
+    "{} is truncated, damaged or not a safetensors file ({}). "
+    "Use a complete file that mg.save wrote."
+)
 
 
 def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
     """Replace the file in one move: whatever happens, it holds the old contents or the new."""
     # safetensors takes an array's memory as it lies, so a transposed one would be scrambled.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    contents = safetensors.numpy.save(
-        contiguous, {"format": "minigrad", "version": str(VERSION), **notes}
-    )
-    target = _file(path).resolve()
+    notes = {"format": "minigrad", "version": str(VERSION), **notes}
+    contents = safetensors.numpy.save(contiguous, notes | {"crc32": _checksum(contiguous, notes)})
+    target = _file(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: create the folder {target.parent} first.")
-    draft = target.with_name(_draft_name(target, os.urandom(8).hex()))
+    _check_writable(target)
+    draft = _hidden(target, f"{os.urandom(8).hex()}.partial")
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -42,31 +49,51 @@ def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def remove_drafts(path: FilePath) -> None:
-    """Delete what writers of this file left behind when they were killed."""
-    target = Path(path).resolve()
-    for draft in target.parent.glob(_draft_name(target, "*")):
-        draft.unlink(missing_ok=True)
-
-
-def _draft_name(target: Path, writer: str) -> str:
-    # Of one length, since the target's own name may be as long as a name can be.
-    return f".{zlib.crc32(os.fsencode(target.name)):08x}.{writer}.partial"
-
-
 def read(path: FilePath) -> tuple[Arrays, dict[str, str]]:
     """The arrays and the notes of a file that `write` made."""
+    source = _file(path)
+    source.open("rb").close()  # safetensors says "No such file" for whatever it cannot open
     try:
-        with safe_open(_file(path), framework="np") as file:
+        with safe_open(source, framework="np") as file:
             notes = file.metadata() or {}
             _check_version(path, notes)
             names = file.keys()
-            return {name: np.array(file.get_tensor(name)) for name in names}, notes
+            arrays = {name: np.array(file.get_tensor(name)) for name in names}
     except SafetensorError as error:
-        raise ValueError(
-            f"{path} is truncated, damaged or not a safetensors file ({error}). "
-            "Use a complete file that mg.save wrote."
+        raise ValueError(DAMAGED.format(path, error)) from None
+    has_checksum = "crc32" in notes or notes["version"] != "1"
+    if has_checksum and notes.pop("crc32", None) != _checksum(arrays, notes):
+        raise ValueError(DAMAGED.format(path, "its checksum is wrong"))
+    return arrays, notes
+
+
+@contextmanager
+def reserved(path: FilePath) -> Iterator[Path]:
+    """Make the caller this file's only writer, and give a path that a change of folder keeps.
+
+    The operating system holds the lock, so it ends with the process, however that ends.
+    """
+    from filelock import FileLock, Timeout  # not at the top: it is slow to import
+
+    target = _file(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _check_writable(target)
+    lock = FileLock(_hidden(target, "lock"), timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise RuntimeError(
+            f"Another run is using the checkpoint {target}. Wait until it ends, or give each run a "
+            "path of its own. Processes that train one model together need comm=."
         ) from None
+    try:
+        for draft in target.parent.glob(_hidden(target, "*.partial").name):  # of killed writers
+            draft.unlink(missing_ok=True)
+        yield target
+    finally:
+        with suppress(OSError):  # Windows deletes no open file
+            os.unlink(lock.lock_file)
+        lock.release()
 
 
 def section(arrays: Mapping[str, Any], prefix: str) -> Arrays:
@@ -80,9 +107,32 @@ def prefixed(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
 
 
 def _file(path: FilePath) -> Path:
-    if Path(path).is_dir():
+    file = Path(os.path.expanduser(path)).resolve()
+    if file.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the path of a file.")
-    return Path(path)
+    if file.exists() and not file.is_file():  # a rename would replace the device itself
+        raise ValueError(f"{path} is a device or a pipe. Give the path of a file.")
+    return file
+
+
+def _hidden(target: Path, ending: str) -> Path:
+    # Of one length, since the target's own name may be as long as a name can be.
+    return target.with_name(f".{zlib.crc32(os.fsencode(target.name)):08x}.{ending}")
+
+
+def _check_writable(target: Path) -> None:
+    """A rename asks only the folder's permission, and would replace a read-only file."""
+    for path in (target.parent, target):
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))
+
+
+def _checksum(arrays: Arrays, notes: Mapping[str, str]) -> str:
+    layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+    crc = zlib.crc32(json.dumps([notes, layout], sort_keys=True).encode())
+    for _, array in sorted(arrays.items()):
+        crc = zlib.crc32(array.astype(array.dtype.newbyteorder("<"), copy=False).data, crc)
+    return f"{crc:08x}"
 
 
 def _check_version(path: FilePath, notes: Mapping[str, str]) -> None:

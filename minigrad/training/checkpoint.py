@@ -12,12 +12,11 @@ import numpy as np
 
 from ..value import Value
 from . import archive
-from .archive import FilePath
 from .data import Dataset
 from .fingerprints import digest, without_addresses
 from .rehearsal import signature
 from .run import Run
-from .saving import OPTIMIZER, notes_on
+from .saving import OPTIMIZER, notes_on, optimized
 
 Key = tuple[str, str]  # a path within the model, and the name of an attribute there
 PLAIN = (bool, int, float, str, type(None))
@@ -28,14 +27,14 @@ class Checkpoint:
 
     def __init__(
         self,
-        path: FilePath,
+        path: Path,
         run: Run,
         data: Dataset,
         held_out: Dataset | None,
         batch_size: int,
         **settings: Any,
     ) -> None:
-        self.path, self.run, self.data, self.batch_size = Path(path), run, data, batch_size
+        self.path, self.run, self.data, self.batch_size = path, run, data, batch_size
         self._fixed = {"data": digest(data), "validation data": digest(held_out or ())}
         self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
         self._at_start, self._first = self._settings(), self._attributes()
@@ -57,11 +56,10 @@ class Checkpoint:
 
     def resume(self, epochs: int) -> None:
         """Load the file, if there is one. After a refusal, the caller must restore the run."""
-        archive.remove_drafts(self.path)
-        if not self.path.exists():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            arrays, notes = archive.read(self.path)
+        except FileNotFoundError:
             return
-        arrays, notes = archive.read(self.path)
         if "fit" not in notes:
             raise self._refusal("is a saved model, not a checkpoint of fit")
         about = json.loads(notes["fit"])
@@ -113,7 +111,7 @@ class Checkpoint:
             "layers": [f"{type(m).__name__}({m.describe()})" for _, m in model.named_modules()],
             "shapes": [f"{k} {a.dtype}{list(a.shape)}" for k, a in model._leaves().items()],
             "frozen parameters": [k for k, p in model.named_parameters() if not p.requires_grad],
-            "optimized parameters": notes_on(model, optimizer)["optimized"],
+            "optimized parameters": optimized(model, optimizer),
             "optimizer settings": optimizer,
         }
         return self._fixed | {k: without_addresses(str(v)) for k, v in described.items()}

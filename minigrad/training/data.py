@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..devices import is_cupy, library, moved
+from .columns import Columns, check_columns, titles_of
 
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."
@@ -57,17 +58,12 @@ def dataset(X: Any, y: Any, weight: Any = None, *, prefix: str = "") -> Dataset:
     return Dataset(inputs, targets, weight)
 
 
-def held_out(validation: Any, X: Any, y: Any) -> Dataset:
-    """The validation set, which must have the columns of the training set `X`, `y`."""
+def held_out(validation: Any, columns: Columns) -> Dataset:
+    """The validation set, which must have the `columns` of the training set."""
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise TypeError("validation must be (X, y) or (X, y, sample_weight), of held-out rows.")
-    for name, *tables in (("X", X, validation[0]), ("y", y, validation[1])):
-        trained, given = map(_column_names, tables)
-        if trained and given and trained != given:
-            raise ValueError(
-                f"validation {name} has the columns {given}, but {name} has {trained}. "
-                f"Select the same ones in the same order: frame[{name}.columns]."
-            )
+    for name, table in zip(("X", "y"), validation):
+        check_columns(table, columns.get(name), f"validation {name}")
     return dataset(*validation, prefix="validation ")
 
 
@@ -99,7 +95,7 @@ def weights_of(labels: list[Any], class_weight: Mapping[Any, Any], name: str) ->
 
 def as_rows(data: Any, name: str) -> np.ndarray:
     """`data` as a C-contiguous array of finite numbers. It may share memory: never write to it."""
-    columns = _column_names(data)
+    columns = titles_of(data)
     if columns and hasattr(data, "items"):  # column by column, or mixed types would be boxed
         array = np.array([_numbers(part, name, [title]) for title, part in data.items()]).T
     else:
@@ -165,10 +161,6 @@ def _checked_weights(weight: np.ndarray, name: str) -> np.ndarray:
     if not weight.any():
         raise ValueError(f"{name} is zero for every row, which leaves nothing to learn from.")
     return weight.ravel().astype(np.float64)
-
-
-def _column_names(data: Any) -> list[Any]:
-    return list(getattr(data, "columns", ()))
 
 
 def _place(index: tuple[Any, ...], columns: list[Any]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, Literal
 
 import numpy as np
@@ -14,8 +14,9 @@ from ..nn import Module
 from ..nn.evaluation import evaluating
 from ..nn.settings import count, flag
 from ..optim import Optimizer
-from .archive import FilePath
+from .archive import FilePath, reserved
 from .checkpoint import Checkpoint
+from .columns import columns_after_training, set_trained_columns, trained_columns
 from .data import dataset, held_out, weigh_classes
 from .history import History
 from .loop import Loop, Traces
@@ -24,6 +25,7 @@ from .parallel import aborting, team_of
 from .progress import Progress
 from .rehearsal import check_weights_count, rehearse
 from .run import Run
+from .saving import set_weights, weights_of
 from .step import Loss, Penalty, Step
 from .stopping import EarlyStopping
 
@@ -86,7 +88,8 @@ def fit(
     data = dataset(X, y, sample_weight)
     if class_weight is not None:
         data = weigh_classes(data, class_weight)
-    spare = None if validation is None else held_out(validation, X, y)
+    columns = columns_after_training(model, X=X, y=y)
+    spare = None if validation is None else held_out(validation, columns)
     size = len(data.X) if batch_size is None else min(count("batch_size", batch_size), len(data.X))
     if data.weight is not None or (spare is not None and spare.weight is not None):
         step.check_takes_weights()
@@ -97,7 +100,8 @@ def fit(
 
     run = Run(step, history)
     shuffled = shuffle and size < len(data.X)
-    with _training(step), _undone_if_refused(run) as started:
+    with _training(step), _undone_if_refused(run) as started, ExitStack() as stack:
+        set_trained_columns(model, columns)
         work = rehearse(step, data, size)
         if size == 1 and data.weight is not None:
             check_weights_count(step, data, data.weight)
@@ -109,9 +113,8 @@ def fit(
         file = None
         if checkpoint is not None and team.leads:
             settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
-            file = Checkpoint(
-                checkpoint, run, data, spare, size, metrics=measures.names, **settings
-            )
+            path = stack.enter_context(reserved(checkpoint))
+            file = Checkpoint(path, run, data, spare, size, metrics=measures.names, **settings)
             file.resume(epochs)
         team.start(run, data, epochs=epochs, batches=(size, shuffled), early_stopping=stopping)
         if run.halted:  # whatever made a callback stop the saved run may have passed
@@ -135,30 +138,32 @@ def fit(
                         history.curves[name].append(figure)
                 started()
                 if stopping and stopping.improved(history):
-                    history.best_epoch, run.best = history.epochs, model.state_dict()
+                    history.best_epoch, run.best = history.epochs, weights_of(model, optimizer)
                 bar.show_epoch()
                 run.halted = team.halts(run, _any_halts(callbacks, history))
                 if file:
                     file.save()
 
     if run.best:
-        model.load_state_dict(run.best)
+        set_weights(model, optimizer, run.best)
     step.check_finite(history.epochs)
     return history
 
 
 @contextmanager
 def _training(step: Step) -> Iterator[None]:
-    """Training mode, though a part that was set to `eval()` on its own stays so."""
-    modes = [(module, module.training) for _, module in step.model.named_modules()]
-    if not step.model.training:
+    """Training mode for a model that is in evaluation mode, unless its parts were set by hand."""
+    modules = [module for _, module in step.model.named_modules()]
+    by_hand = any(vars(module).get("training") for module in modules)  # a new part has no setting
+    if switched := not (step.model.training or by_hand):
         step.model.train()
     try:
         yield
     finally:
         step.zero_grad()
-        for module, mode in modes:
-            module.training = mode
+        if switched:
+            for module in modules:
+                module.training = False
 
 
 @contextmanager
@@ -167,12 +172,13 @@ def _undone_if_refused(run: Run) -> Iterator[Callable[[], None]]:
 
     Only a whole epoch shows every row to the model and the loss, which may refuse any of them.
     """
-    before = run.state()
+    before, columns = run.state(), trained_columns(run.step.model)
     try:
         yield before.clear
     except Exception as error:
         if before and not isinstance(error, FloatingPointError):
             run.set_state(before)
+            set_trained_columns(run.step.model, columns)
         raise
 
 

@@ -7,6 +7,7 @@ weighted, gives the gradient that one process would get, however unevenly the ba
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import traceback
 import zlib
@@ -37,6 +38,21 @@ STREAMS_APART = 2**32  # counters that differ by a multiple of this share no dra
 MIXES_ROWS = (
     "{}, so parts of a batch would not train as the whole does. With comm=, use LayerNorm, or a "
     "BatchNorm that is set to eval()."
+)
+# What launchers tell a process, each with the most that it can be if that process is the only one:
+# those of Open MPI, MPICH and Intel MPI, MVAPICH, Slurm, PMIx and Cray.
+LAUNCHED_ALONE = {
+    "OMPI_COMM_WORLD_SIZE": 1,
+    "PMI_SIZE": 1,
+    "MV2_COMM_WORLD_SIZE": 1,
+    "SLURM_STEP_NUM_TASKS": 1,
+    "PMIX_RANK": 0,
+    "PALS_RANKID": 0,
+}
+NOT_JOINED = (
+    "This process is one of several ({}={}), but MPI did not join them, so each would train alone. "
+    "The launcher belongs to another MPI than the {} that mpi4py loaded. Use that MPI's own "
+    "mpiexec or, for a cluster's MPI, `pip uninstall mpich` and build mpi4py with its mpicc."
 )
 
 
@@ -103,8 +119,13 @@ class Team(Alone):
 def team_of(comm: Any) -> Alone:
     if comm is None:
         return Alone()
-    if not isinstance(comm, require("mpi4py.MPI", "mpi").Intracomm):
+    mpi = require("mpi4py.MPI", "mpi")
+    if not isinstance(comm, mpi.Intracomm):
         raise TypeError(f"comm must be a communicator such as MPI.COMM_WORLD, not {comm!r}.")
+    if mpi.COMM_WORLD.size == 1 and comm != mpi.COMM_SELF:
+        for name, most in LAUNCHED_ALONE.items():
+            if int(os.environ.get(name) or 0) > most:
+                raise RuntimeError(NOT_JOINED.format(name, os.environ[name], mpi.get_vendor()[0]))
     return Team(comm) if comm.size > 1 else Alone()
 
 

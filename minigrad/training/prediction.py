@@ -9,6 +9,7 @@ from ..nn import Module
 from ..nn.evaluation import evaluating
 from ..nn.module import input_device
 from ..nn.settings import count
+from .columns import check_columns, trained_columns
 from .data import as_rows
 from .saving import check_kinds
 
@@ -18,9 +19,11 @@ BATCH_SIZE = 512
 def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
     """The model's outputs, (N, ...), for the N rows of `X`: in evaluation mode, with no graph.
 
-    `X` is anything that `fit` takes. The model is left in the mode that it was in.
+    `X` is anything that `fit` takes. After training on a frame, a frame must have the same columns
+    in the same order. The model is left in the mode that it was in.
     """
     check_kinds(model)
+    check_columns(X, trained_columns(model).get("X"), "X")
     return outputs(model, as_rows(X, "X"), count("batch_size", batch_size))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .. import random
 from .archive import Arrays, prefixed, section
 from .history import History
-from .saving import FIT, set_state, state_of
+from .saving import FIT, OUTSIDE, set_state, state_of
 from .step import Step
 
 
@@ -18,7 +18,7 @@ class Run:
     step: Step
     history: History
     seed: int = 0  # of the shuffles
-    best: Arrays = field(default_factory=dict)  # the model's state at `history.best_epoch`
+    best: Arrays = field(default_factory=dict)  # the weights at `history.best_epoch`
     halted: bool = False  # by a callback
 
     def state(self) -> Arrays:
@@ -40,4 +40,6 @@ class Run:
         random.counter().data = own["random"]
         self.seed, self.halted = int(own["seed"]), bool(own["halted"])
         self.best, self.history.best_epoch = section(own, "best/"), int(own["best_epoch"]) or None
+        if self.best:  # format 1 has only the latest of the parameters outside the model
+            self.best = prefixed(OUTSIDE, section(arrays, OUTSIDE)) | self.best
         self.history.curves = {k: own[f"curves/{k}"].tolist() for k in self.history.curves}

@@ -10,6 +10,7 @@ from ..optim import Optimizer
 from ..value import Value
 from . import archive
 from .archive import Arrays, FilePath
+from .columns import set_trained_columns, trained_columns
 
 # A model's own names start with an attribute's, so they cannot start like these.
 OPTIMIZER, OUTSIDE, FIT = RESERVED = "optimizer/", "outside/", "fit/"
@@ -36,28 +37,37 @@ def load(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> N
     before = state_of(model, optimizer)
     try:
         set_state(model, optimizer, arrays)
-        for key, ours in notes_on(model, optimizer).items():
-            if notes[key] != ours:
-                raise ValueError(f"It {key} {notes[key]}, in that order, not {ours}.")
+        if optimizer is not None and notes["optimized"] != (ours := optimized(model, optimizer)):
+            raise ValueError(f"It optimized {notes['optimized']}, in that order, not {ours}.")
     except (TypeError, ValueError) as error:
         set_state(model, optimizer, before)
         raise ValueError(f"{path} does not fit. {error}") from None
+    set_trained_columns(model, json.loads(notes.get("columns", "{}")))
 
 
 def state_of(model: Module, optimizer: Optimizer | None) -> Arrays:
     """Copies of all their numbers, under the names that they have in a file."""
-    state = model.state_dict()
-    if optimizer is not None:
-        state |= archive.prefixed(OPTIMIZER, optimizer.state_dict())
-        state |= archive.prefixed(OUTSIDE, snapshot(_outside(model, optimizer)))
-    return state
+    slots = {} if optimizer is None else optimizer.state_dict()
+    return weights_of(model, optimizer) | archive.prefixed(OPTIMIZER, slots)
 
 
 def set_state(model: Module, optimizer: Optimizer | None, arrays: Mapping[str, Any]) -> None:
     """The inverse of `state_of`."""
-    model.load_state_dict({k: a for k, a in arrays.items() if not k.startswith(RESERVED)})
+    set_weights(model, optimizer, arrays)
     if optimizer is not None:
         optimizer.load_state_dict(archive.section(arrays, OPTIMIZER))
+
+
+def weights_of(model: Module, optimizer: Optimizer | None) -> Arrays:
+    """What has been learned: the model's state, and the optimizer's parameters outside it."""
+    outside = {} if optimizer is None else snapshot(_outside(model, optimizer))
+    return model.state_dict() | archive.prefixed(OUTSIDE, outside)
+
+
+def set_weights(model: Module, optimizer: Optimizer | None, arrays: Mapping[str, Any]) -> None:
+    """The inverse of `weights_of`."""
+    model.load_state_dict({k: a for k, a in arrays.items() if not k.startswith(RESERVED)})
+    if optimizer is not None:
         restore(_outside(model, optimizer), archive.section(arrays, OUTSIDE))
 
 
@@ -68,11 +78,15 @@ def _outside(model: Module, optimizer: Optimizer) -> dict[str, Value]:
 
 
 def notes_on(model: Module, optimizer: Optimizer | None) -> dict[str, str]:
+    """What a file holds besides numbers."""
+    notes = {"columns": json.dumps(trained_columns(model))}
+    return notes if optimizer is None else notes | {"optimized": optimized(model, optimizer)}
+
+
+def optimized(model: Module, optimizer: Optimizer) -> str:
     """Which parameter each of the optimizer's slots belongs to: it knows them by position only."""
-    if optimizer is None:
-        return {}
     names = {parameter: name for name, parameter in model.named_parameters()}
-    return {"optimized": json.dumps([names.get(parameter) for parameter in optimizer.params])}
+    return json.dumps([names.get(parameter) for parameter in optimizer.params])
 
 
 def check_kinds(model: Any, optimizer: Any = None) -> None:
