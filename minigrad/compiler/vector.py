@@ -203,9 +203,9 @@ class Code:
             text = "0x" + struct.pack(">d", dtype.type(number)).hex()
         else:
             text = str(bool(number)).lower() if dtype.kind == "b" else str(int(number))
-        return Vector(
-            self, f"splat ({element_type(dtype)} {text})" if lanes else text, dtype, lanes
-        )
+        if lanes:  # lane by lane, since LLVM 15 has no `splat`
+            text = "<" + ", ".join([f"{element_type(dtype)} {text}"] * lanes) + ">"
+        return Vector(self, text, dtype, lanes)
 
     def table(self, numbers: Sequence[int], dtype: np.dtype) -> Vector:
         elements = ", ".join(str(self.constant(number, dtype)) for number in numbers)
