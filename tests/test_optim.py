@@ -266,3 +266,22 @@ def test_a_schedule_sets_each_steps_rate(schedule, rates):
     opt.lr = 0.5
     opt.step()
     assert opt.lr == 0.5
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_loading_restores_whether_the_schedule_has_ended(ended, tmp_path):
+    def build():
+        model = nn.Layer(1, 1)
+        return model, optim.SGD(model.parameters(), optim.LinearDecay(0.1, 10))
+
+    model, opt = build()
+    opt.step()
+    if ended:
+        opt.lr = 0.001
+    mg.save(tmp_path / "run", model, opt)
+    opt.lr = 0.5  # going back to an earlier state brings back its schedule, too
+    for pair in (build(), (model, opt)):
+        mg.load(tmp_path / "run", *pair)
+        assert pair[1].lr == pytest.approx(0.001 if ended else 0.09)
+        pair[1].step()
+        assert pair[1].lr == pytest.approx(0.001 if ended else 0.08)

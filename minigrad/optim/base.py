@@ -31,6 +31,7 @@ class Optimizer:
     """
 
     slots: tuple[str, ...] = ()
+    _ended: Callable[[Any], Any] | None = None  # the schedule that a number has replaced
 
     def __init__(self, params: Iterable[Value], lr: Rate) -> None:
         self.params = distinct(params)
@@ -71,7 +72,7 @@ class Optimizer:
         schedule = lr if callable(lr) else None
         self._lr.data = running_amount("lr", schedule(self.t) if schedule else lr)
         if schedule is not self.schedule:
-            self.schedule = schedule
+            self.schedule, self._ended = schedule, None if schedule else self.schedule
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
@@ -87,6 +88,8 @@ class Optimizer:
         if gpu_in_use():
             self._follow_parameters()
             update = self._fused_update() if ours else update
+        # First, since compiled code can update in place only once nothing can fail any more.
+        rate = running_amount("lr", self.schedule(t)) if self.schedule else None
         old, width = read_all(self._updated, "_data"), 1 + len(self.slots)
         new = old.copy()
         starts = range(0, len(old), 1 + width)
@@ -100,7 +103,7 @@ class Optimizer:
             own_t = t - (self._updated[at].data if trace else int(old[at]))
             new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
         if self.schedule:
-            self._lr.data = running_amount("lr", self.schedule(t))
+            self._lr.data = rate
         write(self._t, "_data", count)
         for owner, before, after in zip(self._updated, old, new):
             if after.dtype is not before.dtype:  # a setting that is a NumPy float64 widens float32
@@ -111,12 +114,23 @@ class Optimizer:
                 owner._data = after
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of the count, the rate and the slots, under names like "velocity.0"."""
-        return snapshot(self._states())
+        """A copy of the count, the rate and the slots, under names like "velocity.0".
+
+        If there has been a schedule, "scheduled" says whether it is still in force.
+        """
+        state = snapshot(self._states())
+        if self.schedule or self._ended:
+            state["scheduled"] = np.array(int(self.schedule is not None))
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy in what `state_dict()` gave. A wrong name or shape raises and changes nothing."""
-        restore(self._states(), state)
+        if not (isinstance(state, Mapping) and "scheduled" in state):
+            restore(self._states(), state)
+            return
+        scheduled, schedule = State(0), self.schedule or self._ended
+        restore(self._states() | {"scheduled": scheduled}, state)
+        self.schedule, self._ended = (schedule, None) if scheduled.data else (None, schedule)
 
     def __repr__(self) -> str:
         hidden = ("params", "schedule", "slots")
