@@ -384,3 +384,50 @@ def test_without_scikit_learn_the_import_says_how_to_install_it():
     code = "import sys; sys.modules['sklearn'] = None; import minigrad.sklearn"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[sklearn]"' in result.stderr
+
+
+def _small_regressor(**settings):
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    return X, MLPRegressor(2, "identity", random_state=0, **settings).partial_fit(X, X[:, 0])
+
+
+def test_assigning_weights_changes_the_predictions():
+    X, mlp = _small_regressor()
+    mlp.coefs_ = [np.eye(2), np.zeros((2, 1))]
+    mlp.coefs_[-1] = [[1], [2]]
+    mlp.coefs_[0] *= 2
+    mlp.intercepts_[:] = [np.zeros(2), np.zeros(1)]
+    mlp.intercepts_[1][0] = 5
+    np.testing.assert_allclose(mlp.predict(X), X @ [2, 4] + 5)
+    copy = pickle.loads(pickle.dumps(mlp.coefs_))
+    copy[0] = None
+    assert type(copy) is list and np.array_equal(mlp.coefs_[0], 2 * np.eye(2))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda mlp: setattr(mlp, "coefs_", [np.eye(2), np.eye(2)]),
+        lambda mlp: setattr(mlp, "coefs_", [np.eye(2)]),
+        lambda mlp: setattr(mlp, "out_activation_", "logistic"),
+        lambda mlp: setattr(MLPRegressor(), "coefs_", mlp.coefs_),
+        lambda mlp: mlp.coefs_.pop(),
+        lambda mlp: mlp.intercepts_.append(np.ones(1)),
+    ],
+)
+def test_a_change_that_cannot_act_is_refused(change):
+    X, mlp = _small_regressor()
+    before = mlp.predict(X)
+    with pytest.raises((ValueError, AttributeError), match=r"shape|layer|Call fit"):
+        change(mlp)
+    assert np.array_equal(mlp.predict(X), before)
+
+
+@pytest.mark.filterwarnings("ignore:Training had not converged")
+def test_a_frozen_layer_stays_frozen_in_a_warm_start():
+    X, mlp = _small_regressor(warm_start=True)
+    mlp.fit(X, X[:, 0])  # which leaves a kept network that is not frozen
+    mlp.model_.layers[0].weight.requires_grad = False
+    first, second = (array.copy() for array in mlp.fit(X, X[:, 0]).coefs_)
+    mlp.fit(X, X[:, 1])
+    assert np.array_equal(mlp.coefs_[0], first) and not np.allclose(mlp.coefs_[1], second)

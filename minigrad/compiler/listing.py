@@ -31,6 +31,7 @@ class Listing:
         self.target = target
         self.statements: list[Statement] = []
         self.views: dict[Tracer, View] = {}
+        self.numbers: set[Tracer] = set()  # the results of arithmetic on Python's numbers
         self._known: dict[Any, View] = {}  # constants and results, so that none is made twice
         self._checked: set[View] = set()
 

@@ -14,8 +14,9 @@ import numpy as np
 
 from ..dispatch import FUNCTIONS
 from ..ops import arithmetic, checks, indexing, logic, products, reductions, shapes, windows
+from ..ops.finite import finite
 from ..value import Primitive
-from . import elementary
+from . import assertions, elementary
 from .fuse import kernel_of
 from .listing import BOOL, FLOAT, INT, Listing, broadcast_shapes, require_supported, sliced
 from .machine import Target
@@ -31,7 +32,7 @@ BLAS_SIDE, BLAS_PRODUCT = 1024, 2**32
 def lower(tape: list[Tracer], target: Target) -> Listing:
     """The statements that compute each node of the tape."""
     ir = Listing(target)
-    for node in tape:
+    for node in assertions.numbers_first(tape):
         require_supported(node.dtype)
         if node.op is None or (
             0 in node.shape and not node.op.foreign and node.op is not indexing.getitem
@@ -40,6 +41,7 @@ def lower(tape: list[Tracer], target: Target) -> Listing:
         else:
             view = LOWERINGS.get(node.op, _no_native_form)(ir, node)
         ir.views[node] = view
+        assertions.check_as_python(ir, node)
     return ir
 
 
@@ -251,4 +253,5 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Tracer], View]] = {
     windows.windows: lambda ir, node: _windows(ir.view(node.args[0]), node.params),
     windows.overlap_add: _overlap_add,
     checks.check: _check,
+    finite: assertions.lower_check_finite,
 }

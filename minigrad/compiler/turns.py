@@ -29,13 +29,14 @@ def can_take_turns(scans: list[Scan]) -> bool:
 class Turns:
     """Each scan is cut into `total` equal pieces, and a turn runs the next piece of each.
 
-    Python may run between turns, but not these executables.
+    Python may run between turns, but not these executables. `results` has each scan's, of which a
+    row is written only when its call has succeeded.
     """
 
     def __init__(self, scans: list[Scan], total: int, fits: Callable[[Executable], bool]) -> None:
         self._scans, self._total, self._fits = scans, total, fits
         self._turn = [(scan.executable.program, len(scan.stacks[0]) // total) for scan in scans]
-        self._results = [executable.start_scan(*arguments) for executable, *arguments in scans]
+        self.results = [executable.start_scan(*arguments) for executable, *arguments in scans]
         self._taken, self._mode, self._layout = 0, current(), _layout(scans)
 
     def take(self, count: int) -> list[Any] | None:
@@ -44,6 +45,7 @@ class Turns:
         assert first + count <= self._total, "native code would read past the stacks"
         if first and not self._still_fit():
             return None
+        results = self.upcoming(count)
         for executable, leaves, _ in scans + scans[:-1]:  # a later one may move what they share
             executable.bind(leaves)
         self._taken += count
@@ -60,9 +62,13 @@ class Turns:
                 scan.executable.release(stacks_too=self._taken == self._total)
         for executable, leaves, _ in scans:
             executable.clear_gradients(leaves)
+        return results
+
+    def upcoming(self, count: int) -> list[Any]:
+        """The part of each scan's results that the next `count` turns will fill."""
         return [
-            _rows(result, slice(first * rows, self._taken * rows))
-            for result, (_, rows) in zip(self._results, self._turn)
+            _rows(result, slice(self._taken * rows, (self._taken + count) * rows))
+            for result, (_, rows) in zip(self.results, self._turn)
         ]
 
     def _still_fit(self) -> bool:

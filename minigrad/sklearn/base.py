@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from math import ceil
@@ -18,7 +18,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import nn, optim, random
-from ..compiler import TraceError
 from ..nn.settings import amount, count, flag
 from ..training import fit, predict
 from ..training.data import Dataset, dataset
@@ -26,6 +25,7 @@ from ..training.loop import Traces
 from ..training.step import Loss
 from .monitor import Monitor, Record
 from .trainers import MOST_NUMBERS, Penalty, Trainer, standing_in_for
+from .weights import Weights
 
 FLOATS = (np.float64, np.float32)
 # Fewer than `fit` asks for: an estimator is fitted again and again, and machine code is kept.
@@ -34,6 +34,11 @@ STEPS_WORTH_COMPILING = 200
 DESIGN = (
     *("activation", "dropout", "solver", "learning_rate_init"),
     *("momentum", "nesterovs_momentum", "beta_1", "beta_2", "epsilon"),
+)
+NO_NETWORK = "This %(name)s has no network to take the weights yet. Call fit or partial_fit first."
+NO_OUT_ACTIVATION = (
+    "out_activation_ would do nothing here. For the last layer's raw outputs, call "
+    "mg.predict(estimator.model_, X), and apply your function to them."
 )
 
 
@@ -68,13 +73,29 @@ class BaseMLP(BaseEstimator):
 
     @property
     def coefs_(self) -> list[np.ndarray]:
-        """Each layer's weights, (inputs, outputs)."""
-        return [layer.weight.data for layer in self.model_.layers]
+        """Each layer's weights, (inputs, outputs). Changing them changes the network."""
+        return Weights("coefs_", [layer.weight for layer in self.model_.layers])
+
+    @coefs_.setter
+    def coefs_(self, arrays: Any) -> None:
+        check_is_fitted(self, "model_", msg=NO_NETWORK)
+        self.coefs_[:] = arrays
 
     @property
     def intercepts_(self) -> list[np.ndarray]:
-        """Each layer's biases, (outputs,)."""
-        return [layer.bias.data for layer in self.model_.layers if layer.bias is not None]
+        """Each layer's biases, (outputs,). Changing them changes the network."""
+        biases = [layer.bias for layer in self.model_.layers if layer.bias is not None]
+        return Weights("intercepts_", biases)
+
+    @intercepts_.setter
+    def intercepts_(self, arrays: Any) -> None:
+        check_is_fitted(self, "model_", msg=NO_NETWORK)
+        self.intercepts_[:] = arrays
+
+    def __setattr__(self, name: str, setting: Any) -> None:
+        if name == "out_activation_":  # it would change the predictions of scikit-learn's
+            raise AttributeError(NO_OUT_ACTIVATION)
+        super().__setattr__(name, setting)
 
     def _targets(self, y: Any, weight: Any, fresh: bool, **options: Any) -> tuple[Any, Any, int]:
         """The targets as numbers, each row's weight or None, and the number of outputs."""
@@ -135,26 +156,26 @@ class BaseMLP(BaseEstimator):
         earlier = self.t_ / (self.t_ + rows) if partial else 0
         self._mean_weight = mean + earlier * (self._mean_weight - mean)
         loss = _scaled(self._loss(), mean / self._mean_weight)
-        history, compiling = None, epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING
+        compiling = epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING
 
         with self._trainer(data, held_out, size, compiling and not partial) as trainer:
             trainer.penalty.strength.data = 0.5 * self.alpha / self._mean_weight
             monitor = Monitor(self, trainer, rows, held_out)
-            settings: dict[str, Any] = {
-                "loss": loss,
-                "optimizer": trainer.optimizer,
-                "epochs": epochs,
-                "batch_size": size,
-                "shuffle": self.shuffle,
-                "sample_weight": None if data.weight is None else data.weight / mean,
-                "penalty": trainer.penalty if self.alpha else None,
-                "callbacks": [monitor],
-                "progress": bool(self.verbose),
-            }
-            if compiling:
-                with suppress(TraceError):  # a user's loss may branch on data; nothing has changed
-                    history = fit(trainer.model, data.X, data.y, jit=trainer.traces, **settings)
-            history = history or fit(trainer.model, data.X, data.y, jit=False, **settings)
+            history = fit(
+                trainer.model,
+                data.X,
+                data.y,
+                loss=loss,
+                optimizer=trainer.optimizer,
+                epochs=epochs,
+                batch_size=size,
+                shuffle=self.shuffle,
+                sample_weight=None if data.weight is None else data.weight / mean,
+                penalty=trainer.penalty if self.alpha else None,
+                callbacks=[monitor],
+                jit=trainer.traces if compiling else False,
+                progress=bool(self.verbose),
+            )
 
         if monitor.best_state:
             model.load_state_dict(monitor.best_state)
@@ -184,7 +205,11 @@ class BaseMLP(BaseEstimator):
         settings = [getattr(self, name) for name in DESIGN if name != "learning_rate_init"]
         settings = [s if isinstance(s, str | None) else float(s) for s in settings]
         arrays = [(array.shape, array.dtype) for array in data if array is not None]
-        objective = [self._loss(), bool(self.alpha)]
+        objective = [
+            self._loss(),
+            bool(self.alpha),
+            [p.requires_grad for p in own.model.parameters()],
+        ]
         return standing_in_for(own, [layers, settings, arrays, size, objective])
 
     def _network(self, X: np.ndarray, sizes: list[int], before: nn.MLP | None) -> nn.MLP:
@@ -195,6 +220,8 @@ class BaseMLP(BaseEstimator):
             if [layer.n_out for layer in before.layers] != sizes:
                 raise ValueError(f"For layers of sizes {sizes}, set warm_start=False and call fit.")
             model.load_state_dict(before.state_dict())
+            for new, old in zip(model.parameters(), before.parameters()):
+                new.requires_grad = old.requires_grad
             return model
         for layer in model.layers:
             bound = ((2 if activation == "sigmoid" else 6) / (layer.n_in + layer.n_out)) ** 0.5

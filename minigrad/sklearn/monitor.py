@@ -1,6 +1,5 @@
 """What scikit-learn's perceptrons do between epochs: change the rate, and decide when to stop."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ class Monitor:
         self.scores: list[float] = []
         self.best_state: dict[str, np.ndarray] = {}
         self.converged = False
-        self._epochs = 0
+        self._epochs, self._compiled = 0, True
 
     @property
     def due_in(self) -> int:
@@ -39,19 +38,28 @@ class Monitor:
         return self.estimator.n_iter_no_change + 1 - self.estimator._record.stalled
 
     def __call__(self, history: History) -> bool:
+        self._compiled &= history.compiled
         for loss in history.loss[self._epochs :]:
-            self._end_epoch(loss, self.trainer.forward if history.compiled else predict)
+            self._end_epoch(loss)
         self._epochs = history.epochs
         return self.converged
 
-    def _end_epoch(self, loss: float, forward: Callable[..., Any]) -> None:
+    def _predict(self, X: np.ndarray) -> np.ndarray:
+        if self._compiled:
+            try:
+                return self.trainer.forward(self.trainer.model, X)
+            except Exception:  # if eager code has this error too, it will say so
+                self._compiled = False
+        return predict(self.trainer.model, X)
+
+    def _end_epoch(self, loss: float) -> None:
         mlp, (model, optimizer, *_) = self.estimator, self.trainer
         mlp.t_ += self.rows
         best, stalled = mlp._record
         figure = -loss
         if self.held_out:
             X, y, weight = self.held_out
-            figure = mlp._score(forward(model, X), y, weight)
+            figure = mlp._score(self._predict(X), y, weight)
             self.scores.append(figure)
             if figure > best:
                 self.best_state = model.state_dict()

@@ -13,7 +13,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from .. import losses, nn, optim
-from ..compiler import jit
+from ..compiler.jitted import Jitted
 from ..nn.evaluation import evaluating
 from ..training import predict
 from ..training.loop import Traces
@@ -66,7 +66,10 @@ def standing_in_for(own: Trainer, design: Any) -> Iterator[Trainer]:
     """A kept trainer with the numbers of `own`, which gets them back unless there is an error."""
     trainers = _kept.trainers
     at = next((i for i, (other, _) in enumerate(trainers) if other == design), None)
-    trainer = deepcopy(own)._replace(forward=jit(_forward)) if at is None else trainers.pop(at)[1]
+    if at is None:
+        trainer = deepcopy(own)._replace(forward=Jitted(_forward, strict=True))
+    else:
+        trainer = trainers.pop(at)[1]
     trainer.load(own)
     yield trainer
     own.load(trainer)

@@ -1,4 +1,4 @@
-"""Epochs of shuffled batches, handed to native code many steps at a time."""
+"""Epochs of shuffled batches: native code takes the steps that it can, and Python the rest."""
 
 from __future__ import annotations
 
@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from ..storage import read_all, write
 from .data import Dataset
-from .rehearsal import Work, count_steps
+from .rehearsal import Work, count_steps, states_of
 from .step import Step
 
 Tick = Callable[[int], Any]
 
 PIECE = 3e7  # the work between two looks at Ctrl-C and the progress bar, in `Work`'s nanoseconds
 MOST_ROWS = 2**16  # shuffled ahead of time, unless one epoch has more
+
+ON_GPU = "The model is on the GPU, and only what runs on the CPU is compiled."
+TOO_SHORT = "The job is too short to repay compiling."
+LEFT_TO_PYTHON = "The step uses the GPU, or runs under mg.detect_nan()."
 
 
 def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
@@ -31,34 +36,20 @@ def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
     return keys
 
 
-class Eager:
-    """What `jit(function)` offers, uncompiled."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    @np.errstate(all="ignore")  # the step has its own error for a loss that is not finite
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
-
-    def scan(self, *stacked: np.ndarray, shared: tuple[Any, ...]) -> np.ndarray:
-        return np.array([self(*arguments, *shared) for arguments in zip(*stacked)])
-
-
 class Traces:
-    """As `fit`'s `jit`, it means True, and keeps the traces for a later fit of the same objects."""
+    """As `fit`'s `jit`: "auto" for a job of any length, with the traces kept for a later fit."""
 
     def __init__(self) -> None:
         self._key: Any = None
         self._jitted: Any = None  # it keeps alive the objects whose ids are in the key
 
     def jit(self, step: Step, method: str) -> Any:
-        from ..compiler import jit
+        from ..compiler.jitted import Jitted  # not at the top: a short job never loads it
 
         parts = (step.model, step.loss, step.optimizer, step.penalty, *step.parameters)
         key = (type(step), method, step.clip_norm, *map(id, parts))
         if key != self._key:
-            self._key, self._jitted = key, jit(getattr(step, method))
+            self._key, self._jitted = key, Jitted(getattr(step, method), strict=True)
         return self._jitted
 
 
@@ -82,19 +73,22 @@ class Loop:
             self.batch_size = self.rows
         self._starts = np.arange(self.steps) * self.batch_size
         self._sizes = np.diff(self._starts, append=self.rows)
-        self._uneven, self._optional = self.rows % self.batch_size > 0, jit == "auto"
+        self._uneven = self.rows % self.batch_size > 0
+        self._states = states_of(step)
         # Epochs are prepared many at a time, even if Python runs after each: those done, the
         # order of the rows in the next ones, and the scans that are under way on them.
         self.epochs, self._done, self._ahead = epochs, 0, np.arange(0)
         self._turns: Any = None
         self._traces = jit if isinstance(jit, Traces) else Traces()
-        pays = work.repays_compiling(epochs * self.steps, shapes=1 + self._uneven)
-        if step.uses_gpu():
-            self._choose("The model is on the GPU, and only what runs on the CPU is compiled.")
-        elif self._optional and not pays:
-            self._choose("The job is too short to repay compiling.")
+        self._optional = isinstance(jit, str | Traces)
+        if not jit:
+            self._choose("jit=False was given.")
+        elif step.uses_gpu():
+            self._choose(ON_GPU)
+        elif jit == "auto" and not work.repays_compiling(epochs * self.steps, 1 + self._uneven):
+            self._choose(TOO_SHORT)
         else:
-            self._choose(None if jit else "jit=False was given.")
+            self._choose(None)
 
     def run(self, first: int, count: int, tick: Tick) -> list[float]:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
@@ -102,18 +96,20 @@ class Loop:
             most = min(self.epochs_at_once, MOST_ROWS // self.rows, self.epochs - first)
             self._done, self._turns = first, None
             self._ahead = self._orders(first, max(count, most))
-        order, before = self._ahead[:count], self.step.optimizer.t
-        try:
-            losses = self._in_turns(count, tick)
-            if losses is None:
-                epochs = np.arange(first + 1, first + count + 1)
-                losses = self._losses(epochs, order, tick).reshape(count, self.steps)
-        except TypeError as error:
-            if not (self._optional and _untraceable(error) and self.step.optimizer.t == before):
-                raise
-            self._optional = False
-            self._choose(str(error))
-            return self.run(first, count, tick)
+        order = self._ahead[:count]
+
+        # A step either succeeds, with a finite loss, or changes nothing. So NaN marks the steps
+        # that are still to be taken, wherever compiled code has stopped.
+        losses = np.full((count, self.steps), np.nan)
+        if self.compiled:
+            try:
+                self._run_compiled(losses, order, tick)
+            except Exception as error:
+                if not self._optional:
+                    raise
+                self._choose(f"{type(error).__name__}: {error}")
+        if not self.compiled:
+            self._run_eagerly(losses, order, tick)
         self._done, self._ahead = first + count, self._ahead[count:]
 
         # A batch counts by its rows, or by their weights.
@@ -128,60 +124,78 @@ class Loop:
         self.compiled = compiled = why_not_compiled is None
         self._piece = max(1, int(PIECE / (self.work.compiled if compiled else self.work.eager)))
         self.epochs_at_once = max(1, min(self._piece // self.steps, MOST_ROWS // self.rows))
-        self._step: Any
-        if not compiled:  # even a full batch is gathered, since `forward` may write to its input
-            self._step = Eager(self.step.on_rows)
-        elif self.steps == 1:
-            self._step, self.epochs_at_once = self._traces.jit(self.step, "on_batch"), self._piece
-        else:
-            self._step = self._traces.jit(self.step, "on_rows")
+        if compiled and self.steps == 1:
+            self.epochs_at_once = self._piece
 
     def _orders(self, first: int, count: int) -> np.ndarray:
         if self.seed is None:
             return np.broadcast_to(np.arange(self.rows), (count, self.rows))
         return shuffles(self.seed, first, count, self.rows)
 
-    def _in_turns(self, count: int, tick: Tick) -> np.ndarray | None:
-        """The losses, (count, steps), of short compiled epochs. For others, None."""
-        if not (self.compiled and 1 < self.steps <= self._piece):
-            return None
-        if not (found := self._turns and self._turns.take(count)):
+    @np.errstate(all="ignore")  # the step has its own errors for numbers that are not finite
+    def _run_eagerly(self, losses: np.ndarray, order: np.ndarray, tick: Tick) -> None:
+        """Take each step that has no loss yet."""
+        for i, batch in np.argwhere(np.isnan(losses)).tolist():
+            # Even a full batch is gathered, since `forward` may write to its input.
+            rows = order[i, batch * self.batch_size :][: self._sizes[batch]]
+            before = read_all(self._states, "_data")
+            try:
+                losses[i, batch] = self.step.on_rows(np.int64(self._done + 1 + i), rows, *self.data)
+            except Exception:
+                for state, array in zip(self._states, before):
+                    write(state, "_data", array)
+                raise
+            tick(1)
+
+    def _run_compiled(self, losses: np.ndarray, order: np.ndarray, tick: Tick) -> None:
+        """Fill in `losses`, (epochs, steps), as far as compiled code gets."""
+        if 1 < self.steps <= self._piece and self._in_turns(losses, tick):
+            return
+        epochs, whole = self._done + 1 + np.arange(len(losses)), self.steps - self._uneven
+        if self.steps == 1:
+            self._scan(losses[:, 0], tick, epochs)
+            return
+        for epoch, rows, row in zip(epochs, order, losses):
+            batches, last = np.split(rows, [whole * self.batch_size])
+            self._scan(row[:whole], tick, epoch.repeat(whole), batches.reshape(whole, -1))
+            if self._uneven:  # the last batch has another shape, so it is a scan of its own
+                self._scan(row[whole:], tick, epoch.repeat(1), last[None])
+
+    def _in_turns(self, losses: np.ndarray, tick: Tick) -> bool:
+        """Run short epochs without coming back to Python after each, if that can be done."""
+        if not (self._turns and self._take(self._turns, losses)):
             total, whole = len(self._ahead), self.steps - self._uneven
             epochs, cut = self._done + 1 + np.arange(total), whole * self.batch_size
             jobs = [[epochs.repeat(whole), self._ahead[:, :cut].reshape(total * whole, -1)]]
             jobs += [[epochs, self._ahead[:, cut:]]] * self._uneven
-            self._turns = self._step._turns(jobs, total, self.data)
+            self._turns = self._start(jobs, total)
             if self._turns is None:
-                return None
-            found = self._turns.take(count)
-        tick(count * self.steps)
-        return np.concatenate([losses.reshape(count, -1) for losses in found], axis=1)
+                return False
+            self._take(self._turns, losses)
+        tick(losses.size)
+        return True
 
-    def _losses(self, epochs: np.ndarray, order: np.ndarray, tick: Tick) -> np.ndarray:
-        """Run the epochs with these numbers, each on its row of `order`. One loss a step."""
-        if self.compiled and self.steps == 1:
-            return self._scan(tick, epochs)
-        if not self._uneven:
-            return self._scan(tick, epochs.repeat(self.steps), order.reshape(-1, self.batch_size))
-        # The last batch has another shape, so it is a call of its own.
-        losses, whole = np.empty((len(epochs), self.steps)), self.steps - 1
-        batches, last = np.split(order, [whole * self.batch_size], axis=1)
-        for i, epoch in enumerate(epochs):
-            losses[i, :-1] = self._scan(tick, epoch.repeat(whole), batches[i].reshape(whole, -1))
-            losses[i, -1] = self._step(epoch, last[i], *self.data)
-            tick(1)
-        return losses
+    def _scan(self, losses: np.ndarray, tick: Tick, *stacked: np.ndarray) -> None:
+        for start in range(0, len(losses), self._piece):
+            found, *piece = [stack[start : start + self._piece] for stack in (losses, *stacked)]
+            if not (self.compiled and (turns := self._start([piece], 1))):
+                self._choose(LEFT_TO_PYTHON)
+                return
+            self._take(turns, found[None])
+            tick(len(found))
 
-    def _scan(self, tick: Tick, *stacked: np.ndarray) -> np.ndarray:
-        losses = []
-        for start in range(0, len(stacked[0]), self._piece):
-            piece = [stack[start : start + self._piece] for stack in stacked]
-            losses.append(self._step.scan(*piece, shared=self.data))
-            tick(len(piece[0]))
-        return np.concatenate(losses)
+    def _start(self, jobs: list[list[np.ndarray]], total: int) -> Any:
+        jitted = self._traces.jit(self.step, "on_batch" if self.steps == 1 else "on_rows")
+        turns = jitted._turns(jobs, total, self.data)
+        for result in turns.results if turns else ():
+            result.fill(np.nan)
+        return turns
 
-
-def _untraceable(error: Exception) -> bool:
-    from ..compiler import TraceError  # not at the top: a short job never loads the compiler
-
-    return isinstance(error, TraceError)
+    @staticmethod
+    def _take(turns: Any, losses: np.ndarray) -> bool:
+        """Run a turn for each row of `losses`, and fill in those that succeed."""
+        wanted = turns.upcoming(len(losses))
+        try:
+            return turns.take(len(losses)) is not None
+        finally:
+            np.concatenate([found.reshape(len(losses), -1) for found in wanted], 1, out=losses)

@@ -5,8 +5,11 @@ The sizes choose between eager and compiled steps. A clock never does, so a run 
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ import numpy as np
 from .. import random
 from ..cores import blas_on_one_core
 from ..mode import switched
+from ..nn import Module
 from ..storage import read, write
 from ..value import Primitive, State, Value
 from .data import Dataset
@@ -104,12 +108,29 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
 
 @contextmanager
 def harmless(step: Step, rows: int) -> Iterator[None]:
-    """Put back the random generator and the model's `State`s, such as running statistics."""
-    leaves = [random.counter(), *step.model._leaves().values()]
-    states = {leaf: read(leaf, "_data") for leaf in leaves if isinstance(leaf, State)}
+    """Put back the step's `State`s, such as the random generator and running statistics."""
+    states = {state: read(state, "_data") for state in states_of(step)}
     try:
         with np.errstate(all="ignore"), blas_on_one_core(step.is_large(rows)):
             yield
     finally:
         for state, array in states.items():
             write(state, "_data", array)
+
+
+def states_of(step: Step) -> list[State]:
+    """The generator's, the model's, and those that the loss and the penalty hold or name."""
+    owners = [random.counter(), step.model, *_held_by(step.loss), *_held_by(step.penalty)]
+    leaves = [leaf for x in owners if isinstance(x, Module) for leaf in x._leaves().values()]
+    return [*dict.fromkeys(x for x in [*owners, *leaves] if isinstance(x, State))]
+
+
+def _held_by(function: Any) -> list[Any]:
+    """A function's defaults, closure and globals, or a callable object and its attributes."""
+    if isinstance(function, FunctionType):
+        named = map(function.__globals__.get, function.__code__.co_names)
+        return [*named, *gc.get_referents(function.__defaults__, *function.__closure__ or ())]
+    if isinstance(function, partial):
+        return [*_held_by(function.func), *function.args, *function.keywords.values()]
+    owner = getattr(function, "__self__", function)
+    return [owner, *getattr(owner, "__dict__", {}).values()]

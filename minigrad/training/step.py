@@ -16,9 +16,10 @@ from ..nn.inputs import as_value
 from ..nn.module import input_device, name_of
 from ..nn.settings import amount
 from ..ops.checks import check
+from ..ops.finite import check_finite
 from ..optim import Optimizer, clip_grad_norm
-from ..storage import Array, read, write
-from ..value import Value
+from ..storage import Array, read, read_all, write
+from ..value import State, Value
 from .saving import check_kinds
 
 Loss = Callable[..., Any]
@@ -26,6 +27,10 @@ Penalty = Callable[[Any, Any], Any]
 
 DIVERGED = "{} NaN or inf in epoch {}. Try a lower learning rate, or standardize the data."
 LOSS_DIVERGED = DIVERGED.format("The loss became", "{}")
+BAD_GRADIENT = (
+    "The gradient of {} became NaN or inf in epoch {}, though the loss is finite. Call fit inside "
+    "`with mg.detect_nan():` to find the operation, such as sqrt at 0, or lower the learning rate."
+)
 NO_GRADIENT = (
     "The loss depends on no trainable parameter. Compute it with NumPy's functions, without .data "
     "or .item(), outside mg.no_grad(), and leave some parameter unfrozen."
@@ -63,6 +68,11 @@ class Step:
         self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
         self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
         self.device = input_device(model)
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        self._names = tuple(
+            names.get(p, f"optimizer.params[{i}]") for i, p in enumerate(optimizer.params)
+        )
+        self._epoch = State(0)  # for `update` to name in its error
 
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""
@@ -76,6 +86,7 @@ class Step:
         number = moved(read(objective, "_data"), "cpu")
         check(epoch, abs(number) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
         objective.backward()
+        write(self._epoch, "_data", epoch)
         self.update()
         self.zero_grad()
         return number
@@ -88,7 +99,11 @@ class Step:
         return sum(penalties, loss)
 
     def update(self) -> None:
-        """Move the weights by the gradients that `backward()` left."""
+        """Move the weights by the gradients that `backward()` left, if those are finite."""
+        params = self.optimizer.params
+        found = zip(self._names, params, read_all(params, "_grad"))
+        grads = {name: g for name, p, g in found if g is not None and p.requires_grad}
+        check_finite(read(self._epoch, "_data"), grads, BAD_GRADIENT)
         if self.clip_norm is not None:
             clip_grad_norm(self.optimizer.params, self.clip_norm)
         self.optimizer.step()
@@ -123,7 +138,7 @@ class Step:
             write(parameter, "_grad", None)
 
     def check_finite(self, epoch: int) -> None:
-        """A bad gradient in the last step shows in no loss, so look at the weights themselves."""
+        """An update that overflows in the last step shows in no loss, so look at the weights."""
         if not all(np.isfinite(read(p, "_data")).all() for p in self.parameters if p.requires_grad):
             raise FloatingPointError(DIVERGED.format("The weights became", epoch))
 
