@@ -99,6 +99,20 @@ def checkpoint(folder):
     assert "Resuming" in text and "epoch 4/4" in text if RANK == 0 else not text
     assert np.array_equal(resumed, train(WORLD, dropout=0.2))
 
+    def annealed(**settings):
+        def anneal(history):
+            strength[0] *= 2
+
+        def penalty(model, x):
+            return strength[0] * losses.l2(model.parameters())
+
+        strength = [0.01]
+        return train(WORLD, penalty=penalty, callbacks=[anneal], **settings)
+
+    path.unlink(missing_ok=True)
+    annealed(epochs=2, checkpoint=path)
+    assert np.array_equal(annealed(checkpoint=path), annealed())
+
 
 def not_joined(folder):
     alone = train(None)
@@ -147,6 +161,7 @@ def fail(how):
         "mixed rows": {"model": nn.Sequential(lambda x: x - x.mean(axis=0), nn.Layer(3, 3))},
         "mixed in training": {"model": nn.Sequential(Centred(), nn.Dropout(), nn.Layer(3, 3))},
         "running mean": {"model": nn.Sequential(Running(), nn.Layer(3, 3))},
+        "loss": {"loss": "hinge" if RANK else "cross_entropy"},
         "frozen": {"model": model, "callbacks": [freeze]},
         "validation": {"validation": None if RANK else (X, Y)},
     }

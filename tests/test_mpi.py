@@ -76,6 +76,7 @@ def test_one_rank_prints_and_saves_and_all_resume(tmp_path):
         ("mixed rows", "depends on other rows"),
         ("mixed in training", "depends on other rows"),
         ("running mean", "State layers.0.mean depends on the rows"),
+        ("loss", "differ in: loss_or_penalty"),
         ("frozen", "differ in: model"),
         ("validation", "differ in: validation"),
     ],

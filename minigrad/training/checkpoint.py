@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..value import Value
 from . import archive
+from .archive import Arrays
 from .data import Dataset
-from .fingerprints import digest, without_addresses
+from .fingerprints import alike, digest, without_addresses
 from .rehearsal import signature
 from .run import Run
-from .saving import OPTIMIZER, notes_on, optimized
+from .saving import FIT, notes_on, optimized
+from .variables import Change, Variables
 
-Key = tuple[str, str]  # a path within the model, and the name of an attribute there
-PLAIN = (bool, int, float, str, type(None))
+NOT_ALL_HELD = (
+    "The loss depends on something that no checkpoint holds, such as another library's random "
+    "numbers, so the run will differ from one that was not interrupted."
+)
 
 
 class Checkpoint:
@@ -29,37 +32,43 @@ class Checkpoint:
         self,
         path: Path,
         run: Run,
+        variables: Variables,
         data: Dataset,
         held_out: Dataset | None,
         batch_size: int,
         **settings: Any,
     ) -> None:
-        self.path, self.run, self.data, self.batch_size = path, run, data, batch_size
+        self.path, self.run, self.variables = path, run, variables
+        self.data, self.batch_size = data, batch_size
         self._fixed = {"data": digest(data), "validation data": digest(held_out or ())}
         self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
-        self._at_start, self._first = self._settings(), self._attributes()
-        self._changed: set[Key] = set()
+        self._at_start = self._settings()
 
     def save(self) -> None:
         step = self.run.step
         step.check_finite(self.run.history.epochs)  # never replace a good file with a useless one
-        attributes = self._attributes()
-        self._changed |= {k for k, v in attributes.items() if self._first.get(k, ...) != v}
+        arrays = self.run.state()
         about = {
-            "changed": [[*k, _to_json(v)] for k, v in attributes.items() if k in self._changed],
+            "changed": [[_to_json(part, arrays) for part in c] for c in self.variables.changes()],
             "at_start": self._at_start,
             "now": self._settings(),  # a callback may have changed the rate, say
-            "signature": signature(step, self.data, self.batch_size),
+            "program": self.variables.program(),
+            "had_callbacks": bool(self.variables.callbacks),
         }
+        with self.variables.undisturbed():
+            about["signature"] = signature(step, self.data, self.batch_size)
         notes = notes_on(step.model, step.optimizer)
-        archive.write(self.path, self.run.state(), fit=json.dumps(about), **notes)
+        archive.write(self.path, arrays, fit=json.dumps(about), **notes)
 
-    def resume(self, epochs: int) -> None:
-        """Load the file, if there is one. After a refusal, the caller must restore the run."""
+    def resume(self, epochs: int) -> list[Change]:
+        """Load the file, if there is one. After a refusal, the caller must restore the run.
+
+        Returns what it changed of the user's variables.
+        """
         try:
             arrays, notes = archive.read(self.path)
         except FileNotFoundError:
-            return
+            return []
         if "fit" not in notes:
             raise self._refusal("is a saved model, not a checkpoint of fit")
         about = json.loads(notes["fit"])
@@ -73,37 +82,31 @@ class Checkpoint:
         done = self.run.history.epochs
         if done > epochs:
             raise self._refusal(f"is already at epoch {done}, past epochs={epochs}")
+        changes = [Change(*(_from_json(part, arrays) for part in c)) for c in about["changed"]]
+        if self.run.halted:  # a flag that stopped the saved run must not stop this one
+            changes = [change for change in changes if not change.is_a_callbacks]
         with ExitStack() as undo:
-            owners = self._owners()
-            for path, name, setting in about["changed"]:
-                undo.callback(setattr, owners[path], name, getattr(owners[path], name, None))
-                setattr(owners[path], name, _from_json(setting))
-                self._changed.add((path, name))
+            self.variables.restore(changes, undo)
             self._check_goes_on_alike(about)
             undo.pop_all()
         print(f"Resuming from checkpoint {self.path} after epoch {done}.", file=sys.stderr)
+        return changes
 
     def _check_goes_on_alike(self, about: dict[str, Any]) -> None:
         for name, ours in self._settings().items():
             if ours != (theirs := about["now"][name]):
                 raise self._refusal(f"is of a run that changed its {name} on the way, to {theirs}")
-        now, then = signature(self.run.step, self.data, self.batch_size), about["signature"]
-        # Not exactly, since another machine rounds differently.
-        if len(now) != len(then) or not np.allclose(now, then, 1e-4, 1e-9, equal_nan=True):
+        program, then = self.variables.program(), about["signature"]
+        with self.variables.undisturbed():
+            now, again = (signature(self.run.step, self.data, self.batch_size) for _ in range(2))
+        if alike(then, now):
+            return
+        # Numbers cannot tell if they are random, or if a callback changed what we cannot reach.
+        saved = about.get("program", program)
+        is_noise = alike(then, now, again) and saved["code"] == program["code"]
+        if not (is_noise or (about.get("had_callbacks") and saved == program)):
             raise self._refusal("was made with a different loss, penalty, schedule or forward pass")
-
-    def _owners(self) -> dict[str, Any]:
-        model, optimizer = self.run.step.model, self.run.step.optimizer
-        return dict([*model.named_modules(), *model.named_parameters(), (OPTIMIZER, optimizer)])
-
-    def _attributes(self) -> dict[Key, Any]:
-        """The plain settings that a callback may change: a momentum, a mode, what is frozen."""
-        found: dict[Key, Any] = {}
-        for path, owner in self._owners().items():
-            is_value = isinstance(owner, Value)
-            held = {"requires_grad": owner.requires_grad} if is_value else vars(owner)
-            found |= {(path, name): item for name, item in held.items() if _is_plain(item)}
-        return found
+        print(NOT_ALL_HELD, file=sys.stderr)
 
     def _settings(self) -> dict[str, str]:
         model, optimizer = self.run.step.model, self.run.step.optimizer
@@ -123,19 +126,26 @@ class Checkpoint:
         )
 
 
-def _is_plain(item: Any) -> bool:
-    if type(item) is tuple:
-        return all(map(_is_plain, item))
-    return type(item) in PLAIN or isinstance(item, np.bool_ | np.integer | np.float32 | np.float64)
-
-
-def _to_json(item: Any) -> Any:
+def _to_json(item: Any, arrays: Arrays) -> Any:
+    """An array is added to `arrays`, and its name there stands for it."""
+    if isinstance(item, np.ndarray):
+        arrays[name := f"{FIT}variables/{len(arrays)}"] = item.astype(item.dtype.name)
+        return {"array": name}
     if isinstance(item, np.generic):  # its dtype decides how arithmetic with it rounds
         return {"dtype": item.dtype.name, "number": item.item()}
-    return [*map(_to_json, item)] if isinstance(item, tuple) else item
+    if isinstance(item, list):
+        return {"list": _to_json(tuple(item), arrays)}
+    return [_to_json(part, arrays) for part in item] if isinstance(item, tuple) else item
 
 
-def _from_json(item: Any) -> Any:
-    if isinstance(item, dict):
-        return np.dtype(item["dtype"]).type(item["number"])
-    return tuple(map(_from_json, item)) if isinstance(item, list) else item
+def _from_json(item: Any, arrays: Arrays) -> Any:
+    match item:
+        case {"array": name}:
+            return arrays[name]
+        case {"dtype": dtype, "number": number}:
+            return np.dtype(dtype).type(number)
+        case {"list": parts}:
+            return list(_from_json(parts, arrays))
+        case list():
+            return tuple(_from_json(part, arrays) for part in item)
+    return item

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Any, Literal
 
 import numpy as np
@@ -28,6 +28,7 @@ from .run import Run
 from .saving import set_weights, weights_of
 from .step import Loss, Penalty, Step
 from .stopping import EarlyStopping
+from .variables import Variables
 
 Callback = Callable[[History], Any]
 Switch = bool | Literal["auto"]
@@ -110,18 +111,27 @@ def fit(
                 rehearse(step, spare, size)
         if shuffled:
             run.seed = int(random.integers(2**53))
-        file = None
-        if checkpoint is not None and team.leads:
+        file, changes = None, []
+        variables = Variables(step, callbacks) if checkpoint is not None or comm else None
+        if checkpoint is not None and variables and team.leads:
             settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
             path = stack.enter_context(reserved(checkpoint))
-            file = Checkpoint(path, run, data, spare, size, metrics=measures.names, **settings)
-            file.resume(epochs)
-        team.start(run, data, epochs=epochs, batches=(size, shuffled), early_stopping=stopping)
+            file = Checkpoint(
+                path, run, variables, data, spare, size, metrics=measures.names, **settings
+            )
+            changes = file.resume(epochs)
+        if variables:
+            team.share(variables, changes)
+            with variables.undisturbed():
+                team.start(
+                    run, data, size, epochs=epochs, shuffle=shuffled, early_stopping=stopping
+                )
         if run.halted:  # whatever made a callback stop the saved run may have passed
             run.halted = team.halts(run, _any_halts(callbacks, history))
 
         seed = run.seed if shuffled else None
-        loop = Loop(step, data.near(step.device), size, work, seed, epochs, compiling)
+        with variables.undisturbed() if variables and history.epochs else nullcontext():
+            loop = Loop(step, data.near(step.device), size, work, seed, epochs, compiling)
         attended = measures.names or stopping or file or comm
         with closing(Progress(team.leads and shown, history, epochs, loop.steps)) as bar:
             while history.epochs < epochs and not run.halted:

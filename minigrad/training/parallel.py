@@ -12,6 +12,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import accumulate
 from math import prod
 from typing import Any, ParamSpec, TypeVar
@@ -26,10 +27,11 @@ from ..nn.inputs import as_value
 from ..storage import Array, read, write
 from ..value import Primitive, State, Value
 from .data import Dataset
-from .fingerprints import digest, without_addresses
-from .rehearsal import harmless
+from .fingerprints import alike, digest, without_addresses
+from .rehearsal import harmless, signature
 from .run import Run
 from .step import Step
+from .variables import Change, Variables
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -64,7 +66,10 @@ class Alone:
     def step(self, *settings: Any) -> Step:
         return Step(*settings)
 
-    def start(self, run: Run, data: Dataset, **settings: Any) -> None:
+    def share(self, variables: Variables, changes: list[Change]) -> None:
+        """Make in every process the changes that the leader read from its checkpoint."""
+
+    def start(self, run: Run, data: Dataset, batch_size: int, **settings: Any) -> None:
         """See that all have the same job, and start them from the leader's state."""
 
     def leaders(self, figures: Result) -> Result:
@@ -85,13 +90,20 @@ class Team(Alone):
     def step(self, *settings: Any) -> Step:
         return SharedStep(self.comm, *settings)
 
-    def start(self, run: Run, data: Dataset, **settings: Any) -> None:
+    def share(self, variables: Variables, changes: list[Change]) -> None:
+        changes = self.leaders(changes)
+        if not self.leads:
+            variables.restore(changes, ExitStack(), leader=False)
+
+    def start(self, run: Run, data: Dataset, batch_size: int, **settings: Any) -> None:
         step, curves = run.step, list(run.history.curves)
         self._agree(data=digest(data), model=_layout(step), validation_or_metrics=curves)
-        self._agree(clip_norm=step.clip_norm, **settings)
+        self._agree(clip_norm=step.clip_norm, batch_size=batch_size, **settings)
         _check_rows_are_independent(step, data.X[np.arange(8) * len(data.X) // 8])
         self._follow_leader(run)
         self._agree(optimizer=_settings(step))
+        ours, again = (signature(step, data, batch_size) for _ in range(2))
+        self._agree(loss_or_penalty=alike(self.leaders(ours), ours, again))
 
     def leaders(self, figures: Result) -> Result:
         return self.comm.bcast(figures)
