@@ -173,9 +173,9 @@ def _wrapped_by(holder: Any) -> Members:
     return {name: getattr(holder, name) for name in names if hasattr(holder, name)}
 
 
-def _state_of_generator(holder: Any) -> Any:
+def _state_of_generator(holder: Any) -> str | None:
     if holder is random or type(holder) is random.Random:
-        return holder.getstate()
+        return json.dumps(holder.getstate())
     if holder is np.random or isinstance(holder, np.random.RandomState):
         return json.dumps(holder.get_state(legacy=False), default=np.ndarray.tolist)
     if isinstance(holder, np.random.Generator):
@@ -183,9 +183,10 @@ def _state_of_generator(holder: Any) -> Any:
     return None
 
 
-def _set_generator(holder: Any, state: Any) -> None:
-    if isinstance(state, tuple):
-        holder.setstate(state)
+def _set_generator(holder: Any, state: str) -> None:
+    if holder is random or type(holder) is random.Random:
+        version, words, spare = json.loads(state)
+        holder.setstate((version, tuple(words), spare))
     elif isinstance(holder, np.random.Generator):
         holder.bit_generator.state = json.loads(state)
     else:
