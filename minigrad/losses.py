@@ -2,7 +2,8 @@
 
 A target is never broadcast: it has the shape that the loss asks for, give or take a last axis of
 size 1. Classes lie on the last axis. `weight` holds one number a sample, (N,) or any leading part
-of the prediction's shape, and a sample of weight 2 counts as two samples.
+of the prediction's shape, and a sample of weight 2 counts as two samples. One of weight 0 is left
+out, whatever it holds.
 """
 
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from .devices import beside, device_of, library
 from .dispatch import ArrayLike
 from .nn.inputs import as_value, positions, probabilities
 from .nn.settings import amount
+from .nn.squashing import unsquashed
 from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check
 from .ops.reductions import mean_square
@@ -34,7 +36,7 @@ BAD_ACTIVATION = "kl_sparsity needs activations from 0 to 1, such as a sigmoid's
 
 def mse(prediction: Any, target: Any, weight: Any = None) -> Value:
     """The mean squared difference, over all elements. Both have the same shape."""
-    error = _error(prediction, target)
+    error = _error(prediction, target, weight)
     if weight is None and 0 not in error.shape:
         return mean_square(error)
     return _mean(error**2, error.shape, weight)
@@ -42,12 +44,12 @@ def mse(prediction: Any, target: Any, weight: Any = None) -> Value:
 
 def half_sse(prediction: Any, target: Any, weight: Any = None) -> Value:
     """Half the sum of the squared differences. Both have the same shape."""
-    return 0.5 * _sum(_error(prediction, target) ** 2, weight)
+    return 0.5 * _sum(_error(prediction, target, weight) ** 2, weight)
 
 
 def mae(prediction: Any, target: Any, weight: Any = None) -> Value:
     """The mean absolute difference, over all elements. Both have the same shape."""
-    error = _error(prediction, target)
+    error = _error(prediction, target, weight)
     return _mean(abs(error), error.shape, weight)
 
 
@@ -58,7 +60,7 @@ def huber(prediction: Any, target: Any, delta: float = 1.0, weight: Any = None) 
     """
     if not isinstance(delta, ArrayLike) and amount("delta", delta) == 0:
         raise ValueError("delta must be above 0. For the absolute error, use mae.")
-    error = _error(prediction, target)
+    error = _error(prediction, target, weight)
     size, delta = abs(error), in_dtype(delta, error.dtype)
     terms = np.where(size <= delta, 0.5 * error**2, delta * (size - 0.5 * delta))
     return _mean(terms, error.shape, weight)
@@ -69,23 +71,25 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
 
     `target` holds class numbers, shaped (...), or probabilities, shaped like the logits.
     """
-    logits, target = as_value(logits), as_array(target)
+    logits, target = unsquashed(logits, "log_softmax", "sigmoid"), as_array(target)
+    samples = logits.shape[:-1]
+    logits = _counted(logits, weight, samples)
     if target.shape != logits.shape or logits.shape[-1:] in ((), (1,)):
-        terms = np.where(_one_hot(logits, target), log_softmax(logits), 0)
+        terms = np.where(_one_hot(logits, target, weight), log_softmax(logits), 0)
     else:
-        target = in_dtype(target, logits.dtype)
+        target = _counted(in_dtype(target, logits.dtype), weight, samples, 1 / logits.shape[-1])
         total = target.sum(axis=-1, keepdims=True)
         target = target + 0 * check(total, abs(total - 1) < 0.01, message=BAD_TOTAL)
         target = probabilities(target, BAD_PROBABILITY)
         log_p = log_softmax(logits)
         terms = target * np.where((target == 0) & (log_p == -np.inf), 0, log_p)
-    return -_mean(terms, logits.shape[:-1], weight)
+    return -_mean(terms, samples, weight)
 
 
 def binary_cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
     """The mean negative log-likelihood under `sigmoid(logits)`. Targets in [0, 1], same shape."""
-    logits = as_value(logits)
-    target = probabilities(_paired(logits, target), BAD_PROBABILITY)
+    logits = _counted(unsquashed(logits), weight)
+    target = probabilities(_counted(_paired(logits, target), weight), BAD_PROBABILITY)
     # Two terms that never cancel, so a small loss keeps its digits.
     terms = target * softplus(-logits) + (1 - target) * softplus(logits)
     return _mean(terms, logits.shape, weight)
@@ -98,19 +102,19 @@ def hinge(scores: Any, target: Any, weight: Any = None) -> Value:
     (..., classes), are each one class against the rest, and take class numbers shaped (...) or one
     such two-valued label a score.
     """
-    margins, samples = _margins(scores, target)
+    margins, samples = _margins(scores, target, weight)
     return _mean(relu(1 - margins), samples, weight)
 
 
 def squared_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
     """max(0, 1 - margin)², the loss of an L2-SVM. Shapes and labels are those of `hinge`."""
-    margins, samples = _margins(scores, target)
+    margins, samples = _margins(scores, target, weight)
     return _mean(relu(1 - margins) ** 2, samples, weight)
 
 
 def perceptron(scores: Any, target: Any, weight: Any = None) -> Value:
     """max(0, -margin), with the shapes and labels of `hinge`. A margin of 0 is a mistake."""
-    margins, samples = _margins(scores, target)
+    margins, samples = _margins(scores, target, weight)
     return _mean(np.where(margins > 0, 0, -margins), samples, weight)
 
 
@@ -119,22 +123,23 @@ def multiclass_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
 
     `scores` is (..., classes) and `target` holds class numbers, shaped (...).
     """
-    scores = as_value(scores)
+    scores = unsquashed(scores, "log_softmax")
     if scores.shape[-1:] == (1,):
         raise ValueError(f"Shape {scores.shape} has one score a sample. Use hinge for that.")
-    right = _one_hot(scores, target)
+    right = _one_hot(scores, target, weight)
+    scores = _counted(scores, weight, scores.shape[:-1])
     rival = np.where(right, -np.inf, scores).max(axis=-1)
     return _mean(relu(1 + rival - np.where(right, scores, 0).sum(axis=-1)), rival.shape, weight)
 
 
 def l1(values: Any, weight: Any = None) -> Value:
     """The sum of the absolute values of one `Value`, or of several: `l1(model.parameters())`."""
-    return as_value(sum(_sum(abs(value), weight) for value in _each(values)))
+    return as_value(sum(_sum(abs(value), weight) for value in _each(values, weight)))
 
 
 def l2(values: Any, weight: Any = None) -> Value:
     """The sum of the squares of one `Value`, or of several: `l2(model.parameters())`."""
-    return as_value(sum(_sum(value**2, weight) for value in _each(values)))
+    return as_value(sum(_sum(value**2, weight) for value in _each(values, weight)))
 
 
 def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> Value:
@@ -144,18 +149,20 @@ def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> V
     mean from `target`, summed over the units.
     """
     rho = amount("target", target, most=1)
-    activations = probabilities(as_value(activations), BAD_ACTIVATION)
+    activations = as_value(activations)
     if not activations.shape:
         raise ValueError("kl_sparsity needs activations of shape (..., units), not a scalar.")
-    on = _mean(activations, activations.shape[:-1], weight, keep=1)
+    samples = activations.shape[:-1]
+    activations = probabilities(_counted(activations, weight, samples), BAD_ACTIVATION)
+    on = _mean(activations, samples, weight, keep=1)
     tiny = float(np.finfo(on.dtype).eps)  # keeps a dead or saturated unit's penalty finite
     sides = [(p, np.maximum(q, tiny)) for p, q in ((rho, on), (1 - rho, 1 - on)) if p]
     return as_value(sum((p * np.log(p / q)).sum() for p, q in sides))
 
 
-def _each(values: Any) -> list[Value]:
+def _each(values: Any, weight: Any) -> list[Value]:
     several = isinstance(values, Iterable) and not hasattr(values, "shape")
-    return [as_value(value) for value in (values if several else [values])]
+    return [_counted(as_value(value), weight) for value in (values if several else [values])]
 
 
 def _pairs(a: Shape, b: Shape) -> bool:
@@ -175,46 +182,60 @@ def _paired(prediction: Value, target: Any) -> Array:
     return _shaped(in_dtype(target, prediction.dtype), prediction.shape, prediction)
 
 
-def _error(prediction: Any, target: Any) -> Value:
+def _error(prediction: Any, target: Any, weight: Any) -> Value:
     prediction = as_value(prediction)
-    return prediction - _paired(prediction, target)
+    return _counted(prediction, weight) - _counted(_paired(prediction, target), weight)
 
 
-def _one_hot(scores: Value, target: Any) -> Array:
+def _one_hot(scores: Value, target: Any, weight: Any) -> Array:
     """Booleans shaped like `scores`, true at each sample's class."""
     if not scores.shape:
         raise ValueError("This loss needs scores of shape (..., classes), not a scalar.")
     labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
-    labels = positions(labels, classes, BAD_LABEL.format(classes, classes - 1))
+    labels = positions(_counted(labels, weight), classes, BAD_LABEL.format(classes, classes - 1))
     if labels.size == 1:  # a single number goes to the GPU by itself
         labels = beside(labels, scores)
     return labels[..., None] == library(device_of(labels)).arange(classes)
 
 
-def _margins(scores: Any, target: Any) -> tuple[Value, Shape]:
+def _margins(scores: Any, target: Any, weight: Any) -> tuple[Value, Shape]:
     """Each score times its label as -1 or 1, and the shape of the samples."""
-    scores, target = as_value(scores), as_array(target)
+    scores, target = unsquashed(scores), as_array(target)
     if _pairs(scores.shape, target.shape) or scores.shape[-1:] in ((), (1,)):
-        labels = _paired(scores, target)
+        samples = scores.shape[:-1] if scores.ndim > 1 else scores.shape
+        labels = _counted(_paired(scores, target), weight, samples, 1)
         negative = np.where((labels == -1).any(), -1, 0)
         positive = check(labels, (labels == 1) | (labels == negative), message=BAD_SIGN) > 0
-        samples = scores.shape[:-1] if scores.ndim > 1 else scores.shape
     else:
-        positive, samples = _one_hot(scores, target), scores.shape[:-1]
-    return scores * (2 * positive.astype(scores.dtype) - 1), samples
+        positive, samples = _one_hot(scores, target, weight), scores.shape[:-1]
+    return _counted(scores, weight, samples) * (2 * positive.astype(scores.dtype) - 1), samples
 
 
-def _weights(weight: Any, terms: Array, samples: Shape) -> Array:
+def _counted(x: Array, weight: Any, samples: Shape | None = None, filler: float = 0) -> Array:
+    """`x`, with a harmless number in the samples of weight 0, since 0 * inf is NaN."""
+    if weight is None or (type(weight) is np.ndarray and np.count_nonzero(weight) == weight.size):
+        return x
+    weight = _lined_up(as_array(weight), x.ndim, x.shape if samples is None else samples)
+    left_out = weight == 0
+    if isinstance(weight, Value) and weight.requires_grad:  # its gradient is the sample's own loss
+        left_out = left_out & ~np.isfinite(x)
+    return np.where(left_out, filler, x)
+
+
+def _lined_up(weight: Array, ndim: int, samples: Shape) -> Array:
     """`weight` with axes of size 1 added, so that each sample's terms meet its number."""
-    weight = in_dtype(weight, terms.dtype)
     axes = range(1 if samples else 0, len(samples) + 1)
     shape = next((samples[:n] for n in axes if _pairs(weight.shape, samples[:n])), None)
     if shape is None:
         raise ValueError(
             f"weight is one number a sample, so it needs shape {samples[:1]}, not {weight.shape}."
         )
-    weight = check(weight, (weight >= 0) & (weight < np.inf), message=BAD_WEIGHT)
-    return weight.reshape(shape + (1,) * (terms.ndim - len(shape)))
+    return weight.reshape(shape + (1,) * (ndim - len(shape)))
+
+
+def _weights(weight: Any, terms: Array, samples: Shape) -> Array:
+    weight = _lined_up(in_dtype(weight, terms.dtype), terms.ndim, samples)
+    return check(weight, (weight >= 0) & (weight < np.inf), message=BAD_WEIGHT)
 
 
 def _sum(terms: Array, weight: Any) -> Value:

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import minigrad as mg
-from minigrad import Value, losses
+from minigrad import Value, losses, nn
 
 rng = np.random.default_rng(0)
 SCORES, REALS = 2 * rng.normal(size=(2, 6, 4))
@@ -235,3 +235,85 @@ def test_kl_sparsity_matches_scipy():
 def test_kl_sparsity_is_finite_for_dead_and_saturated_units():
     loss, grad = value_and_grad(losses.kl_sparsity, np.float32([[0, 1], [0, 1]]))
     assert np.isfinite([loss, *grad.ravel()]).all()
+
+
+@every_loss
+@pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf, 1e300, -100])
+def test_a_sample_of_weight_zero_may_hold_anything(loss, target, junk):
+    weight = np.array([2.0, 0, 1, 3, 1, 0])
+    counted = weight > 0
+    expected = value_and_grad(
+        lambda x: loss(x[counted], target[counted], weight=weight[counted]), SCORES
+    )
+    scores, spoiled = SCORES.copy(), target.astype(float)
+    scores[~counted] = spoiled[~counted] = junk
+    assert_same(value_and_grad(loss, scores, spoiled, weight=weight), expected)
+    if np.isnan(junk):
+        compiled = mg.jit(mg.value_and_grad(lambda x, y, w: loss(x, y, weight=w)))
+        assert_same(compiled(scores, spoiled, weight), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("penalty", [losses.l1, losses.l2, losses.kl_sparsity])
+def test_a_penalty_leaves_out_a_sample_of_weight_zero(penalty):
+    values = np.array([[0.25, 0.5], [np.nan, np.inf]])
+    expected = value_and_grad(lambda x: penalty(x[:1]), values)
+    assert_same(value_and_grad(penalty, values, weight=[1, 0]), expected)
+
+
+def test_a_masked_class_in_a_sample_of_weight_zero():
+    loss = losses.cross_entropy([[-np.inf, 1, 2], [-np.inf, 0, 1]], [1, 0], weight=[1, 0])
+    assert loss.item() == pytest.approx(np.log(1 + np.e))
+
+
+def test_a_learned_weight_of_zero_has_its_gradient():
+    out = value_and_grad(lambda w: losses.half_sse([1, 2], [0, 0], weight=w), [1, 0])
+    assert_same(out, (0.5, [0.5, 2]))
+
+
+SQUASHES = [
+    mg.sigmoid,
+    mg.softmax,
+    nn.MLP(4, [4, 4], output="sigmoid"),
+    nn.Sequential(nn.Layer(4, 4, "softmax"), nn.Flatten(), nn.Dropout(0)),
+    lambda z: mg.sigmoid(z).T.reshape(6, 4)[::-1].astype("float32"),
+    lambda z: np.clip(mg.softmax(z), 1e-7, 1 - 1e-7),
+    lambda z: np.concatenate([1 - (p := mg.sigmoid(z[:, :2])), p], axis=1),
+    lambda z: 1 / (1 + np.exp(-z)),
+    lambda z: np.exp(z) / (1 + np.exp(z)),
+    lambda z: np.exp(z) / np.exp(z).sum(1)[:, None],
+    lambda z: np.exp(mg.log_softmax(z)),
+    lambda z: np.exp(z - mg.logsumexp(z, -1, keepdims=True)),
+]
+
+
+@pytest.mark.parametrize("squash", SQUASHES)
+@pytest.mark.parametrize(("loss", "target"), CASES[4:])
+def test_probabilities_are_refused_as_scores(loss, target, squash):
+    x = Value(SCORES)
+    if loss is losses.cross_entropy and SQUASHES.index(squash) in (0, 2, 4, 6, 7, 8):
+        pytest.skip("cross_entropy takes a sigmoid's results as scores")
+    for call in (objective := lambda: loss(squash(x), target)), mg.jit(objective):
+        with pytest.raises(ValueError, match="already been through a s"):
+            call()
+
+
+def test_a_squashing_layer_is_refused_without_a_graph():
+    with pytest.raises(ValueError, match="through a softmax"), mg.no_grad():
+        losses.cross_entropy(nn.MLP(4, [4], output="softmax")(SCORES), LABELS)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        mg.log_softmax,
+        np.tanh,
+        lambda z: np.log(mg.softmax(z)),
+        lambda z: 30 * mg.sigmoid(z),
+        lambda z: z / (1 + np.exp(-z)),
+        lambda z: z / np.exp(z[0, 0]),
+        lambda z: np.concatenate([z[:, :2], mg.sigmoid(z[:, 2:])], axis=1),
+    ],
+)
+def test_other_last_steps_give_scores(last):
+    scores = last(Value(SCORES))
+    assert losses.cross_entropy(scores, LABELS) == losses.cross_entropy(scores.data, LABELS)

@@ -1,15 +1,21 @@
 """`Module`: finding parameters, modes, state and printing."""
 
 import copy
+import logging
 import pickle
+from collections import UserDict, deque
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import minigrad as mg
-from minigrad import State, Value, nn
+from minigrad import State, Value, nn, optim
 from minigrad.mode import current
+from minigrad.nn.results import check_recomputed
 
 
 class Holder(nn.Module):
@@ -171,3 +177,285 @@ def test_sequential_indexes_slices_and_prints():
         "  2: Flatten()",
         ")",
     ]
+
+
+X = np.array([[1.0, -2.0], [0.5, 3.0], [-1.0, 0.25]])
+CLONES = [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+
+
+class Plain:
+    def __init__(self, part):
+        self.part = part
+
+    def get(self):
+        return self.part
+
+
+class Slotted:
+    __slots__ = ("part", "unset")
+    __init__ = Plain.__init__
+
+
+@dataclass(frozen=True)
+class Record:
+    part: object
+
+
+def in_object_array(part):
+    array = np.empty((1, 1), object)
+    array[0, 0] = part
+    return array
+
+
+# How to hold something, and how to get it back.
+HOLDERS = {
+    "namespace": (lambda p: SimpleNamespace(part=p), lambda h: h.part),
+    "deque": (lambda p: deque([p]), lambda h: h[0]),
+    "dataclass": (Record, lambda h: h.part),
+    "slots": (Slotted, lambda h: h.part),
+    "object": (Plain, lambda h: h.part),
+    "closure": (lambda p: lambda: p, lambda h: h()),
+    "default": (lambda p: lambda p=p: p, lambda h: h()),
+    "partial": (lambda p: partial(Plain, p), lambda h: h().part),
+    "keyword": (lambda p: partial(Plain, part=p), lambda h: h().part),
+    "method": (lambda p: Plain(p).get, lambda h: h()),
+    "object array": (in_object_array, lambda h: h[0, 0]),
+    "class attribute": (lambda p: type("Shared", (nn.Module,), {"part": p})(), lambda h: h.part),
+    "proxy": (lambda p: MappingProxyType({"part": p}), lambda h: h["part"]),
+    "user dict": (lambda p: UserDict(part=p), lambda h: h["part"]),
+    "tuples": (lambda p: (np.zeros(1) + mg.random.normal(), (1, p)), lambda h: h[1][1]),
+}
+every_holder = pytest.mark.parametrize(("hold", "get"), HOLDERS.values(), ids=HOLDERS)
+
+
+@every_holder
+def test_a_layer_is_found_in_any_holder(hold, get):
+    layer = nn.Layer(2, 2)
+    model, twin = Holder(held=hold(layer)), Holder(held=hold(nn.Layer(2, 2)))
+    assert list(map(id, model.parameters())) == [id(layer.weight), id(layer.bias)]
+    assert not get(model.eval().held).training
+    twin.load_state_dict(model.state_dict())
+    assert_array_equal(get(twin.held)(X).data, layer(X).data)
+
+
+@every_holder
+def test_an_array_is_saved_from_any_holder(hold, get, tmp_path):
+    basis, other = mg.random.normal((2, 2, 2))
+    before, twin = other.copy(), Holder(held=hold(other))
+    mg.save(tmp_path / "model", Holder(held=hold(basis)))
+    mg.load(tmp_path / "model", twin)
+    assert_array_equal(get(twin.held), basis)
+    assert_array_equal(other, before)
+
+
+def test_a_global_that_a_held_function_calls_is_found():
+    script = {"layer": nn.Layer(2, 2), "other": nn.Layer(2, 2), "data": X}
+    model = nn.Sequential(eval("lambda x: layer(x + data).other", script))
+    assert list(model.state_dict()) == ["layers.0.layer.weight", "layers.0.layer.bias"]
+
+
+def test_a_parameter_is_named_for_its_attribute():
+    layer = nn.Layer(1, 1, bias=False)
+    assert names(Holder(call=lambda x: layer(x), layer=layer)) == ["layer.weight"]
+
+
+def test_what_stands_above_a_module_is_not_part_of_it():
+    model = Holder(gain=Value(2.0), log=logging.getLogger())
+    model.body = nn.Layer(2, 2, lambda x: model.gain * x)
+    model.optimizer = optim.Adam(model.parameters())
+    model.trainer = SimpleNamespace(model=model, optimizer=model.optimizer, teacher=nn.Layer(2, 2))
+    assert names(model.body) == ["weight", "bias"]
+    assert list(model.state_dict()) == ["gain", "body.weight", "body.bias"]
+
+
+def test_a_state_with_direct_members_alone_still_loads():
+    model = Holder(gain=Value(2.0), basis=np.ones(2), held=Plain(nn.Layer(2, 2)))
+    model.load_state_dict({"gain": 3.0})
+    assert model.gain.item() == 3
+    with pytest.raises(ValueError, match=r"missing \['held.part.bias'\]"):
+        model.load_state_dict({"gain": 4.0, "held.part.weight": np.eye(2)})
+
+
+def test_arrays_that_were_measured_or_kept_load_into_a_new_model():
+    model = Holder(mean=X.mean(0), spread=X.std(), stats={"top": X.max(0)}, last=X, seen=[X])
+    twin = Holder(mean=None, spread=1.0, stats={}, seen=[])
+    twin.load_state_dict(model.state_dict())
+    assert_array_equal([twin.mean, twin.stats["top"]], [X.mean(0), X.max(0)])
+    assert twin.spread == X.std()
+
+
+def test_an_array_takes_the_place_of_nothing_else():
+    layer = nn.Layer(2, 2)
+    layer.load_state_dict(layer.state_dict() | {"forward:array": X, "weight:array": X})
+    assert names(layer) == ["weight", "bias"] and layer(X).shape == (3, 2)
+
+
+class Built(nn.Module):
+    def __init__(self, build):
+        self.embed, self.head, self.w = nn.Embedding(3, 2), nn.Layer(2, 3), Value([1.0, 2.0])
+        build(self)
+
+
+DERIVATIONS = [
+    lambda m: setattr(m.head, "weight", m.embed.weight.T),
+    lambda m: setattr(m, "first", m.w[:1]),
+    lambda m: setattr(m, "scale", np.exp(m.w)),
+    lambda m: setattr(m, "scales", {"a": [2 * m.w]}),
+    lambda m: setattr(m, "call", (lambda tied: lambda x: x @ tied)(m.embed.weight.T)),
+    lambda m: setattr(m, "prototypes", m.head(np.eye(2))),
+    lambda m: setattr(m, "part", Holder(tied=m.w.T * 1)),
+]
+
+
+@pytest.mark.parametrize("derive", DERIVATIONS)
+@pytest.mark.parametrize("use", [nn.Module.parameters, nn.Module.state_dict, *CLONES])
+def test_a_value_derived_once_is_refused(derive, use):
+    with pytest.raises(ValueError, match=r"computed once.*in every forward"):
+        use(Built(derive))
+
+
+def test_a_tie_made_after_building_is_refused():
+    model = Built(id)
+    DERIVATIONS[0](model)
+    with pytest.raises(ValueError, match=r"head\.weight was computed once"):
+        model.parameters()
+    with pytest.raises(TypeError, match="made under no_grad"), mg.no_grad():
+        Built(DERIVATIONS[0])
+
+
+def test_results_kept_outside_forward_are_not_refused():
+    model = Built(lambda m: setattr(m, "anchor", m.w.detach()))
+    model.hidden = model.head.forward(X * model.w)
+    model.loss = model.hidden.sum()
+    assert len(nn.Sequential(model).parameters()) == 5
+
+
+def test_a_module_may_be_built_around_a_result_for_one_use():
+    assert mg.grad(lambda w: Holder(w=w * w).w)(3.0) == 6
+
+
+def test_a_result_that_two_steps_share_is_refused():
+    w = Value([1.0, 2.0])
+    scale = np.exp(w)
+    check_recomputed([np.exp(w).sum()], [np.exp(w).sum()], [w])
+    check_recomputed([scale.sum()], [scale.sum()], [Value(1.0)])
+    with pytest.raises(ValueError, match="computed once"):
+        check_recomputed([scale.sum()], [scale.sum()], [w])
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "remedy"),
+    [
+        ("requires_grad", False, "freeze"),
+        ("trainable", False, "freeze"),
+        ("eval", True, "eval"),
+        ("activation", "relu", "a part that has it"),
+        ("dtype", "float32", "build the model anew"),
+        ("device", "cuda", r"to\(device\)"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(name, setting, remedy):
+    model = nn.MLP(2, [2, 1])
+    with pytest.raises(AttributeError, match=f"would do nothing.*{remedy}"):
+        setattr(model, name, setting)
+    assert name not in vars(model)
+
+
+def test_a_users_module_keeps_the_names_that_it_uses():
+    class Own(nn.Module):
+        def __init__(self):
+            self.frozen, self.dtype, self.w = True, "float32", Value(1.0)
+            self.w.requires_grad = False
+
+    model = Own()
+    model.frozen, model.lr = False, 0.1
+    with pytest.raises(AttributeError, match="freeze"):
+        model.requires_grad = False
+
+
+def test_settings_act_when_assigned():
+    model = nn.MLP(2, [50, 1])
+    expected = model(X).data
+    model.dropout = 0.5
+    assert not np.allclose(model(X).data, expected)
+    model.training = False
+    assert_array_equal(model(X).data, expected)
+    first = model.layers[0]
+    first.activation = "relu"
+    assert_array_equal(first(X).data, np.maximum(X @ first.weight.data, 0))
+    for part, name, wrong in [(model.dropout, "p", 2), (nn.RBM(1, 1), "visible", "Binary")]:
+        with pytest.raises(ValueError, match=f"{name} must be"):
+            setattr(part, name, wrong)
+    with pytest.raises(TypeError, match=r"weight\.data"):
+        first.weight = np.ones((2, 50))
+
+
+def test_freeze_and_unfreeze():
+    model = nn.MLP(2, [2, 1])
+    assert model.layers[0].freeze() is model.layers[0]
+    model(X).sum().backward()
+    assert [p.grad.any() for p in model.parameters()] == [False, False, True, True]
+    assert all(p.requires_grad for p in model.unfreeze().parameters())
+
+
+def test_a_state_that_is_not_strict_loads_the_names_in_common():
+    layer = nn.Layer(1, 2)
+    layer.load_state_dict({"bias": [1, 2], "gain": 3}, strict=False)
+    assert layer.bias.tolist() == [1, 2]
+    with pytest.raises(ValueError, match="another structure"):
+        layer.load_state_dict({"gain": 3}, strict=False)
+
+
+@pytest.mark.parametrize("convert", [lambda t: t, lambda t: t.numpy()], ids=["tensor", "numpy"])
+def test_pytorchs_layout_is_refused_or_gives_its_outputs(convert):
+    T = pytest.importorskip("torch").nn
+    images = mg.random.normal((4, 1, 3, 3)).astype("float32")
+    convolution = [T.Conv2d(1, 2, 2), T.BatchNorm2d(2), T.Flatten()]
+    cases = [
+        (nn.Layer(3, 3), T.Linear(3, 3)),
+        (nn.Layer(3, 2), T.Linear(3, 2)),
+        (
+            nn.Sequential(nn.Conv2d(1, 2, 2), nn.BatchNorm(2), nn.Flatten(), nn.Layer(8, 8)),
+            T.Sequential(*convolution, T.Linear(8, 8)),
+        ),
+    ]
+    for ours, theirs in cases:
+        x = T.Parameter(theirs.state_dict().popitem()[1].new_tensor(images))
+        theirs(x)  # moves the running statistics
+        state = {name: convert(tensor) for name, tensor in theirs.state_dict().items()}
+        with pytest.raises(ValueError, match='layout="torch"'):
+            ours.load_state_dict(state)
+        ours.load_state_dict(state, layout="torch")
+        expected = theirs.eval()(x).detach()
+        np.testing.assert_allclose(ours.eval()(images).data, expected, atol=1e-5)
+
+
+class Keeping(nn.Layer):
+    def forward(self, x):
+        self.last = super().forward(x)
+        self.more = SimpleNamespace(doubled=[2 * self.last], plain=self.last.detach())
+        return self.last
+
+
+@pytest.mark.parametrize("clone", [*CLONES, copy.copy])
+def test_a_model_that_kept_results_is_copied(clone):
+    model = nn.Sequential(Keeping(2, 2))
+    out = model(X)
+    twin = clone(model)
+    assert list(twin.state_dict()) == list(model.state_dict()) == names(model)
+    assert_array_equal(twin[0].last.data, out.data)
+    assert out.requires_grad
+    twin(X).sum().backward()
+    assert_array_equal(twin[0].bias.grad, [3, 3])
+    assert model[0].bias.grad.any() == (clone is copy.copy)
+
+
+def test_a_deep_copys_closures_use_its_own_parameters():
+    model, layer = Holder(gain=Value(2.0)), nn.Layer(2, 2)
+    model.call = lambda x: model.gain * layer(x)
+    expected, twin = model.call(X).data, copy.deepcopy(model)
+    for parameter in model.parameters():
+        parameter.data = 0
+    assert_array_equal(twin.call(X).data, expected)
+    twin.gain.data = 4
+    assert_array_equal(twin.call(X).data, 2 * expected)

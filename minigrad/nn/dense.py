@@ -1,7 +1,8 @@
 """Fully connected layers."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 from ..ops import activations, arithmetic
 from ..ops.products import affine
@@ -57,6 +58,9 @@ class Layer(Module):
     or None. The input, which may also be a list of scalar `Value`s, is cast to `dtype`.
     """
 
+    _checked: ClassVar = {"activation": lambda _, activation: _function(activation)}
+    _transposed_in_torch = "weight"
+
     def __init__(
         self,
         n_in: int,
@@ -67,7 +71,7 @@ class Layer(Module):
         dtype: Any = "float64",
     ) -> None:
         n_in, n_out, bias = count("n_in", n_in), count("n_out", n_out), flag("bias", bias)
-        self.activation = _function(activation)
+        self.activation: Any = activation
         # He's variance for rectifiers, and Glorot's for the rest.
         fan = n_in if self.activation in RECTIFIERS.values() else n_in + n_out
         self.weight = uniform_weight((n_in, n_out), 2 / fan, dtype)
@@ -126,7 +130,15 @@ class MLP(Module):
             Layer(before, after, function, bias=has_bias, dtype=dtype)
             for before, after, function, has_bias in zip([n_in, *widths], widths, functions, biases)
         ]
-        self.dropout = Dropout(dropout) if dropout else None
+        self.dropout: Any = dropout
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        if name == "dropout" and isinstance(new, Real):
+            p = amount(name, new, most=1)
+            new = Dropout(p) if p else None
+            if new and not self.training:
+                new.eval()
+        super().__setattr__(name, new)
 
     def forward(self, x: Any) -> Array:
         for layer in self.layers[:-1]:

@@ -22,7 +22,8 @@ def evaluating(model: Any) -> Iterator[None]:
     with _lock:
         for module in modules:
             callers, before = _evaluated.get(id(module), (0, module.training))
-            _evaluated[id(module)], module.training = (callers + 1, before), False
+            _evaluated[id(module)] = callers + 1, before
+            vars(module)["training"] = False  # its own mode alone, unlike an assignment
     try:
         with no_grad():
             yield
@@ -33,4 +34,4 @@ def evaluating(model: Any) -> Iterator[None]:
                 if callers > 1:
                     _evaluated[id(module)] = callers - 1, before
                 else:
-                    module.training = before
+                    vars(module)["training"] = before

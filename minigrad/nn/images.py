@@ -5,7 +5,7 @@ A size is one number, or a pair (height, width).
 
 from collections.abc import Iterable
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -29,13 +29,25 @@ def _pair(name: str, size: Any, least: int = 1) -> tuple[int, ...]:
     return tuple(count(name, n, least) for n in sizes)
 
 
+def _padding(name: str, padding: Any) -> Any:
+    if isinstance(padding, str) and padding not in ("same", "valid"):
+        raise ValueError(f'padding is a size, "same" or "valid", not {padding!r}.')
+    return padding if isinstance(padding, str) else _pair(name, padding, 0)
+
+
 class _Sliding(Module):
     """A layer that looks at an image through a moving window."""
 
-    def __init__(self, kernel_size: Size, stride: Size, padding: Any, dilation: Size) -> None:
-        self.kernel_size = _pair("kernel_size", kernel_size)
-        self.stride, self.dilation = _pair("stride", stride), _pair("dilation", dilation)
-        self.padding: Any = padding if isinstance(padding, str) else _pair("padding", padding, 0)
+    _checked: ClassVar = {
+        "kernel_size": _pair,
+        "stride": _pair,
+        "dilation": _pair,
+        "padding": _padding,
+    }
+
+    def __init__(self, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> None:
+        self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
+        self.padding = padding
 
     def _windows(self, x: Array, fill: float = 0) -> Array:
         """Shape (..., C, kernel height, kernel width, output height, output width)."""
@@ -79,8 +91,6 @@ class Conv2d(_Sliding):
         *,
         dtype: Any = "float64",
     ) -> None:
-        if isinstance(padding, str) and padding not in ("same", "valid"):
-            raise ValueError(f'padding is a size, "same" or "valid", not {padding!r}.')
         super().__init__(kernel_size, stride, padding, dilation)
         if self.padding == "same" and self.stride != (1, 1):
             raise ValueError('padding="same" needs stride 1. Give the padding as a number.')

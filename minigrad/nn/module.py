@@ -2,32 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from textwrap import indent
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ..conversion import as_array
 from ..devices import gpu_in_use, known, moved
 from ..mode import MODE, Mode, current
 from ..storage import read, write
 from ..value import State, Value
+from . import copies
+from .arrays import MARK, arrays_of, put_arrays
+from .assignment import WATCHED, check_has_effect, check_replacement
+from .layouts import in_our_layout
+from .members import Member, Model, members
+from .results import CONSTRUCTORS, check_results, is_result, noting_results
+from .results import how_to_make_a_leaf as how_to_make_a_leaf
 from .settings import flag
 from .snapshots import restore, snapshot
 
-UNORDERED = "{} is a set, whose order changes from run to run. Keep its members in a list or dict."
-NEVER_TRAINS = (
-    "{} was computed from a Value that the module does not hold, so it would never train. {}"
-)
 
-
-class Module:
+class Module(Model):
     """A function with parameters. A subclass sets attributes in `__init__` and defines `forward`.
 
-    `Value`s and other modules are found in attributes, and in lists, tuples and dicts within them.
+    `Value`s and other modules are found in attributes, and in whatever those hold.
     """
 
     training = True
+    # A layer's settings, each with the function of (name, setting) that checks and converts it.
+    _checked: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in CONSTRUCTORS:
+            if name in vars(cls):
+                setattr(cls, name, noting_results(vars(cls)[name]))
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        if name == "training":
+            if new != self.training:
+                Module.train(self, bool(new))
+        elif name in self._checked:
+            new = self._checked[name](name, new)
+        elif name in WATCHED:
+            check_has_effect(self, name, new)
+        if isinstance(old := self.__dict__.get(name), Value) and not current().scope:
+            check_replacement(self, name, old, new)
+        object.__setattr__(self, name, new)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes. The docstring of its class gives the shapes."""
@@ -43,7 +66,7 @@ class Module:
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and every module within it, each once, as (path, module)."""
-        return [(name, item) for name, item in _members(self) if isinstance(item, Module)]
+        return [(m.path, m.item) for m in members(self) if isinstance(m.item, Module)]
 
     def named_parameters(self) -> list[tuple[str, Value]]:
         """Every parameter, frozen or not, each once, as pairs like ("layers.0.weight", value)."""
@@ -58,11 +81,23 @@ class Module:
         for parameter in self.parameters():
             write(parameter, "_grad", None)
 
+    def freeze(self) -> Self:
+        """Stop every parameter from training. To stop running statistics too, call `eval()`."""
+        for parameter in self.parameters():
+            parameter.requires_grad = False
+        return self
+
+    def unfreeze(self) -> Self:
+        """Let every parameter that holds floats train."""
+        for parameter in self.parameters():
+            parameter.requires_grad = parameter.dtype.kind == "f"
+        return self
+
     def train(self, mode: bool = True) -> Self:
         """Switch on dropout, noise and batch statistics, here and in every module within."""
         mode = flag("mode", mode)
         for _, module in self.named_modules():
-            module.training = mode
+            vars(module)["training"] = mode
         return self
 
     def eval(self) -> Self:
@@ -73,22 +108,39 @@ class Module:
         """Move the parameters and other leaves to "cpu" or "cuda", in place. Optimizers follow."""
         device = known(device)
         self._leaves()  # for its complaints
-        held = [item for _, item in _members(self) if isinstance(item, Value)]
+        held = [m.item for m in members(self) if isinstance(m.item, Value)]
         leaving = [value for value in held if value.op is None and value.device != device]
         fields = [(value, name) for value in leaving for name in ("_data", "_grad")]
         # All copies first, so that a GPU which is missing or full changes nothing.
-        copies = [None if (x := read(*field)) is None else moved(x, device) for field in fields]
-        for field, copy in zip(fields, copies):
+        there = [None if (x := read(*field)) is None else moved(x, device) for field in fields]
+        for field, copy in zip(fields, there):
             write(*field, copy)
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of the numbers of every parameter and `State`, by name, on the CPU."""
-        return snapshot(self._leaves())
+        """A copy of every parameter, `State` and plain array, by name, on the CPU."""
+        held = members(self)
+        return snapshot(_leaves(held)) | arrays_of(held)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Copy in what `state_dict()` gave. A wrong name or shape raises and changes nothing."""
-        restore(self._leaves(), state)
+    def load_state_dict(
+        self, state: Mapping[str, Any], strict: bool = True, layout: str | None = None
+    ) -> None:
+        """Copy in what `state_dict()` gave. A wrong name or shape raises and changes nothing.
+
+        Unless `strict`, names that only one side has are passed over. With `layout="torch"`, the
+        state has PyTorch's names and order of axes.
+        """
+        held = members(self)
+        leaves, state = _leaves(held), in_our_layout(state, held, layout)
+        arrays = {k: as_array(state.pop(k)) for k in list(state) if str(k).endswith(MARK)}
+        if not flag("strict", strict):
+            if shared := [name for name in leaves if name in state]:  # else, refuse as ever
+                leaves, state = {k: leaves[k] for k in shared}, {k: state[k] for k in shared}
+        elif not any(m.path in state for m in held if not m.direct):
+            # An older file holds direct members only.
+            leaves = {m.path: m.item for m in held if m.direct and m.path in leaves}
+        restore(leaves, state)
+        put_arrays(held, arrays)
 
     def describe(self) -> str:
         """The settings that `repr` shows after the class's name."""
@@ -97,19 +149,11 @@ class Module:
     def __repr__(self) -> str:
         return _outline(self, {id(self)})
 
+    __getstate__, __setstate__ = copies.get_state, copies.set_state
+    __deepcopy__ = copies.deep_copy
+
     def _leaves(self) -> dict[str, Value]:
-        """Parameters and states. A result that `forward` kept for later is neither."""
-        members = list(_members(self))
-        values = [(name, item) for name, item in members if isinstance(item, Value)]
-        paths = {id(item): name for name, item in members if isinstance(item, Module)}
-        leaves: dict[str, Value] = {}
-        for name, value in values:
-            if not _is_kept(value, name, paths) and leaves.setdefault(name, value) is not value:
-                raise ValueError(f"Two parameters are both named {name}. Rename a key.")
-        for name, value in values:
-            if value._op and not value._scope and _ancestors(value).isdisjoint(leaves.values()):
-                raise ValueError(NEVER_TRAINS.format(name, how_to_make_a_leaf(value)))
-        return leaves
+        return _leaves(members(self))
 
 
 class Sequential(Module):
@@ -117,6 +161,8 @@ class Sequential(Module):
 
     They are kept in `layers`. `model[i]` is one of them, and `model[i:j]` shares its parameters.
     """
+
+    _unnamed_in_torch = "layers"
 
     def __init__(self, *modules: Callable[[Any], Any]) -> None:
         for module in modules:
@@ -149,63 +195,31 @@ def input_device(model: Any) -> str:
     return next((v.device for v in sorted(leaves, key=lambda v: isinstance(v, State))), "cpu")
 
 
-def how_to_make_a_leaf(value: Value) -> str:
-    if value.op == "to":
-        return 'Move the array first, as in Value(cupy.asarray(array)), or call model.to("cuda").'
-    return "Do the arithmetic first: Value(0.1 * array), not 0.1 * Value(array)."
-
-
 def name_of(function: Any) -> str:
     """A function's name, or a module's `repr`."""
     return getattr(function, "__name__", None) or repr(function)
 
 
-def _members(root: Module, *, deep: bool = True) -> Iterator[tuple[str, Any]]:
-    """`root` and every module and value that it holds, each once, in the order they were set."""
-    seen = set()
-    waiting: list[tuple[str, Any]] = [("", root)]
-    while waiting:
-        path, item = waiting.pop()
-        if id(item) in seen:
+def _leaves(held: list[Member]) -> dict[str, Value]:
+    """Parameters and states. A result that `forward` kept for later is neither."""
+    leaves: dict[str, Value] = {}
+    results = []
+    for member in held:
+        if not isinstance(member.item, Value):
             continue
-        seen.add(id(item))
-        if isinstance(item, Module | Value):
-            yield path, item
-        if isinstance(item, Module) and (deep or item is root):
-            item = vars(item)
-        if isinstance(item, dict | list | tuple):
-            parts = item.items() if isinstance(item, dict) else enumerate(item)
-            prefix = f"{path}." if path else ""
-            waiting += reversed([(f"{prefix}{k}", v) for k, v in parts if isinstance(v, _HOLDERS)])
-        elif isinstance(item, set | frozenset) and any(isinstance(v, Module | Value) for v in item):
-            raise TypeError(UNORDERED.format(path))
-
-
-_HOLDERS = (Module, Value, dict, list, tuple, set, frozenset)
-
-
-def _is_kept(value: Value, name: str, paths: dict[int, str]) -> bool:
-    """Whether this is a result, with a graph or made in the `forward` of a module that holds it."""
-    if value._op or value._needs_grad or isinstance(value, State):
-        return bool(value._op)
-    makers = [paths[id(m)] for m in getattr(value, "_scope", ()) if id(m) in paths]
-    return any(not path or name.startswith(f"{path}.") for path in makers)
-
-
-def _ancestors(value: Value) -> set[Value]:
-    found: set[Value] = set()
-    waiting = [value]
-    while waiting:
-        parents = set(waiting.pop().parents) - found
-        found |= parents
-        waiting += parents
-    return found
+        if is_result(member):
+            results.append(member)
+        elif leaves.setdefault(member.path, member.item) is not member.item:
+            raise ValueError(f"Two parameters are both named {member.path}. Rename a key.")
+    check_results(results, leaves.values())
+    return leaves
 
 
 def _outline(module: Module, enclosing: set[int]) -> str:
     lines = []
-    for name, child in _members(module, deep=False):
-        if isinstance(child, Module) and id(child) not in enclosing:
+    for member in members(module, enter=lambda _: False):
+        name, child = member.path, member.item
+        if member.direct and isinstance(child, Module) and id(child) not in enclosing:
             own_repr = type(child).__repr__ is not Module.__repr__
             text = repr(child) if own_repr else _outline(child, enclosing | {id(child)})
             lines.append(f"{name}: {text}\n")

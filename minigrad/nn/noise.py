@@ -1,6 +1,7 @@
 """Layers that disturb their input in training, and pass it on unchanged after `eval()`."""
 
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 from .. import random
 from ..conversion import in_dtype
@@ -8,14 +9,16 @@ from ..storage import Array
 from ..value import State
 from .inputs import as_value
 from .module import Module
-from .settings import amount
+from .settings import amount_or_value
 
 
 class Dropout(Module):
     """Zero each element with probability `p`, and scale the rest by 1 / (1 - p). Any shape."""
 
+    _checked: ClassVar = {"p": partial(amount_or_value, most=1)}
+
     def __init__(self, p: float = 0.5) -> None:
-        self.p = amount("p", p, most=1)
+        self.p = p
 
     def forward(self, x: Any) -> Array:
         x = as_value(x)
@@ -34,10 +37,10 @@ class GaussianNoise(Module):
     `std` may be a scalar `State`, for noise that changes from step to step in compiled code.
     """
 
+    _checked: ClassVar = {"std": amount_or_value}
+
     def __init__(self, std: float | State) -> None:
-        if isinstance(std, State):
-            amount("std", std.item())
-        self.std = std if isinstance(std, State) else amount("std", std)
+        self.std = std
 
     def forward(self, x: Any) -> Array:
         x = as_value(x)

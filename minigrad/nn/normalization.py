@@ -1,8 +1,9 @@
 """Layers that bring their input to mean 0 and variance 1, then scale and shift it."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..value import State
 from .inputs import as_value
 from .module import Module
 from .parameters import filled
-from .settings import amount, count
+from .settings import amount_or_value, count
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
@@ -28,6 +29,8 @@ class LayerNorm(Module):
     `weight` and `bias` have that shape, and start at 1 and 0.
     """
 
+    _checked: ClassVar = {"eps": amount_or_value}
+
     def __init__(
         self, shape: int | Sequence[int], eps: float = 1e-5, *, dtype: Any = "float64"
     ) -> None:
@@ -36,7 +39,7 @@ class LayerNorm(Module):
         )
         if not sizes:
             raise ValueError("shape must hold the size of at least one axis to normalize over.")
-        self.eps = amount("eps", eps)
+        self.eps = eps
         self.weight, self.bias = filled(sizes, 1, dtype, "weight"), filled(sizes, 0, dtype, "bias")
 
     def forward(self, x: Any) -> Array:
@@ -57,11 +60,13 @@ class BatchNorm(Module):
     `momentum` of the way to them. After `eval()`, those are used instead. All are (channels,).
     """
 
+    _checked: ClassVar = {"eps": amount_or_value, "momentum": partial(amount_or_value, most=1)}
+
     def __init__(
         self, channels: int, eps: float = 1e-5, momentum: float = 0.1, *, dtype: Any = "float64"
     ) -> None:
         n = count("channels", channels)
-        self.eps, self.momentum = amount("eps", eps), amount("momentum", momentum, most=1)
+        self.eps, self.momentum = eps, momentum
         self.weight, self.bias = filled(n, 1, dtype, "weight"), filled(n, 0, dtype, "bias")
         self.running_mean = State(np.zeros(n, dtype), "running_mean")
         self.running_var = State(np.ones(n, dtype), "running_var")

@@ -1,6 +1,6 @@
 """The restricted Boltzmann machine."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from .. import random
 from ..mode import no_grad
@@ -16,6 +16,12 @@ OUT_OF_RANGE = (
 )
 
 
+def _units(name: str, kind: str) -> str:
+    if kind not in ("binary", "gaussian"):
+        raise ValueError(f'{name} must be "binary" or "gaussian", not {kind!r}.')
+    return kind
+
+
 class RBM(Module):
     """A model of unlabelled rows `v`, (..., n_visible), with binary hidden units `h`.
 
@@ -24,12 +30,12 @@ class RBM(Module):
     sigmoid `Layer` would: the probability that each hidden unit is on. Samples carry no gradient.
     """
 
+    _checked: ClassVar = {"visible": _units}
+
     def __init__(
         self, n_visible: int, n_hidden: int, *, visible: str = "binary", dtype: Any = "float64"
     ) -> None:
         shape = count("n_visible", n_visible), count("n_hidden", n_hidden)
-        if visible not in ("binary", "gaussian"):
-            raise ValueError(f'visible must be "binary" or "gaussian", not {visible!r}.')
         self.visible = visible
         self.weight = uniform_weight(shape, 0.01**2, dtype)
         self.bias = filled(n_hidden, 0, dtype, "bias")

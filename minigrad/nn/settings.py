@@ -30,6 +30,14 @@ def amount(name: str, x: Any, *, below: float = inf, most: float = inf) -> float
     return float(x)
 
 
+def amount_or_value(name: str, x: Any, most: float = inf) -> Any:
+    """Like `amount`, but a `Value`, which may change or be learned, stays one."""
+    if not isinstance(x, ArrayLike):
+        return amount(name, x, most=most)
+    check(x, (x >= 0) & (x <= most), message=f"{name} must be in [0, {most}], not {{}}.")
+    return x
+
+
 def running_amount(name: str, x: Any) -> Any:
     """Like `amount`, for a number that compiled code may know only as it runs."""
     if not isinstance(x, ArrayLike | np.ndarray):

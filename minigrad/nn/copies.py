@@ -1,0 +1,75 @@
+"""Pickling and deep-copying a module. The results that it kept come along as constants."""
+
+from contextlib import suppress
+from copy import deepcopy
+from types import CellType, FunctionType
+from typing import Any
+
+from ..mode import no_grad
+from ..value import Value
+from .members import Model, cells, members
+from .results import check_none_computed_once, is_result
+
+KEPT = "kept results"  # no attribute has this name
+
+
+def get_state(module: Any) -> Any:
+    """Python's own state, and a list of the results in it, which would come back as parameters."""
+    state: Any = object.__getstate__(module)
+    kept = [m for m in members(module) if isinstance(m.item, Value) and is_result(m)]
+    check_none_computed_once(kept)
+    if not kept:
+        return state
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    attributes = {**(attributes or {}), KEPT: [member.item for member in kept]}
+    return (attributes, slots) if slots else attributes
+
+
+def set_state(module: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    vars(module).update(attributes or {})
+    for name, item in slots.items():
+        object.__setattr__(module, name, item)
+    for value in vars(module).pop(KEPT, ()):
+        if value.op is None:  # a shallow copy shares the original, graph and all
+            value.requires_grad, value._scope = False, (module, *getattr(value, "_scope", ()))
+
+
+def deep_copy(module: Any, memo: dict[int, Any]) -> Any:
+    """Python shares functions, so a copy's closures would go on using the original's parameters."""
+    functions = [m.item for m in members(module) if type(m.item) is FunctionType]
+    twins = {f: _blank(f) for f in functions if id(f) not in memo and _holds_weights(_captured(f))}
+    memo.update({id(function): twin for function, twin in twins.items()})
+    memo[id(module)] = copy = object.__new__(type(module))
+    with no_grad():
+        if state := module.__getstate__():
+            copy.__setstate__(deepcopy(state, memo))
+        for function, twin in twins.items():
+            parts = [
+                deepcopy(part, memo) if id(part) in memo or _holds_weights(part) else part
+                for part in _captured(function)
+            ]
+            twin.__defaults__, twin.__kwdefaults__, *contents = parts
+            for cell, part in zip(cells(twin).values(), contents):
+                cell.cell_contents = part
+    return copy
+
+
+def _captured(function: FunctionType) -> list[Any]:
+    contents = dict.fromkeys(cells(function))
+    for name, cell in cells(function).items():
+        with suppress(ValueError):  # not assigned yet
+            contents[name] = cell.cell_contents
+    return [function.__defaults__, function.__kwdefaults__, *contents.values()]
+
+
+def _blank(function: FunctionType) -> FunctionType:
+    """The same function, with empty cells of its own."""
+    closure = tuple(CellType() for _ in cells(function))
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__, None, closure)
+    vars(twin).update(vars(function))
+    return twin
+
+
+def _holds_weights(item: Any) -> bool:
+    return any(isinstance(m.item, Model | Value) for m in members(item, enter=lambda _: False))

@@ -1,0 +1,84 @@
+"""From another library's `state_dict()` to ours."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..value import Value
+from .arrays import MARK
+from .members import Member, is_numbers
+
+TRANSPOSED = (
+    "{} seems to come from PyTorch, whose Linear keeps its weight as (out, in) where a Layer has "
+    '(in, out). Pass layout="torch", or layout="minigrad" if you have transposed it yourself.'
+)
+
+
+def in_our_layout(state: Any, held: list[Member], layout: str | None) -> dict[str, Any]:
+    """The state, with the names and axes that these members of a model have."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"Expected a dict such as state_dict() gives, not {type(state).__name__}.")
+    if layout not in (None, "minigrad", "torch"):
+        raise ValueError(f'layout must be "torch", "minigrad" or None, not {layout!r}.')
+    numbers = [
+        member for member in held if isinstance(member.item, Value) or is_numbers(member.item)
+    ]
+    if layout is None:
+        _check_not_torchs(state, numbers)
+    state = {name: x.numpy(force=True) if _is_tensor(x) else x for name, x in state.items()}
+    if layout != "torch":
+        return state
+    places = {name: member for member in numbers for name in (member.path, _torch_name(member))}
+    ours = {}
+    for name, x in state.items():
+        if (place := places.get(name)) is not None:
+            ours[place.path + MARK * is_numbers(place.item)] = (
+                np.transpose(x) if _is_transposed(place) else x
+            )
+        elif not name.endswith("num_batches_tracked"):  # BatchNorm has no use for it
+            ours[name] = x
+    return ours
+
+
+def _check_not_torchs(state: Mapping[str, Any], numbers: list[Member]) -> None:
+    """A square weight fits either way round, so go by where the numbers come from."""
+    suspects = []
+    for member in filter(_is_transposed, numbers):
+        x, shape = state.get(member.path), member.item.shape
+        if x is None:
+            if _torch_name(member) in state:
+                raise ValueError(TRANSPOSED.format(_torch_name(member)))
+        elif shape == shape[::-1]:
+            # `tensor.numpy()` has the tensor as its base.
+            lent = _is_tensor(getattr(x, "base", None)) and x.flags.c_contiguous
+            suspects += [member.path] * (shape != (1, 1) and (lent or _is_tensor(x)))
+        elif np.shape(x) == shape[::-1]:
+            raise ValueError(
+                f"{member.path} has shape {shape}, but the state holds {shape[::-1]} for it. "
+                'If the state is PyTorch\'s, pass layout="torch".'
+            )
+    if suspects:
+        raise ValueError(TRANSPOSED.format(suspects[0]))
+
+
+def _is_tensor(x: Any) -> bool:
+    return type(x).__module__.partition(".")[0] == "torch"
+
+
+def _is_transposed(member: Member) -> bool:
+    return _is_named_by(member, "_transposed_in_torch")
+
+
+def _torch_name(member: Member) -> str:
+    keys = []
+    while member.holder:
+        if not _is_named_by(member, "_unnamed_in_torch"):
+            keys.append(str(member.key))
+        member = member.holder
+    return ".".join(reversed(keys))
+
+
+def _is_named_by(member: Member, note: str) -> bool:
+    """Whether the class of this member's holder names it in this attribute."""
+    return getattr(type(member.holder.item), note, ...) == member.key
