@@ -1,8 +1,12 @@
 """The backward pass: repeated, shared, deep, and with its inputs changed under it."""
 
+import asyncio
+import contextlib
+import contextvars
 import gc
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -113,6 +117,122 @@ def test_no_grad_is_local_to_its_thread():
     finished.set()
     thread.join()
     assert seen == [True, False]
+
+
+def recording():
+    return (Value(1.0) * 2).requires_grad
+
+
+def steps_in_a_block():
+    with mg.no_grad():
+        yield recording()
+        yield recording()
+
+
+@mg.no_grad()
+def decorated_steps():
+    yield recording()
+    yield recording()
+
+
+def delegated_steps():
+    yield from steps_in_a_block()
+
+
+@pytest.mark.parametrize("steps", [steps_in_a_block, decorated_steps, delegated_steps])
+def test_no_grad_stays_inside_a_generator(steps):
+    x = Value(3.0)
+    for first, second in zip(steps(), steps()):
+        assert not first and not second
+        (x**2 + x).backward()
+    assert x.grad == 14
+
+    with mg.no_grad():
+        next(suspended := steps())
+        assert not recording()
+    assert recording() and not next(suspended)
+    with mg.no_grad():
+        suspended.close()
+        assert not recording()
+    assert recording()
+
+
+def test_a_decorated_generator_keeps_its_protocol():
+    @mg.no_grad()
+    def echo():
+        try:
+            yield (yield)
+        except KeyError:
+            return recording(), "caught"
+
+    next(steps := echo())
+    assert steps.send(5) == 5
+    with pytest.raises(StopIteration) as end:
+        steps.throw(KeyError())
+    assert end.value.value == (False, "caught")
+
+
+def test_no_grad_stays_inside_coroutines_and_async_generators():
+    shared = mg.no_grad()
+
+    async def look(turns):
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return recording()
+
+    async def look_in_a_block(turns):
+        with shared:
+            inside = await look(turns)
+        return inside, recording()
+
+    async def steps():
+        yield await look(1)
+        yield await look(1)
+
+    async def block():
+        with mg.no_grad():
+            async for step in steps():
+                yield step
+
+    async def main():
+        assert await asyncio.gather(shared(look)(2), look(1)) == [False, True]
+        assert await asyncio.gather(look_in_a_block(1), look_in_a_block(3)) == [(False, True)] * 2
+        for function in (shared(steps), block):
+            assert [(step, recording()) async for step in function()] == [(False, True)] * 2
+        with mg.no_grad():
+            later = asyncio.create_task(look(1))
+        assert await later
+
+    asyncio.run(main())
+
+
+def test_a_context_manager_enters_no_grad_for_its_caller():
+    @contextlib.contextmanager
+    def inference():
+        with mg.no_grad():
+            yield
+
+    with inference():
+        assert not recording()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(inference())
+        assert not recording()
+    assert recording()
+
+
+def test_a_thread_that_inherits_the_context_records():
+    with mg.no_grad(), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(contextvars.copy_context().run, recording).result()
+        assert not recording()
+
+
+def test_one_no_grad_can_be_entered_twice():
+    block = mg.no_grad()
+    with block:
+        with block:
+            assert mg.grad(lambda x: x * x)(3.0) == 6
+        assert not recording()
+    assert recording()
 
 
 def test_backward_says_what_it_needs():
