@@ -81,10 +81,15 @@ ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(np.equal(x, 0), g,
 ufunc(np.fmod, unchanged, lambda g, out, a, b: -g * np.rint((a - out) / b))
 ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
-implements(np.modf)(lambda x: (np.fmod(floats(x), 1), np.trunc(floats(x))))
 
 _exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp")
 _rounded = Primitive(np.round)
+
+
+@implements(np.modf)
+def _modf(x: Array) -> tuple[Array, Array]:
+    x = floats(x)
+    return np.fmod(np.where(np.isinf(x), np.sign(x), x), 1), np.trunc(x)
 
 
 @implements(np.frexp)

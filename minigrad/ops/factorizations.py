@@ -3,7 +3,7 @@
 A primitive has one result, so the parts of a factorization are stacked as rows of one array.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,15 +51,16 @@ def _over_gaps(overlap: Array, values: Array) -> Array:
     return spare_unused(overlap / gaps, overlap)
 
 
-def _eigh_forward(a: Array) -> Array:
-    values, vectors = np.linalg.eigh(a)
+def _eigh_forward(a: Array, triangle: Any) -> Array:
+    values, vectors = np.linalg.eigh(a, triangle)
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
-def _eigh_rule(g: Array, out: Array, a: Array) -> Array:
+def _eigh_rule(g: Array, out: Array, a: Array, triangle: str) -> Array:
     values, vectors = out[..., :1, :], out[..., 1:, :]
     turned = vectors @ _over_gaps(vectors.mT @ g[..., 1:, :], values)
-    return _onto_lower((vectors * g[..., :1, :] + turned) @ vectors.mT)
+    lower = _onto_lower((vectors * g[..., :1, :] + turned) @ vectors.mT)
+    return lower if triangle == "L" else lower.mT
 
 
 eigh = Primitive(_eigh_forward, _eigh_rule, name="eigh")
@@ -74,7 +75,7 @@ class EighResult(NamedTuple):
 def _eigh(a: Array, UPLO: str = "L") -> EighResult:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
-    both = eigh(a if UPLO.upper() == "L" else a.mT)
+    both = eigh(a, triangle=UPLO.upper())
     return EighResult(both[..., 0, :], both[..., 1:, :])
 
 
