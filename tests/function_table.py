@@ -11,6 +11,7 @@ import minigrad as mg
 from minigrad.devices import device_of, moved
 from minigrad.ops.indexing import placed
 from minigrad.ops.logic import skip_unused
+from minigrad.ops.precision import long_sum
 from minigrad.ops.windows import windows
 
 
@@ -356,6 +357,9 @@ rows(
     reference=lambda a, b: np.array([a[0] + a[2], b[0], a[1] + b[1]]),
 )(lambda d: call(d.array(3), d.array(2)))
 rows("to", ours=lambda x: moved(moved(x, "cpu"), device_of(x)), reference=lambda x: x)(unary())
+rows("long_sum", ours=lambda x: long_sum(x, (0,)), reference=lambda x: x.sum(0))(
+    lambda d: call(d.at_least(1))
+)
 rows("skip_unused", ours=lambda x: skip_unused(x, x), reference=lambda x: x)(unary())
 rows(
     "windows",

@@ -9,6 +9,7 @@ from ..storage import Array
 from ..value import Primitive
 from .arithmetic import floats
 from .gaussian import normal_cdf
+from .precision import long_sum
 from .reductions import Axes, axes_of, kept
 
 
@@ -83,7 +84,7 @@ def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
     """A shift that keeps exp from overflowing, exp(x - shift), and its sum: 1 in a masked row."""
     top = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf
     powers = np.exp(x - np.where(top == -np.inf, 0, top))
-    return top, powers, np.maximum(powers.sum(axis=axis, keepdims=True), 1)
+    return top, powers, np.maximum(long_sum(powers, axis, keepdims=True), 1)
 
 
 def _softmax_forward(x: Array, axis: Axes) -> Array:
@@ -105,13 +106,13 @@ def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 _softmax = Primitive(
     _softmax_forward,
-    lambda g, out, x, axis: out * (g - (g * out).sum(axis=axis, keepdims=True)),
+    lambda g, out, x, axis: out * (g - long_sum(g * out, axis, keepdims=True)),
     name="softmax",
     inline=True,
 )
 _log_softmax = Primitive(
     _log_softmax_forward,
-    lambda g, out, x, axis: g - np.exp(out) * g.sum(axis=axis, keepdims=True),
+    lambda g, out, x, axis: g - np.exp(out) * long_sum(g, axis, keepdims=True),
     name="log_softmax",
     inline=True,
 )

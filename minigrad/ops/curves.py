@@ -10,6 +10,7 @@ from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
 from .indexing import pick
+from .precision import narrowed, widened
 from .shapes import along
 
 
@@ -65,7 +66,8 @@ def _interp(
 
 def _convolve_rule(g: Array, mine: Array, other: Array, mode: str) -> Array:
     longer = mode == "valid" and len(mine) >= len(other)
-    return convolve(g, other[::-1], mode="full" if longer else "valid")
+    wide = widened(g, min(len(g), len(other)))
+    return narrowed(convolve(wide, other[::-1], mode="full" if longer else "valid"), g)
 
 
 # A primitive, because a product with sliding windows would take len(a) * len(v) of memory.

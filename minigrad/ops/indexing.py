@@ -6,6 +6,7 @@ and traced like any other. The rest is a static `key`, in which `ARRAY` marks th
 
 import operator
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..devices import beside, device_of, library
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
+from .precision import LONG, narrowed, widened
 
 Key = tuple[Any, ...]
 ARRAY = "array"
@@ -118,7 +120,19 @@ def pick(x: Array, index: Any) -> Array:
 
 @implements("assemble")
 def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
-    """The sum of some patches, as an array of this shape."""
+    """The sum of some patches of a gradient, as an array of this shape."""
+    first = patches[0].values
+    if first.dtype != np.float32 or (size := sum([values.size for values, _ in patches])) <= LONG:
+        return _scattered(patches, shape)
+    # The most terms that can fall on one place.
+    terms = sum([prod(np.broadcast_shapes(*map(np.shape, arrays))) for _, (_, arrays) in patches])
+    if 16 * size < prod(shape):
+        terms //= 16  # they are spread thinly, and a float64 copy of the whole would be dear
+    wide = [Patch(widened(values, terms), index) for values, index in patches]
+    return narrowed(_scattered(wide, shape), first)
+
+
+def _scattered(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     operands: list[Array] = []
     keys = []
     for values, (key, arrays) in patches:
@@ -129,7 +143,7 @@ def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
 
 def placed(shape: tuple[int, ...], *parts: tuple[Array, Any]) -> Array:
     """Zeros of this shape, to which the values of each (values, index) are added."""
-    return assemble([Patch(values, split(index, values)) for values, index in parts], shape)
+    return _scattered([Patch(values, split(index, values)) for values, index in parts], shape)
 
 
 def _masks(index: Array, x: Array) -> bool:

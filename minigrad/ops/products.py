@@ -11,6 +11,7 @@ from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
+from .precision import long_product
 from .shapes import reshaped
 
 
@@ -19,31 +20,26 @@ def as_matrix(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(prod(x.shape[:-1]), x.shape[-1])
 
 
-def _times(a: Array, b: Array) -> Array:
-    """`a @ b` for a matrix `b`. On two plain matrices, `dot` is the same and starts sooner."""
-    return a.dot(b) if type(a) is type(b) is np.ndarray and a.ndim == 2 else a @ b
-
-
 def _left_rule(g: Array, out: Array, a: Array, b: Array, *bias: Array) -> Array:
     if b.ndim == 2:
-        return _times(g, b.T)
+        return long_product(g, b.T)
     if b.ndim == 1:
         return g[..., None] * b
     if a.ndim == 1:
-        return (b @ g[..., None])[..., 0]
-    return g @ b.mT
+        return long_product(b, g[..., None])[..., 0]
+    return long_product(g, b.mT)
 
 
 def _right_rule(g: Array, out: Array, a: Array, b: Array, *bias: Array) -> Array:
     if a.ndim == b.ndim == 2:
-        return _times(a.T, g)
+        return long_product(a.T, g)
     if b.ndim == 1:
-        return g.ravel() @ as_matrix(a)
+        return long_product(g.ravel(), as_matrix(a))
     if a.ndim == 1:
         return a[:, None] * g[..., None, :]
     if b.ndim == 2:  # one product over the whole batch, instead of a stack of them to be summed
-        return as_matrix(a).T @ as_matrix(g)
-    return a.mT @ g
+        return long_product(as_matrix(a).T, as_matrix(g))
+    return long_product(a.mT, g)
 
 
 matmul = Primitive(np.matmul, _left_rule, _right_rule)
@@ -51,7 +47,7 @@ implements(np.matmul)(matmul)
 
 
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
-    out = _times(x, weight)
+    out = x.dot(weight) if type(x) is type(weight) is np.ndarray and x.ndim == 2 else x @ weight
     if type(out) is type(bias) is np.ndarray and bias.ndim == 1 and out.dtype is bias.dtype:
         out += bias
         return out

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive, Rule
+from .precision import long_sum
 from .shapes import broadcast
 
 Axes = tuple[int, ...]
@@ -43,7 +44,7 @@ def _sum_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Arr
 
 def _extreme_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     winners = (x == kept(out, x, axis)) | np.isnan(x)
-    count = winners.astype(x.dtype).sum(axis=axis, keepdims=True)
+    count = long_sum(winners.astype(x.dtype), axis, keepdims=True)
     return np.where(winners, kept(g, x, axis) / count, 0)  # ties share evenly
 
 

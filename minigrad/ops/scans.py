@@ -16,6 +16,7 @@ from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
 from .indexing import placed
+from .precision import narrowed, widened
 from .reductions import Axes, axes_of, kept, reduction
 from .shapes import along, broadcast_to, concatenate, flat_or_along, joined
 
@@ -40,7 +41,8 @@ def _recurrence(a: Array, b: Array) -> Array:
 
 
 def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
-    return np.flip(np.cumsum(np.flip(g, axis), axis), axis)
+    backwards = widened(np.flip(g, axis), g.shape[axis])
+    return narrowed(np.flip(np.cumsum(backwards, axis), axis), g)
 
 
 def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:

@@ -12,6 +12,7 @@ from ..storage import Array
 from ..value import Primitive
 from .arithmetic import floats
 from .indexing import pick, placed
+from .precision import narrowed, widened
 from .reductions import axes_of
 from .selection import index_along, places
 from .shapes import along, flat_or_along
@@ -38,8 +39,10 @@ def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Arra
         share[index_along(x.shape, x.argsort(axis), axis)] = g
         return share
     before, after = (index_along(x.shape, ranks, axis) for ranks in _ranks(x, axis=axis))
-    totals, counts = (placed(x.shape, (part, after)) for part in (g, beside(x.dtype.type(1), x)))
-    return pick(totals, before) / pick(counts, before)  # ties share evenly
+    wide = widened(g, x.shape[axis])
+    one = beside(wide.dtype.type(1), x)
+    totals, counts = (placed(x.shape, (part, after)) for part in (wide, one))
+    return narrowed(pick(totals, before) / pick(counts, before), g)  # ties share evenly
 
 
 _ranks = Primitive(_count_smaller, name="ranks")

@@ -13,6 +13,7 @@ from ..value import Primitive
 from .arithmetic import detached, floats, root
 from .checks import check, unsupported
 from .logic import spare_unused
+from .precision import long_sum
 from .reductions import Axes, axes_of, kept
 from .shapes import broadcast_to
 
@@ -64,7 +65,7 @@ def _nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 def _deviations(x: Array, axis: Axes) -> Array:
     # Measured from the first element, equal numbers have no spread even if their mean is rounded.
     shifted = x - detached(x)[tuple([slice(1 if i in axis else None) for i in range(x.ndim)])]
-    shifted -= shifted.sum(axis, keepdims=len(axis) < x.ndim) / prod([x.shape[i] for i in axis])
+    shifted -= long_sum(shifted, axis, len(axis) < x.ndim) / prod([x.shape[i] for i in axis])
     return shifted
 
 

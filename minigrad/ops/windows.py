@@ -1,10 +1,13 @@
 """Sliding windows, from which convolution and pooling are composed."""
 
+from math import prod
+
 import numpy as np
 
 from ..devices import device_of, library
 from ..storage import Array
 from ..value import Primitive
+from .precision import narrowed, widened
 from .shapes import Shape
 
 
@@ -33,9 +36,11 @@ def _overlap_add(parts: Array, shape: Shape, size: Shape, stride: Shape, dilatio
     return out
 
 
-windows: Primitive = Primitive(
-    _windows, lambda g, out, x, **layout: overlap_add(g, shape=x.shape, **layout), name="windows"
-)
+def _windows_rule(g: Array, out: Array, x: Array, size: Shape, **steps: Shape) -> Array:
+    return narrowed(overlap_add(widened(g, prod(size)), shape=x.shape, size=size, **steps), g)
+
+
+windows: Primitive = Primitive(_windows, _windows_rule, name="windows")
 overlap_add: Primitive = Primitive(
     _overlap_add, lambda g, out, parts, shape, **layout: windows(g, **layout), name="overlap_add"
 )

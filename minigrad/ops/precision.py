@@ -1,0 +1,61 @@
+"""Long float32 sums for rules, carried in float64.
+
+NumPy adds pairwise only along the last axis in memory. Elsewhere it adds term after term, and the
+float32 sum of two million equal terms is off by 2%. Compiled sums and CuPy's do not drift.
+"""
+
+from math import prod
+
+import numpy as np
+
+from ..dispatch import implements
+from ..mode import current
+from ..storage import Array
+from ..value import Value
+
+LONG = 4096  # terms, up to which the drift stays below 1e-4
+
+
+def widened(x: Array, terms: int) -> Array:
+    """`x`, in float64 if it is float32 and this many of its elements will be added up."""
+    return x.astype(np.float64) if terms > LONG and x.dtype == np.float32 else x
+
+
+def narrowed(result: Array, like: Array) -> Array:
+    """What was computed from `widened(like)`, back in the dtype of `like`."""
+    return result if result.dtype == like.dtype else result.astype(like.dtype)
+
+
+def _may_drift(x: Array) -> bool:
+    by_numpy = type(x) is np.ndarray or (isinstance(x, Value) and not current().trace)
+    return by_numpy and x.dtype == np.float32
+
+
+@implements("long_sum")
+def long_sum(x: Array, axis: tuple[int, ...], keepdims: bool = False) -> Array:
+    """`x.sum(axis)`, for axes that are not negative."""
+    if x.size <= LONG or not _may_drift(x) or _terms_in_turn(x, axis) <= LONG:
+        return x.sum(axis, keepdims=keepdims)
+    if type(x) is np.ndarray and x.ndim == 2 and axis == (0,) and not keepdims:
+        return long_product(np.ones(len(x), x.dtype), x)  # a bias: BLAS sums rows much faster
+    return x.sum(axis, np.float64, keepdims=keepdims).astype(np.float32)
+
+
+def _terms_in_turn(x: Array, axis: tuple[int, ...]) -> int:
+    """How many terms NumPy adds one after another, a run in memory counting as one."""
+    run = 1
+    if type(x) is np.ndarray:
+        for stride, i in sorted((x.strides[i], i) for i in axis):
+            run *= x.shape[i] if stride == run * x.itemsize else 1
+    return prod([x.shape[i] for i in axis]) // run
+
+
+def long_product(a: Array, b: Array) -> Array:
+    """`a @ b`. BLAS gets the inner axis in blocks, which is quicker than float64 throughout."""
+    n = a.shape[-1]
+    if n <= LONG or not (_may_drift(a) and _may_drift(b)):
+        # On two plain matrices, `dot` is the same and starts sooner.
+        return a.dot(b) if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 else a @ b
+    blocks = [slice(start, start + LONG) for start in range(0, n, LONG)]
+    products = (a[..., k] @ (b[k] if b.ndim == 1 else b[..., k, :]) for k in blocks)
+    return sum(products, np.float64(0)).astype(np.float32)
