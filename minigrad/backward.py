@@ -148,7 +148,7 @@ def _unbroadcast(share: Array, shape: tuple[int, ...], node: Value) -> Array:
         share.shape[1:] == shape
         and len(shape) == 1
         and type(share) is np.ndarray
-        and len(share) < 2**16
+        and len(share) <= (2**12 if share.dtype == np.float32 else 2**16)
     ):
         return _ones(len(share), share.dtype).dot(share)  # a bias: BLAS sums rows much faster
     extra = share.ndim - len(shape)
@@ -158,5 +158,5 @@ def _unbroadcast(share: Array, shape: tuple[int, ...], node: Value) -> Array:
             f"A rule of {node.op} returned a gradient of shape {share.shape} "
             f"for an argument of shape {shape}."
         )
-    summed = share.sum(axis=(*range(extra), *stretched))
+    summed = FUNCTIONS["long_sum"](share, (*range(extra), *stretched))
     return summed.reshape(shape) if stretched else summed

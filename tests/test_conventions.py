@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import Value
+from minigrad.ops.windows import windows
 
 inf, nan = np.inf, np.nan
 TINY = 4.24835425529e-18
@@ -132,6 +133,7 @@ def test_values_at_the_extremes():
     assert mg.logsumexp(Value([-inf, -inf])).item() == mg.logsumexp([]) == -inf
     assert np.isnan((Value(-4) ** 0.5).item())
     assert np.fmin([1, nan], Value([2, 3])).tolist() == [1, 3]
+    assert np.modf(Value([inf, -1.5]))[0].tolist() == [0, -0.5]
     assert np.isnan(np.median(Value([1, nan, 2])).item())
 
 
@@ -317,3 +319,50 @@ def test_what_numpy_refuses_is_refused(use):
     for argument in (array, Value(array)):
         with pytest.raises((ValueError, TypeError, IndexError, ZeroDivisionError)):
             use(argument)
+
+
+def compiled(function):
+    pytest.importorskip("llvmlite")
+    return mg.jit(function)
+
+
+both_ways = pytest.mark.parametrize("run", [lambda f: f, compiled], ids=["eager", "compiled"])
+
+N = 300_000
+ONES, FIRST = np.ones((N, 2), np.float32), np.zeros(N, int)
+# Each takes two zeros, and adds up N terms of the gradient, which is given beside it.
+LONG_SUMS = {
+    "bias": (lambda b: np.mean(ONES + b), [0.5, 0.5]),
+    "row": (lambda b: np.mean((ONES + b[None]) ** 2), [1, 1]),
+    "transposed": (lambda b: np.mean((ONES.T + b[:, None]).T ** 2), [1, 1]),
+    "scatter": (lambda b: b[FIRST].mean(), [1, 0]),
+    "embedding": (lambda b: np.mean((b[None][FIRST] + 1) ** 2), [1, 1]),
+    "pad": (lambda b: np.pad(b, N // 2 - 1, "edge").mean(), [0.5, 0.5]),
+    "cumsum": (lambda b: np.cumsum(np.append(b, ONES[:, 0])).mean(), [1, 1]),
+    "product": (lambda b: np.mean((ONES @ b + 1) ** 2), [2, 2]),
+    "convolve": (lambda b: np.convolve(ONES[:, 0], b, "valid").mean(), [1, 1]),
+    "softmax": (lambda b: mg.log_softmax(ONES + b, axis=0).mean(), [0, 0]),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("case", LONG_SUMS)
+def test_a_long_float32_sum_does_not_drift(case, run):
+    function, wanted = LONG_SUMS[case]
+    found = run(mg.grad(function))(np.zeros(2, np.float32))
+    assert found.dtype == np.float32
+    assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_long_windows_do_not_drift():
+    x, n = Value(np.zeros(9999, np.float32)), 5000
+    windows(x, size=(n,), stride=(1,), dilation=(1,)).mean().backward()
+    assert_allclose(x.grad[n - 1], 1 / n, rtol=1e-6)
+
+
+@both_ways
+@pytest.mark.parametrize("triangle", "LU")
+def test_eigenvectors_have_numpys_signs(triangle, run):
+    a = np.random.default_rng(0).normal(size=(6, 4, 4))
+    found = run(lambda a: np.linalg.eigh(Value(a), triangle).eigenvectors.data)(a)
+    assert_allclose(found, np.linalg.eigh(a, triangle).eigenvectors, atol=1e-12)
