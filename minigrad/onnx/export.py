@@ -33,6 +33,7 @@ CHANGES_STATE = (
     "In evaluation mode the model draws random numbers or changes a Value, which an ONNX file "
     "cannot repeat. Do that only `if self.training`."
 )
+TOO_LARGE = "{} holds a number above 3.4e38, which the file's float32 cannot. Rescale the model."
 
 
 def export_onnx(model: Module, example: Any, path: FilePath) -> None:
@@ -53,7 +54,7 @@ def export_onnx(model: Module, example: Any, path: FilePath) -> None:
         graph = merge({size: _graph(model, rows, size) for size in sizes})
     message = _message(onnx, graph, type(model).__name__)
     onnx.checker.check_model(message, full_check=True)
-    Path(path).write_bytes(message.SerializeToString())
+    Path(path).expanduser().write_bytes(message.SerializeToString())
 
 
 def _looks_up(tape: list[Tracer]) -> bool:
@@ -99,6 +100,8 @@ def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
     for (value, field), tracer in trace.reads.items():
         if tracer in used:
             name = titles.get(value, "") if field == "_data" else ""
+            if np.any(np.isinf(np.float32(tracer.example)) & np.isfinite(tracer.example)):
+                raise ExportError(TOO_LARGE.format(name or "A Value"))
             name += ".data" * (name in (INPUT, *results))
             translation.names[tracer] = graph.constant(tracer.example, exported(tracer.dtype), name)
 

@@ -16,6 +16,7 @@ from ..compiler.trace import Trace
 from ..compiler.tracer import Tracer
 from ..mode import switched
 from ..ops import indexing
+from ..ops.checks import check
 from ..ops.shapes import along
 from .graph import BOOL, FLOAT, INT, ExportError, Graph, exported
 
@@ -39,10 +40,15 @@ class Translation:
                     f"Cannot export {'the primitive ' * node.op.foreign}{node.op.name}: it has no "
                     "ONNX form. Compose it from other functions, or apply it outside the model."
                 )
-            self.names[node] = TRANSLATIONS[node.op.name](self, node)
+            name = TRANSLATIONS[node.op.name](self, node)
+            if node.dtype == np.int32:  # the file holds it as int64, which would not wrap around
+                name = self.compose(lambda x: (x + 2**31) % 2**32 - 2**31, [name], INT)
+            self.names[node] = name
 
     def tensor(self, arg: Any, dtype: np.dtype) -> str:
-        """The name of a primitive's argument, converted to `dtype`."""
+        """The name of a primitive's argument, converted to `dtype`. A name stays as it is."""
+        if type(arg) is str:
+            return arg
         if type(arg) is not Tracer:
             return self.graph.constant(arg, dtype)
         name = self.names[arg]
@@ -99,15 +105,15 @@ class Translation:
         stop = FAR if stop is None else stop
         return self.graph.add("Slice", x, [start or 0], [stop], [axis], [abs(step)])
 
-    def write(self, x: str, node: Tracer, piece: tuple[Any, ...], reduction: str) -> str:
-        """`x`, shaped like `node`, with a piece (values, key, arrays) written or added into it."""
-        graph, (values, key, arrays) = self.graph, piece
+    def spread(self, node: Tracer, values: Any, key: indexing.Key, arrays: Any) -> list[str]:
+        """The places that an index names in `node`, flattened, and the value for each of them."""
+        graph = self.graph
         numbered = graph.reshape(graph.add("Range", 0, node.size, 1), node.shape)
         places = self.index(numbered, node.shape, key, arrays)
-        values = self.tensor(values, _working(node))
-        flat = [x, places, graph.add("Expand", values, graph.add("Shape", places))]
-        flat = [graph.reshape(name, [-1]) for name in flat]
-        return graph.reshape(graph.add("ScatterElements", *flat, reduction=reduction), node.shape)
+        values = graph.add(
+            "Expand", self.tensor(values, _working(node)), graph.add("Shape", places)
+        )
+        return [graph.reshape(name, [-1]) for name in (places, values)]
 
 
 def needed(tape: list[Tracer], results: Sequence[Any]) -> list[Tracer]:
@@ -158,6 +164,17 @@ def _same(kind: str, t: Translation, node: Tracer) -> str:
     return t.graph.add(kind, *[t.tensor(arg, _working(node)) for arg in node.args])
 
 
+def _scaled(kind: str, t: Translation, node: Tracer) -> str:
+    """A guard or a mask beyond float32's range can be brought within it, but a factor cannot."""
+    limits = np.finfo(FLOAT)
+    for factor in [float(x) for x in node.args if type(x) is not Tracer and not np.ndim(x)]:
+        is_mask = kind == "Mul" and factor < -1
+        beyond = 0 < abs(factor) < float(limits.tiny) or float(limits.max) < abs(factor) < np.inf
+        if beyond and not is_mask:
+            raise ExportError(f"The factor {factor} does not fit the file's float32. Rescale it.")
+    return _same(kind, t, node)
+
+
 def _composed(function: Callable[..., Any], t: Translation, node: Tracer) -> str:
     return t.compose(partial(function, **node.params), node.args, _working(node))
 
@@ -176,11 +193,19 @@ def _logical(kind: str, t: Translation, node: Tracer) -> str:
 
 def _rounded(kind: str, t: Translation, node: Tracer) -> str:
     decimals = node.params.get("decimals", 0)
-    if decimals < 0 or (decimals and node.dtype.kind == "f"):
-        scale = 10.0**decimals
-        name = t.compose(lambda x: np.rint(x * scale) / scale, node.args, FLOAT)
-        return t.graph.cast(name, _working(node))
-    return _same(kind if node.dtype.kind == "f" else "Identity", t, node)
+    scale, is_float = 10 ** abs(decimals), node.dtype.kind == "f"
+    if not decimals or (decimals > 0 and not is_float):
+        return _same(kind if is_float else "Identity", t, node)
+
+    def rounded(x: Any) -> Any:
+        if decimals > 0:
+            return np.rint(x * float(scale)) / float(scale)
+        if is_float:
+            return np.rint(x / float(scale)) * float(scale)
+        whole, rest = np.divmod(x, scale)
+        return (whole + (2 * rest + whole % 2 > scale)) * scale  # a half goes to the even side
+
+    return t.compose(rounded, node.args, _working(node))
 
 
 def _where(t: Translation, node: Tracer) -> str:
@@ -189,33 +214,65 @@ def _where(t: Translation, node: Tracer) -> str:
     return t.graph.add("Where", t.tensor(condition, BOOL), *choices)
 
 
-def _modulo(t: Translation, node: Tracer) -> str:
-    """ONNX's `Mod` takes the divisor's sign for integers, and the dividend's for floats."""
-    dtype, name = _working(node), node.op.name
-    if (name, dtype) in (("remainder", FLOAT), ("fmod", INT)):
-        return t.compose(_remainder if name == "remainder" else _fmod, node.args, dtype)
-    return t.graph.add("Mod", *[t.tensor(x, dtype) for x in node.args], fmod=int(dtype == FLOAT))
+def _divided(t: Translation, node: Tracer) -> str:
+    """`fmod`, `remainder` and `floor_divide`, from a division that rounds toward zero."""
+    add, dtype = t.graph.add, _working(node)
+    a, b = (t.tensor(x, dtype) for x in node.args)
+    if dtype == FLOAT:
+        rest = add("Mod", a, b, fmod=1)
+        whole = t.compose(lambda a, b, rest: np.rint((a - rest) / b), [a, b, rest], FLOAT)
+        whole = t.compose(lambda a, b, whole: np.where(b == 0, a / b, whole), [a, b, whole], FLOAT)
+    else:  # a processor traps on dividing by 0, and the least integer by -1
+        safe = t.compose(lambda b: np.where((b == 0) | (b == -1), 1, b), [b], INT)
+        whole = add("Div", a, safe)
+        rest = add("Sub", a, add("Mul", whole, safe))
+        whole = t.compose(lambda b, safe, q: np.where(b == safe, q, q * b), [b, safe, whole], INT)
+
+    def floored(b: Any, whole: Any, rest: Any) -> Any:
+        past = (rest != 0) & (rest == rest) & ((rest < 0) != (b < 0))
+        if node.op.name == "remainder":
+            return np.where(past, rest + b, rest)
+        return np.where(past, whole - 1, whole)
+
+    return rest if node.op.name == "fmod" else t.compose(floored, [b, whole, rest], dtype)
 
 
-def _remainder(a: Any, b: Any) -> Any:
-    rest = np.fmod(a, b)
-    return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+def _power(t: Translation, node: Tracer) -> str:
+    if _working(node) == FLOAT:
+        return _same("Pow", t, node)
+    return t.compose(_power_by_squaring, node.args, INT)  # runtimes' `Pow` goes through floats
 
 
-def _fmod(a: Any, b: Any) -> Any:
-    return np.sign(a) * (abs(a) % abs(b))
-
-
-def _floor_divide(t: Translation, node: Tracer) -> str:
-    dtype = _working(node)
-    multiple = t.compose(lambda a, b: a - a % b, node.args, dtype)
-    quotient = t.graph.add("Div", multiple, t.tensor(node.args[1], dtype))
-    return t.graph.add("Round", quotient) if dtype == FLOAT else quotient
+def _power_by_squaring(base: Any, exponent: Any) -> Any:
+    exponent = check(exponent, exponent >= 0, message="An integer has no negative power {}.")
+    exponent = np.minimum(exponent, 62 + exponent % 2)  # past that, only -1, 0 and 1 still fit
+    result = 1
+    for _ in range(6):
+        result = np.where(exponent % 2 == 1, result * base, result)
+        base, exponent = base * base, exponent // 2
+    return result
 
 
 def _reduced(kind: str, t: Translation, node: Tracer) -> str:
-    x, axes = t.tensor(node.args[0], _working(node)), node.params["axis"]
-    return t.graph.add(kind, x, axes, keepdims=int(node.params["keepdims"])) if axes else x
+    add, dtype, axes = t.graph.add, _working(node), node.params["axis"]
+    x, keepdims = t.tensor(node.args[0], dtype), int(node.params["keepdims"])
+    if not axes:
+        return x
+    if kind == "ReduceSum" and dtype == INT and node.args[0].dtype != BOOL:
+        for axis in axes:  # `ReduceSum` goes through floats in onnxruntime, and `CumSum` does not
+            totals = add("CumSum", add("Pad", x, [1, 0], 0, [axis]), axis)
+            x = add("Slice", totals, [-1], [FAR], [axis])
+        return x if keepdims else add("Squeeze", x, axes)
+    result = add(kind, x, axes, keepdims=keepdims)
+    if kind == "ReduceSum" or dtype == INT:
+        return result
+    found = t.graph.cast(add("ReduceMax", _nans(t, x), axes, keepdims=keepdims), BOOL)
+    return add("Where", found, t.tensor(np.nan, FLOAT), result)
+
+
+def _nans(t: Translation, x: str) -> str:
+    """1 for each NaN, and 0 elsewhere. ONNX does not say where a NaN ranks; NumPy does."""
+    return t.graph.cast(t.graph.add("IsNaN", x), FLOAT)
 
 
 def _along_axis(t: Translation, node: Tracer) -> tuple[str, int, int]:
@@ -228,14 +285,30 @@ def _along_axis(t: Translation, node: Tracer) -> tuple[str, int, int]:
 
 
 def _position(kind: str, t: Translation, node: Tracer) -> str:
-    x, axis, _ = _along_axis(t, node)
-    return t.graph.reshape(t.graph.add(kind, x, axis=axis), node.shape)
+    add, (x, axis, _) = t.graph.add, _along_axis(t, node)
+    position = add(kind, x, axis=axis)
+    if _working(node.args[0]) == FLOAT:  # the first NaN wins
+        found = t.graph.cast(add("ReduceMax", nans := _nans(t, x), [axis]), BOOL)
+        position = add("Where", found, add("ArgMax", nans, axis=axis), position)
+    return t.graph.reshape(position, node.shape)
 
 
-def _sorted(output: int, t: Translation, node: Tracer) -> str:
-    x, axis, length = _along_axis(t, node)
-    t.graph.add("TopK", x, [length], axis=axis, largest=0)
-    return t.graph.nodes[-1].outputs[output]
+def _sorted(t: Translation, node: Tracer) -> str:
+    add, (x, axis, length) = t.graph.add, _along_axis(t, node)
+
+    def order_of(keys: str) -> str:
+        add("TopK", keys, [length], axis=axis, largest=0)  # ties keep their order
+        return t.graph.nodes[-1].outputs[1]
+
+    def taken(items: str, order: str) -> str:
+        return add("GatherElements", items, order, axis=axis)
+
+    if _working(node.args[0]) == FLOAT:  # by number, and then the NaNs to the end
+        order = order_of(t.compose(lambda x: np.where(np.isnan(x), 0, x), [x], FLOAT))
+        order = taken(order, order_of(taken(_nans(t, x), order)))
+    else:
+        order = order_of(x)
+    return order if node.op.name == "argsort" else taken(x, order)
 
 
 def _cumsum(t: Translation, node: Tracer) -> str:
@@ -272,15 +345,21 @@ def _scatter(t: Translation, node: Tracer) -> str:
         if all(s.step == 1 and s for s in spans) and tuple(map(len, spans)) == np.shape(values):
             margins = [s.start for s in spans] + [n - s.stop for s, n in zip(spans, node.shape)]
             return t.graph.add("Pad", t.tensor(values, dtype), margins)
-    result = t.graph.add("Expand", t.tensor(0, dtype), node.shape)
+    result = t.graph.add("Expand", t.tensor(0, dtype), [node.size])
     for piece in pieces:
-        result = t.write(result, node, piece, "add")
-    return result
+        result = t.graph.add("ScatterElements", result, *t.spread(node, *piece), reduction="add")
+    return t.graph.reshape(result, node.shape)
 
 
 def _assign(t: Translation, node: Tracer) -> str:
-    x, values, *arrays = node.args
-    return t.write(t.tensor(x, _working(node)), node, (values, node.params["key"], arrays), "none")
+    """A plain scatter may not repeat a place. So number the writes, and take each place's last."""
+    add, (x, values, *arrays) = t.graph.add, node.args
+    places, values = t.spread(node, values, node.params["key"], arrays)
+    old = t.graph.reshape(t.tensor(x, _working(node)), [-1])
+    both = add("Concat", old, values, axis=0)
+    writes = add("Range", node.size, add("Size", both), 1)
+    last = add("ScatterElements", add("Range", 0, node.size, 1), places, writes, reduction="max")
+    return t.graph.reshape(add("Gather", both, last, axis=0), node.shape)
 
 
 def _windows(x: Any, size: Any, stride: Any, dilation: Any) -> Any:
@@ -306,6 +385,13 @@ def _near_zero(x: Any, series: Sequence[float], otherwise: Any) -> Any:
     return np.where(abs(x) < 0.03, terms, otherwise)
 
 
+def _hypot(a: Any, b: Any) -> Any:
+    """From the ratio of the sides, whose squares could overflow or vanish."""
+    long, short = np.maximum(abs(a), abs(b)), np.minimum(abs(a), abs(b))
+    length = long * np.sqrt(1 + np.where(long == 0, 0, short / long) ** 2)
+    return np.where(np.isinf(a) | np.isinf(b), np.inf, length)
+
+
 def _logaddexp(a: Any, b: Any) -> Any:
     return np.maximum(a, b) + np.log1p(np.exp(np.where(a == b, 0, -abs(a - b))))
 
@@ -317,8 +403,8 @@ def _each(translate: Callable[..., str], **details: Any) -> dict[str, Translate]
 # fmt: off
 _NUMERIC: dict[str, Translate] = {
     **_each(
-        _same, add="Add", subtract="Sub", multiply="Mul", divide="Div", negative="Neg",
-        power="Pow", matmul="MatMul", maximum="Max", minimum="Min", absolute="Abs", sign="Sign",
+        _same, add="Add", subtract="Sub", negative="Neg", matmul="MatMul",
+        maximum="Max", minimum="Min", absolute="Abs", sign="Sign",
         exp="Exp", log="Log", sqrt="Sqrt", sin="Sin", cos="Cos", tan="Tan", arcsin="Asin",
         arccos="Acos", arctan="Atan", sinh="Sinh", cosh="Cosh", tanh="Tanh", arcsinh="Asinh",
         arccosh="Acosh", arctanh="Atanh",
@@ -331,7 +417,7 @@ _NUMERIC: dict[str, Translate] = {
         log2=lambda x: np.log(x) / log(2),
         log10=lambda x: np.log(x) / log(10),
         cbrt=lambda x: np.sign(x) * abs(x) ** (1 / 3),
-        hypot=lambda a, b: np.sqrt(a * a + b * b),
+        hypot=_hypot,
         trunc=lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
         log1p=lambda x: _near_zero(x, (1, -1 / 2, 1 / 3, -1 / 4), np.log(1 + x)),
         expm1=lambda x: _near_zero(x, (1, 1 / 2, 1 / 6, 1 / 24), np.exp(x) - 1),
@@ -339,11 +425,12 @@ _NUMERIC: dict[str, Translate] = {
         skip_unused=lambda share, g: np.where((g == 0) & np.isnan(share), 0, share),
         windows=_windows,
     ),
+    **_each(_scaled, multiply="Mul", divide="Div"),
     **_each(_rounded, floor="Floor", ceil="Ceil", rint="Round", round="Round"),
     **_each(_reduced, sum="ReduceSum", max="ReduceMax", min="ReduceMin"),
     **_each(_position, argmax="ArgMax", argmin="ArgMin"),
-    **_each(_sorted, sort=0, argsort=1),
-    "where": _where, "remainder": _modulo, "fmod": _modulo, "floor_divide": _floor_divide,
+    "remainder": _divided, "fmod": _divided, "floor_divide": _divided, "power": _power,
+    "where": _where, "sort": _sorted, "argsort": _sorted,
     "cumsum": _cumsum, "scatter": _scatter, "set": _assign,
 }
 TRANSLATIONS: dict[str, Translate] = {
