@@ -258,3 +258,46 @@ if not child:
 os.wait()
 """)
     assert printed == "14 14 "
+
+
+ON_EACH_RANK = """
+import numpy as np, minigrad as mg
+from mpi4py import MPI
+from minigrad.compiler import program
+from minigrad.training.fitting import fit
+from minigrad.training.rehearsal import Work
+
+Work.repays_compiling = lambda *_: True
+X = np.random.default_rng(0).normal(size=(12, 2))
+
+def train(loss="mse", lr=0.1, **settings):
+    global model
+    mg.seed(0)
+    model = mg.nn.Layer(2, 2)
+    opt = mg.optim.SGD(model.parameters(), lr)
+    # Unwrapped, an error does not abort the job.
+    return fit.__wrapped__(model, X, X, loss=loss, optimizer=opt, batch_size=4, **settings)
+
+train(epochs=0)
+start = model.weight.data.copy()
+for jit in (False, True):
+    try:
+        train(lambda p, t: np.sqrt(p * p * [0, 1]).sum(), epochs=1, jit=jit, comm=MPI.COMM_WORLD)
+    except FloatingPointError as error:
+        print("gradient of weight" in str(error) and np.array_equal(model.weight.data, start))
+
+if MPI.COMM_WORLD.rank:  # this one is eager from the start, and the other from its 7th step
+    program.compile_kernels = None
+job = {"lr": lambda t: 0.1 * 10 ** -(t // 7), "epochs": 4}
+print(np.allclose(train(comm=MPI.COMM_WORLD, **job).loss, train(jit=False, **job).loss))
+"""
+
+
+@needs_compiler
+def test_ranks_fail_and_fall_back_in_step():
+    from test_mpi import LAUNCHER, launch  # which skips without mpi4py
+
+    if LAUNCHER is None:
+        pytest.skip("the mpich package is not installed")
+    done = launch(2, runner=["-c"], script=ON_EACH_RANK)
+    assert done.stdout.count("True") == 6, done.stderr

@@ -246,7 +246,7 @@ def _power(t: Translation, node: Tracer) -> str:
 def _power_by_squaring(base: Any, exponent: Any) -> Any:
     exponent = check(exponent, exponent >= 0, message="An integer has no negative power {}.")
     exponent = np.minimum(exponent, 62 + exponent % 2)  # past that, only -1, 0 and 1 still fit
-    result = 1
+    result: Any = 1
     for _ in range(6):
         result = np.where(exponent % 2 == 1, result * base, result)
         base, exponent = base * base, exponent // 2
