@@ -1,5 +1,6 @@
 """A run resumes wherever its program keeps what changes. Each call of `run` is a new program."""
 
+import copy
 import os
 import sys
 from textwrap import dedent
@@ -7,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
-from fit_cases import X, network, numbers, train
+from fit_cases import X, network, numbers, same, train, y
 
 import minigrad as mg
 
@@ -112,6 +113,18 @@ HELD = {
                     p.data = p.data - self.lr * self._m[i]
         opt = Heavy(model.parameters(), 0.1)
         opt._m = {}""",
+    "containers that the run made": """
+        past, strength = None, lambda: 0.01 if past is None else past["w"][-1][0].std() / 10
+        def callback(history):
+            global past
+            past = past or {"w": []}
+            past["w"].append((model.parameters()[0].data, history.epochs))""",
+    "a callback that reads its log": """
+        log, calls = [], 0
+        def callback(history):
+            global calls
+            log.append({"loss": history.loss[-1]})
+            opt.lr, calls = log[calls]["loss"] / log[0]["loss"] / 10, calls + 1""",
 }
 NOT_HELD = {
     "the system's randomness": "noise = lambda shape: np.random.default_rng().normal(size=shape)",
@@ -223,15 +236,37 @@ def test_a_callback_that_lives_on_keeps_its_variables(tmp_path):
     assert train(network(), **settings).epochs == 5 and calls == 6
 
 
-def test_resuming_never_writes_to_the_data(tmp_path):
+@pytest.mark.parametrize("keep", [mg.nn.Module.state_dict, copy.deepcopy])
+def test_a_callback_never_resumes_with_its_best_score_but_not_its_best_model(keep, tmp_path):
+    def attempt(epochs):
+        def callback(history):
+            nonlocal least, best
+            if history.epochs < least:
+                least, best = history.epochs, keep(model)
+
+        model, least, best = network(), np.inf, None
+        train(model, epochs=epochs, callbacks=callback, checkpoint=tmp_path / "run")
+        return least, best
+
+    attempt(2)
+    least, best = attempt(4)
+    train(expected := network(), epochs=least)
+    model = network(1)
+    model.load_state_dict(best if isinstance(best, dict) else best.state_dict())
+    assert same(model, expected) and least == (1 if isinstance(best, dict) else 3)
+
+
+def test_a_model_that_keeps_its_input_and_activations_resumes_and_leaves_the_data(tmp_path):
     class Remembers(mg.nn.MLP):
         def forward(self, x):
             self.last, self.hidden = x, self.layers[0](x)
+            self.seen = [self.hidden.detach(), self.hidden.data]
             return super().forward(x)
 
     for epochs in (1, 2, 3):
         model = Remembers(3, [4, 3])
         model.last = data = X.copy()
-        train(model, data, epochs=epochs, batch_size=None, checkpoint=tmp_path / "run")
+        settings = {"batch_size": None, "validation": (X[:5], y[:5]), "epochs": epochs}
+        train(model, data, checkpoint=tmp_path / "run", **settings)
         assert np.array_equal(data, X)
     assert os.listdir(tmp_path) == ["run"]

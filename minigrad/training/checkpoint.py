@@ -84,7 +84,7 @@ class Checkpoint:
             raise self._refusal(f"is already at epoch {done}, past epochs={epochs}")
         changes = [Change(*(_from_json(part, arrays) for part in c)) for c in about["changed"]]
         if self.run.halted:  # a flag that stopped the saved run must not stop this one
-            changes = [change for change in changes if not change.is_a_callbacks]
+            changes = [change for change in changes if not change.callback]
         with ExitStack() as undo:
             self.variables.restore(changes, undo)
             self._check_goes_on_alike(about)
@@ -133,6 +133,8 @@ def _to_json(item: Any, arrays: Arrays) -> Any:
         return {"array": name}
     if isinstance(item, np.generic):  # its dtype decides how arithmetic with it rounds
         return {"dtype": item.dtype.name, "number": item.item()}
+    if isinstance(item, dict):
+        return {"dict": _to_json(tuple(item.items()), arrays)}
     if isinstance(item, list):
         return {"list": _to_json(tuple(item), arrays)}
     return [_to_json(part, arrays) for part in item] if isinstance(item, tuple) else item
@@ -144,6 +146,8 @@ def _from_json(item: Any, arrays: Arrays) -> Any:
             return arrays[name]
         case {"dtype": dtype, "number": number}:
             return np.dtype(dtype).type(number)
+        case {"dict": pairs}:
+            return dict(_from_json(pairs, arrays))
         case {"list": parts}:
             return list(_from_json(parts, arrays))
         case list():

@@ -61,6 +61,16 @@ def is_plain(item: Any) -> bool:
     return _is_constant(item)
 
 
+def is_plain_tree(item: Any, depth: int = 4) -> bool:
+    """Whether it is plain, or a few levels of containers around plain things: a `state_dict()`."""
+    if is_plain(item):
+        return True
+    if not depth or type(item) not in (dict, list, tuple):
+        return False
+    parts = members_of(item).values()
+    return len(parts) == len(item) and all(is_plain_tree(part, depth - 1) for part in parts)
+
+
 def _is_constant(item: Any) -> bool:
     if isinstance(item, tuple):
         return len(item) <= MOST_ITEMS and all(map(_is_constant, item))
@@ -75,7 +85,7 @@ def members_of(holder: Any) -> Members:
     if isinstance(holder, Scope):
         return {name: holder.globals[name] for name in sorted(holder.globals.keys() & holder.names)}
     if isinstance(holder, dict | list | tuple):
-        items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+        items = list(holder.items()) if isinstance(holder, dict) else enumerate(holder)
         return (
             {k: v for k, v in items if type(k) in (int, str)} if len(holder) <= MOST_ITEMS else {}
         )

@@ -14,7 +14,19 @@ import numpy as np
 
 from ..value import Value
 from .fingerprints import fingerprint
-from .holders import STREAM, Members, assign, codes, is_plain, is_users, remove, takes, walk
+from .holders import (
+    STREAM,
+    Members,
+    assign,
+    codes,
+    is_plain,
+    is_plain_tree,
+    is_users,
+    members_of,
+    remove,
+    takes,
+    walk,
+)
 from .saving import OPTIMIZER
 from .step import Step
 
@@ -33,9 +45,9 @@ class Change(NamedTuple):
     at_start: str | None = None  # the fingerprint of its first contents
 
     @property
-    def is_a_callbacks(self) -> bool:
-        """Whether only a callback can reach it."""
-        return self.path.startswith(CALLBACK)
+    def callback(self) -> str | None:
+        """The callback that it belongs to, if the step cannot reach it."""
+        return self.path.partition("/")[0] if self.path.startswith(CALLBACK) else None
 
 
 class Variables:
@@ -48,66 +60,70 @@ class Variables:
             name = getattr(callback, "__qualname__", type(callback).__qualname__)
             counts[name] += 1
             self.callbacks[f"{CALLBACK} {name} {counts[name]}"] = callback
-        plain = self._plain(self.callbacks)
-        self._first = {key: (item, fingerprint(item)) for key, item in plain.items()}
+        self._first = {  # with no fingerprint for a holder, whose members have their own
+            key: (item, fingerprint(item) if is_plain(item) else None)
+            for key, item in self._members(self.callbacks).items()
+        }
         self._changed: dict[Key, str | None] = {}  # each with its `Change.at_start`
 
     def changes(self) -> list[Change]:
         """Every variable that has differed from what it was at the start of the run."""
         found = []
-        for key, item in self._plain(self.callbacks).items():
+        whole: tuple[str, ...] = ()  # containers that the run made, which cover their members
+        for key, item in self._members(self.callbacks).items():
             first, at_start = self._first.get(key, (None, fingerprint(None)))
-            if key in self._changed or key not in self._first or fingerprint(item) != at_start:
-                self._changed.setdefault(key, at_start)
-                found.append(Change(*key, item, item is first, self._changed[key]))
+            if f"{key[0]}/".startswith(whole):
+                continue
+            if is_plain(item):
+                if (
+                    key in self._first
+                    and key not in self._changed
+                    and fingerprint(item) == at_start
+                ):
+                    continue
+            elif (at_start or key in self._changed) and is_plain_tree(item):
+                whole += ("{}/{}/".format(*key),)
+            else:
+                continue
+            found.append(Change(*key, item, item is first, self._changed.setdefault(key, at_start)))
         return found
 
-    def restore(self, changes: Iterable[Change], undo: ExitStack, *, leader: bool = True) -> None:
+    def restore(self, changes: list[Change], undo: ExitStack, *, leader: bool = True) -> None:
         """Make these changes, and tell `undo` how to take them back.
 
         A callback's own variable may have been set anew, and under MPI each rank has its own. Those
-        change only if they are as the saved run found them. A callback's log is not refilled.
+        change only if they are as the saved run found them.
         """
         holders = self._holders(self.callbacks)
+        # A callback starts afresh if it only keeps a log, or if we could restore only a part of it.
+        resumed = {c.callback for c in changes if not _has_grown(c, holders)}
+        resumed -= {c.callback for c in changes if c.path not in holders}
         for change in changes:
             path, name, contents, in_place, at_start = change
-            holder, members = holders.get(path, (None, {}))
-            if name not in members and not takes(holder, name):
+            if path not in holders or (change.callback and change.callback not in resumed):
                 continue
-            item: Any = members.get(name)
-            self._changed[path, name] = at_start
-            of_callback = change.is_a_callbacks
-            if (of_callback or not leader) and at_start not in (None, fingerprint(item)):
-                continue
-            if of_callback and type(item) is type(contents) is list and len(item) < len(contents):
-                continue
-            if isinstance(holder, Value) and np.shape(item) != np.shape(contents):
-                continue  # not the same Value, but a result that `forward` keeps
-            if isinstance(contents, tuple) and hasattr(item, "_make"):  # a named tuple
-                contents = item._make(contents)
-            if name not in members:
-                assign(holder, name, contents)
-                undo.callback(remove, holder, name)
-            elif in_place and _can_fill(holder, item, contents):
-                undo.callback(_fill, item, copy(item))
-                _fill(item, contents)
-            else:
-                undo.callback(assign, holder, name, item)
-                assign(holder, name, contents)
+            holder, members = holders[path]
+            if name in members or takes(holder, name):
+                self._changed[path, name] = at_start
+                is_own = change.callback or not leader
+                if not is_own or at_start in (None, fingerprint(members.get(name))):
+                    _set(holder, members, name, contents, in_place, undo)
 
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
         """For a trial of the step that an uninterrupted run, or one with no checkpoint, lacks."""
-        before = {key: (item, copy(item)) for key, item in self._plain().items()}
+        before = [
+            (holder, {name: (item, copy(item)) for name, item in members.items() if is_plain(item)})
+            for holder, members in self._holders().values()
+        ]
         try:
             yield
         finally:
-            for path, (holder, members) in self._holders().items():
-                for name in [name for name in members if (path, name) in before]:
-                    item, contents = before[path, name]
-                    if not is_plain(now := members[name]) or fingerprint(now) != fingerprint(
-                        contents
-                    ):
+            for holder, plain in before:
+                members = members_of(holder) if plain else {}
+                for name in plain.keys() & members.keys():
+                    (item, contents), now = plain[name], members[name]
+                    if not is_plain(now) or fingerprint(now) != fingerprint(contents):
                         if _can_fill(holder, item, contents):
                             _fill(item, contents)
                         assign(holder, name, item)
@@ -138,13 +154,33 @@ class Variables:
                 found[path] = holder, members
         return found
 
-    def _plain(self, *others: dict[str, Any]) -> dict[Key, Any]:
-        return {
-            (path, name): item
-            for path, (_, members) in self._holders(*others).items()
-            for name, item in members.items()
-            if is_plain(item)
-        }
+    def _members(self, *others: dict[str, Any]) -> dict[Key, Any]:
+        holders = self._holders(*others).items()
+        return {(path, name): item for path, (_, held) in holders for name, item in held.items()}
+
+
+def _has_grown(change: Change, holders: dict[str, tuple[Any, Members]]) -> bool:
+    item = holders[change.path][1].get(change.name) if change.path in holders else None
+    return type(item) is list and type(change.contents) is list and len(item) < len(change.contents)
+
+
+def _set(
+    holder: Any, members: Members, name: Any, contents: Any, in_place: bool, undo: ExitStack
+) -> None:
+    item: Any = members.get(name)
+    if isinstance(holder, Value) and np.shape(item) != np.shape(contents):
+        return  # not the same Value, but a result that `forward` keeps
+    if isinstance(contents, tuple) and hasattr(item, "_make"):  # a named tuple
+        contents = item._make(contents)
+    if name not in members:
+        assign(holder, name, contents)
+        undo.callback(remove, holder, name)
+    elif in_place and _can_fill(holder, item, contents):
+        undo.callback(_fill, item, copy(item))
+        _fill(item, contents)
+    else:
+        undo.callback(assign, holder, name, item)
+        assign(holder, name, contents)
 
 
 def _can_fill(holder: Any, item: Any, contents: Any) -> bool:
