@@ -80,7 +80,14 @@ GRADIENTS = {
     "a flat step before an infinite slope": (lambda p: np.sqrt(p * np.arange(2)), 1, nan),
     "its remedy": (lambda p: np.where(np.arange(2) > 0, np.sqrt(p * np.arange(2)), 0), 1, 0.5),
     "far tanh": (np.tanh, [-20, 20], [0, 0]),
-    "not a limit": (lambda x: np.sqrt(x) ** 2, 0, 0),
+    "squared root": (lambda x: np.square(np.sqrt(x)), 0, 1),
+    "a pole undone": (lambda x: np.divide(1, 2 / x + 1), [0, 2], [nan, 0.125]),
+    "a pole undone by powers": (lambda x: (x**-1) ** -1 + np.reciprocal(1 / x), [0], [nan]),
+    "a logarithm undone": (lambda x: np.exp(np.log(x)), [0, 2], [nan, 1]),
+    "an unused pole": (lambda x: np.where(x > 0, np.exp(np.log(x)), 0), [0, 2], [0, 1]),
+    "a pole in the data": (lambda k: np.divide(1, 1 + k / np.arange(2.0)), 1, -0.25),
+    "an angle from a quotient": (lambda x: np.arctan(1 / x), [0, 1], [nan, -0.5]),
+    "far logistic": (lambda x: 1 / (1 + np.exp(-x)) + np.exp(-np.exp(-x)), [-800, 800], [0, 0]),
     "a slope that is infinite": (np.sqrt, 0, inf),
     "integers": (lambda x: x / 4 + x**-1, [1, 2], [-0.75, 0]),
     "masked entry": (mg.logsumexp, [-inf, 1000, 1000], [0, 0.5, 0.5]),
@@ -366,3 +373,125 @@ def test_eigenvectors_have_numpys_signs(triangle, run):
     a = np.random.default_rng(0).normal(size=(6, 4, 4))
     found = run(lambda a: np.linalg.eigh(Value(a), triangle).eigenvectors.data)(a)
     assert_allclose(found, np.linalg.eigh(a, triangle).eigenvectors, atol=1e-12)
+
+
+# Each is infinite at 800 only because exp overflows.
+OVERFLOWS = [
+    *(np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt, np.arcsinh, np.arccosh),
+    lambda u: u**0.25,
+    lambda u: u ** np.float32(0.25),
+    lambda u: np.log(np.stack([u, u]).sum()),
+    lambda u: scipy.special.xlogy(2, u),
+    lambda u: norm(np.stack([np.minimum(u, 1), np.log(u)])),
+]
+
+
+@both_ways
+@pytest.mark.parametrize("outer", OVERFLOWS)
+def test_an_overflow_does_not_pass_for_an_unused_branch(outer, run):
+    def slopes(x):
+        used = mg.grad(lambda x: outer(1 + np.exp(x)))(x)
+        return used, mg.grad(lambda x: np.where(x < 9, outer(1 + np.exp(x)), x))(x)
+
+    assert_array_equal(run(slopes)(800.0), [nan, 1])
+
+
+@both_ways
+@pytest.mark.parametrize("length", [norm, np.std, lambda x: np.sqrt(x @ x)])
+def test_a_length_that_overflows_has_no_slope_of_zero(length, run):
+    assert np.isnan(run(mg.grad(length))(np.array([1e200, -1e200]))).all()
+
+
+def huber(e):
+    quadratic = np.minimum(size := abs(e), 1)
+    return np.sum(0.5 * quadratic**2 + size - quadratic)
+
+
+def twice(length, product):
+    return lambda w: product(n := length(w), n)
+
+
+EYE, ROWS = np.eye(2), np.array([[1.0, 0], [0, 0], [1, 1]])
+# Each takes two zeros. Beside it is half of its Hessian there.
+SQUARES = {
+    "square": (lambda w: np.square(norm(w)), EYE),
+    "power": (lambda w: np.power(norm(w), 2.0), EYE),
+    "multiply": (twice(norm, np.multiply), EYE),
+    "scaled factor": (twice(norm, lambda a, b: np.multiply(-a * 6 / 2, b)), -3 * EYE),
+    "computed twice": (lambda w: np.multiply(abs(w), abs(w)).sum(), EYE),
+    "abs": (lambda w: np.sum(abs(w) ** 2), EYE),
+    "abs of a square": (lambda w: np.sum(abs(w * w)), EYE),
+    "hypot": (lambda w: np.square(np.hypot(np.hypot(*w), w[0])), [[2, 0], [0, 1]]),
+    "std": (lambda w: np.square(np.std(w, ddof=1)), [[0.5, -0.5], [-0.5, 0.5]]),
+    "sqrt": (lambda w: np.square(np.sqrt(np.sum(w**2))), EYE),
+    "power of a half": (lambda w: np.square((w @ w) ** 0.5), EYE),
+    "rows": (lambda w: np.sum(norm(ROWS * w, axis=1, keepdims=True) ** 2), [[2, 0], [0, 1]]),
+    "one row": (lambda w: np.square(norm(ROWS * w, axis=1)[0]), [[1, 0], [0, 0]]),
+    "a Gaussian": (lambda w: np.exp(-np.square(norm(w) / 2)), -EYE / 4),
+    "higher powers": (lambda w: norm(w) ** 4 + np.sum(abs(w) ** 3), 0 * EYE),
+    "huber": (lambda w: mg.losses.huber(w, np.zeros(2)), EYE / 4),
+    "huber by minimum": (huber, EYE / 2),
+    "away from kinks": (lambda w: np.square(abs(mg.relu(w + [1, -1])).sum()), [[1, 0], [0, 0]]),
+    "a length that stays zero": (lambda w: np.exp(norm(w - w)), 0),
+}
+
+
+@both_ways
+@pytest.mark.parametrize("case", SQUARES)
+def test_the_square_of_a_length_is_smooth(case, run):
+    function, half = SQUARES[case]
+    assert_allclose(run(mg.hessian(function))(np.zeros(2)), 2 * np.broadcast_to(half, (2, 2)))
+
+
+@both_ways
+def test_a_squared_length_in_a_batch_of_rows(run):
+    def slopes(w):
+        size = abs(w)
+        return mg.jacobian(lambda y: size * (size * y))(np.ones(9)).diagonal()
+
+    w = np.arange(9.0)
+    value, slope = run(mg.value_and_grad(lambda w: slopes(w).sum()))(w)
+    assert_allclose([value, *slope], [w @ w, *2 * w])
+
+
+def test_a_squared_length_uses_the_numbers_that_the_length_saw():
+    w = Value([0.0, 3.0])
+    size = abs(w)
+    w.data = 7
+    (size**2).sum().backward()
+    assert w.grad.tolist() == [0, 6]
+
+
+LENGTHS = [
+    norm,
+    np.std,
+    lambda d: abs(d).sum(),
+    lambda d: norm(d, 3),
+    lambda d: np.hypot(d[0], d[1]),
+    lambda d: np.sqrt(5 * np.sum(d**2)),
+    lambda d: np.sqrt(d @ d),
+    lambda d: np.sqrt(d.var()),
+    lambda d: (d[0] * d[0] + d[1] * d[1]) ** 0.5,
+    lambda d: np.sqrt(np.mean((ROWS * d) ** 2, axis=1))[2],
+]
+
+
+@both_ways
+@pytest.mark.parametrize("length", LENGTHS)
+def test_other_curvature_through_a_length_of_zero_is_nan(length, run):
+    def matern(d):
+        return (1 + (r := length(d)) + r * r / 3) * np.exp(-r)
+
+    def derivatives(d):
+        along = mg.jvp(matern, (d,), (np.array([1.0, 2]),))[1]
+        return mg.grad(matern)(d), along, mg.hessian(matern)(d)
+
+    gradient, along, hessian = run(derivatives)(np.zeros(2))
+    assert not gradient.any() and along == 0 and np.isnan(hessian.diagonal()).all()
+
+
+@pytest.mark.parametrize("ordered", [np.sort, lambda x: np.linalg.eigvalsh(np.diag(x))])
+def test_curvature_at_a_tie_is_nan(ordered):
+    hessian = mg.hessian(lambda x: np.sum((ordered(x) - 1) ** 2))
+    assert np.isnan(hessian(np.ones(2)).diagonal()).all()
+    assert_allclose(hessian(np.array([1.0, 3])), 2 * EYE)

@@ -10,64 +10,57 @@ from ..conversion import as_array, in_dtype
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive, Value
-from .ufuncs import ufunc
+from .kinks import finite_or_nan, kinked
+from .ufuncs import Revised, ufunc
 
 add = ufunc(np.add, unchanged, unchanged, forward=operator.add)
 subtract = ufunc(np.subtract, unchanged, lambda g, out, a, b: -g, forward=operator.sub)
 multiply = ufunc(
-    np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b: g * a, forward=operator.mul
+    np.multiply,
+    lambda g, out, a, b: g * b,
+    lambda g, out, a, b: g * a,
+    forward=operator.mul,
+    kind=Revised,
 )
 divide = ufunc(
     np.divide,
     lambda g, out, a, b: g / b,
     lambda g, out, a, b: -g * out / b,
     forward=operator.truediv,
+    kind=Revised,
 )
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
 copy = ufunc(np.positive, unchanged, forward=lambda x: x)  # nothing writes in place
 
-exp = ufunc(np.exp, lambda g, out, x: g * out)
+exp = ufunc(np.exp, lambda g, out, x: g * out, kind=Revised)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
-log = ufunc(np.log, lambda g, out, x: g / x)
-log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x))
-sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+log = ufunc(np.log, lambda g, out, x: g / finite_or_nan(x))
+log1p = ufunc(np.log1p, lambda g, out, x: g / finite_or_nan(1 + x))
+sqrt = ufunc(np.sqrt, lambda g, out, x: g / finite_or_nan(2 * out), kind=Revised)
 square = ufunc(
     np.square,
     lambda g, out, x: 2.0 * g * x,
     forward=lambda x: x * x if type(x) is np.float64 else np.square(x),
+    kind=Revised,
 )
 tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 
 sign, floor = ufunc(np.sign), ufunc(np.floor)
-absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x))
+absolute = ufunc(np.absolute, lambda g, out, x: kinked(g * np.sign(x), g, x, x), kind=Revised)
 floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
 remainder = ufunc(
     np.remainder, unchanged, lambda g, out, a, b: -g * floor_divide(a, b), forward=operator.mod
 )
 
 
-def nonzero_or_inf(length: Array) -> Array:
-    """A divisor that gives a length the slope 0 at 0, as abs has."""
-    if type(length) is np.float64:
-        return length or np.float64(np.inf)
-    return np.where(length == 0, np.inf, length)
-
-
-root = Primitive(
-    lambda x: np.sqrt(x),
-    lambda g, out, x: g / nonzero_or_inf(2 * out),
-    name="root",
-    elementwise=True,
-    inline=True,
-)
-
-
 def _base_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     if type(exponent) in (int, float):
+        base = finite_or_nan(base) if 0 < exponent < 1 else base
         return g * exponent * base ** (exponent - 1 if exponent else 0)
     exponent = in_dtype(exponent, out.dtype)  # a small integer would wrap around
+    base = np.where((exponent > 0) & (exponent < 1), finite_or_nan(base), base)
     # 0**0 is flat in the base; left alone, the formula would give 0 * inf.
     return g * exponent * np.where((base == 0) & (exponent == 0), 1, base) ** (exponent - 1)
 
@@ -77,7 +70,7 @@ def _exponent_rule(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     return g * out * np.log(np.where(base == 0, 1, base))  # 0**p is flat in p
 
 
-power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow)
+power = ufunc(np.power, _base_rule, _exponent_rule, forward=operator.pow, kind=Revised)
 
 
 @implements(np.power)

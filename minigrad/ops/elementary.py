@@ -11,16 +11,17 @@ from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
 from .activations import sigmoid
-from .arithmetic import copy, floats, nonzero_or_inf
-from .ufuncs import ufunc
+from .arithmetic import copy, floats
+from .kinks import finite_or_nan, kinked, nonzero_or_inf
+from .ufuncs import Revised, ufunc
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180
 
 ufunc(np.exp2, lambda g, out, x: g * out * LN2)
-ufunc(np.log2, lambda g, out, x: g / (x * LN2))
-ufunc(np.log10, lambda g, out, x: g / (x * LN10))
-ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out))
-ufunc(np.reciprocal, lambda g, out, x: -g * out * out)
+ufunc(np.log2, lambda g, out, x: g / finite_or_nan(x * LN2))
+ufunc(np.log10, lambda g, out, x: g / (finite_or_nan(x) * LN10))
+ufunc(np.cbrt, lambda g, out, x: g / finite_or_nan(3 * out * out))
+reciprocal = ufunc(np.reciprocal, lambda g, out, x: -g * out * out, kind=Revised)
 implements(np.float_power)(lambda a, b: as_array(a).astype(float) ** as_array(b).astype(float))
 implements(np.fabs)(lambda x: abs(floats(x)))
 implements(np.conjugate)(copy)
@@ -46,37 +47,38 @@ ufunc(
 ufunc(np.tan, lambda g, out, x: g * (1 + out * out))
 ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
 ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
-ufunc(np.arctan, lambda g, out, x: g / (1 + x * x))
+ufunc(np.arctan, lambda g, out, x: g / (1 + x * finite_or_nan(x)))
 ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
-ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
-ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(finite_or_nan(x), 1))
+ufunc(np.arccosh, lambda g, out, x: g / finite_or_nan(np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
 implements(np.deg2rad, np.radians)(lambda x: x * DEGREE)
 implements(np.rad2deg, np.degrees)(lambda x: x * (1 / DEGREE))
 
 
-def _over_squared_radius(top: Array, y: Array, x: Array) -> Array:
-    radius = nonzero_or_inf(np.hypot(y, x))
-    return top / radius / radius
+def _angle_rule(g: Array, mine: Array, other: Array) -> Array:
+    radius = np.hypot(mine, other)
+    divisor = nonzero_or_inf(radius)
+    return kinked(g * (other / divisor / divisor), g, mine, radius)
 
 
 ufunc(
     np.arctan2,
-    lambda g, out, y, x: g * _over_squared_radius(x, y, x),
-    lambda g, out, y, x: -g * _over_squared_radius(y, y, x),
+    lambda g, out, y, x: _angle_rule(g, y, x),
+    lambda g, out, y, x: _angle_rule(-g, x, y),
 )
-ufunc(
+hypot = ufunc(
     np.hypot,
-    lambda g, out, a, b: g * (a / nonzero_or_inf(out)),
-    lambda g, out, a, b: g * (b / nonzero_or_inf(out)),
+    lambda g, out, a, b: kinked(g * (a / nonzero_or_inf(out)), g, a, out),
+    lambda g, out, a, b: kinked(g * (b / nonzero_or_inf(out)), g, b, out),
 )
 
 for step_function in (np.ceil, np.trunc, np.rint, np.signbit):
     ufunc(step_function)
 spacing = ufunc(np.spacing)
 ufunc(np.nextafter, unchanged, None)
-ufunc(np.copysign, lambda g, out, a, b: g * np.sign(a) * np.sign(out), None)
+ufunc(np.copysign, lambda g, out, a, b: kinked(g * np.sign(a) * np.sign(out), g, a, a), None)
 ufunc(np.heaviside, None, lambda g, out, x, at_zero: np.where(np.equal(x, 0), g, 0))
 ufunc(np.fmod, unchanged, lambda g, out, a, b: -g * np.rint((a - out) / b))
 ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)

@@ -12,6 +12,7 @@ from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
 from .arithmetic import detached
+from .kinks import kinked, needs_grad
 from .linalg import identity_like, inv
 from .logic import spare_unused
 
@@ -40,14 +41,27 @@ def _cholesky(a: Array, *, upper: bool = False) -> Array:
     return cholesky(a.mT).mT if upper else cholesky(a)
 
 
+def _are_equal(values: Array) -> Array:
+    """Which pairs of `values`, of shape (..., 1, n), are equal up to rounding."""
+    values = detached(values)
+    noise = 4 * np.finfo(values.dtype).eps * abs(values).sum(-1, keepdims=True)
+    return abs(values - values.mT) <= noise
+
+
+def _kinked_if_repeated(share: Array, g: Array, a: Array, values: Array) -> Array:
+    """Equal values have a kink, as in `sort`. With a constant `g`, `_over_gaps` finds it."""
+    if not (needs_grad(g) and needs_grad(a)):
+        return share
+    return kinked(share, g, a, _are_equal(values).sum((-2, -1), keepdims=True) == values.shape[-1])
+
+
 def _over_gaps(overlap: Array, values: Array) -> Array:
     """overlap[i, j] / (values[j] - values[i]) off the diagonal, for `values` of shape (..., 1, n).
 
     Vectors whose values are equal, up to rounding, have no derivative. Those unused need none.
     """
     gaps = values - values.mT
-    noise = 4 * np.finfo(values.dtype).eps * abs(detached(values)).sum(-1, keepdims=True)
-    gaps = np.where(identity_like(gaps), np.inf, np.where(abs(gaps) <= noise, np.nan, gaps))
+    gaps = np.where(identity_like(gaps), np.inf, np.where(_are_equal(values), np.nan, gaps))
     return spare_unused(overlap / gaps, overlap)
 
 
@@ -60,7 +74,7 @@ def _eigh_rule(g: Array, out: Array, a: Array, triangle: str) -> Array:
     values, vectors = out[..., :1, :], out[..., 1:, :]
     turned = vectors @ _over_gaps(vectors.mT @ g[..., 1:, :], values)
     lower = _onto_lower((vectors * g[..., :1, :] + turned) @ vectors.mT)
-    return lower if triangle == "L" else lower.mT
+    return _kinked_if_repeated(lower if triangle == "L" else lower.mT, g, a, values)
 
 
 eigh = Primitive(_eigh_forward, _eigh_rule, name="eigh")
@@ -93,7 +107,8 @@ def _svd_rule(g: Array, out: Array, tall: Array) -> Array:
     turn = _over_gaps(left * s + s.mT * right, s * s)
     turn = turn + _over_gaps(left * s.mT + s * right, s * s).mT
     outside = gu - u @ left
-    return (u * gs + u @ turn + spare_unused(outside / s, outside)) @ v.mT
+    share = (u * gs + u @ turn + spare_unused(outside / s, outside)) @ v.mT
+    return _kinked_if_repeated(share, g, tall, s)
 
 
 svd = Primitive(_svd_forward, _svd_rule, name="svd")

@@ -7,14 +7,15 @@ import numpy as np
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
-from .arithmetic import floats, nonzero_or_inf
+from .arithmetic import floats
+from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
 from .reductions import Axes, axes_of, kept
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
-    g = kept(g, x, axis)
-    return spare_unused(x * (g / nonzero_or_inf(kept(out, x, axis))), g)
+    g, out = kept(g, x, axis), kept(out, x, axis)
+    return kinked(spare_unused(x * (g / nonzero_or_inf(out)), g), g, x, out)
 
 
 def _length_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -23,7 +24,7 @@ def _length_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
     return np.sqrt((x * x).sum(axis, keepdims=keepdims))
 
 
-_length = Primitive(_length_forward, _length_rule, name="norm", inline=True)
+length = Primitive(_length_forward, _length_rule, name="norm", inline=True)
 
 
 @implements(np.linalg.norm)
@@ -33,7 +34,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"A norm is taken over one axis or two, not {len(axes)}. Pass axis=.")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
-        return _length(x, axis=axes, keepdims=keepdims)
+        return length(x, axis=axes, keepdims=keepdims)
     moved = np.moveaxis(x, axes, range(-len(axes), 0))
     norm = _vector_norm(moved, ord) if len(axes) == 1 else _matrix_norm(moved, ord)
     return np.expand_dims(norm, axes) if keepdims else norm
@@ -48,7 +49,10 @@ def _vector_norm(x: Array, order: Any) -> Array:
         return (abs(x) if order else (x != 0).astype(x.dtype)).sum(-1)
     total = (abs(x) ** float(order)).sum(-1)
     flat = (total == 0) & (order > 0)
-    return np.where(flat, 0, np.where(flat, 1, total) ** (1 / float(order)))
+    # A vector of zeros passes its gradient to abs, which knows the kink.
+    return np.where(
+        flat, np.where(x == 0, abs(x), 0).sum(-1), np.where(flat, 1, total) ** (1 / float(order))
+    )
 
 
 def _matrix_norm(x: Array, order: Any) -> Array:

@@ -12,6 +12,7 @@ from ..storage import Array
 from ..value import Primitive
 from .arithmetic import floats
 from .indexing import pick, placed
+from .kinks import kinked, needs_grad
 from .precision import narrowed, widened
 from .reductions import axes_of
 from .selection import index_along, places
@@ -42,7 +43,10 @@ def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Arra
     wide = widened(g, x.shape[axis])
     one = beside(wide.dtype.type(1), x)
     totals, counts = (placed(x.shape, (part, after)) for part in (wide, one))
-    return narrowed(pick(totals, before) / pick(counts, before), g)  # ties share evenly
+    sharing = pick(counts, before)
+    share = narrowed(pick(totals, before) / sharing, g)  # ties share evenly
+    # A constant `g` has no curvature for a tie to hide.
+    return kinked(share, g, x, sharing == 1) if needs_grad(g) else share
 
 
 _ranks = Primitive(_count_smaller, name="ranks")

@@ -16,6 +16,7 @@ from ..value import Primitive, Rule
 from .activations import sigmoid, softplus
 from .arithmetic import floats
 from .gaussian import normal_cdf
+from .kinks import finite_or_nan
 
 
 def _scipy(name: str) -> Callable[..., Array]:
@@ -65,7 +66,7 @@ implements("scipy.special.log_expit")(lambda x: -softplus(-floats(x)))
 
 def _ratio(x: Any, y: Any) -> Array:
     """x / y, but 0 where both are 0: there `xlogy` is flat in y."""
-    return x / (y + ((x == 0) & (y == 0)))
+    return x / np.where(x == 0, y + (y == 0), finite_or_nan(y))
 
 
 _special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))

@@ -1,6 +1,6 @@
 """Means with weights or gaps, and measures of spread."""
 
-from functools import wraps
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,8 +10,9 @@ from ..conversion import as_array
 from ..dispatch import implements
 from ..storage import Array
 from ..value import Primitive
-from .arithmetic import detached, floats, root
+from .arithmetic import detached, floats
 from .checks import check, unsupported
+from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
 from .precision import long_sum
 from .reductions import Axes, axes_of, kept
@@ -74,16 +75,24 @@ def _variance_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, d
     return spare_unused(_deviations(x, axis) * (2 * g / dof), g)
 
 
-_variance = Primitive(
-    lambda x, axis, keepdims, dof: (_deviations(x, axis) ** 2).sum(axis, keepdims=keepdims) / dof,
-    _variance_rule,
-    name="var",
-    inline=True,
+def _variance(x: Array, axis: Axes, keepdims: bool, dof: float) -> Array:
+    return (_deviations(x, axis) ** 2).sum(axis, keepdims=keepdims) / dof
+
+
+def _std_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, dof: float) -> Array:
+    g, out = kept(g, x, axis), kept(out, x, axis)
+    share = _deviations(x, axis) * (g / dof / nonzero_or_inf(out))
+    return kinked(spare_unused(share, g), g, x, out)
+
+
+variance = Primitive(_variance, _variance_rule, name="var", inline=True)
+deviation = Primitive(
+    lambda x, **settings: np.sqrt(_variance(x, **settings)), _std_rule, name="std", inline=True
 )
 
 
-@implements(np.var)
-def _var(
+def _spread(
+    measure: Primitive,
     a: Array,
     axis: Any = None,
     dtype: Any = None,
@@ -99,10 +108,8 @@ def _var(
     a = floats(a) if dtype is None else a.astype(dtype)
     axes = axes_of(a, axis)
     dof = max(prod([a.shape[i] for i in axes]) - float(ddof or correction), 0)
-    return _variance(a, axis=axes, keepdims=keepdims, dof=dof)
+    return measure(a, axis=axes, keepdims=keepdims, dof=dof)
 
 
-@implements(np.std)
-@wraps(_var)  # for its signature
-def _std(*args: Any, **kwargs: Any) -> Array:
-    return root(_var(*args, **kwargs))
+implements(np.var)(partial(_spread, variance))
+implements(np.std)(partial(_spread, deviation))

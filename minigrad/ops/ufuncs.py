@@ -1,21 +1,40 @@
 """One way to turn a NumPy ufunc into a primitive."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..dispatch import FUNCTIONS
 from ..storage import Array
-from ..value import Primitive, Rule
+from ..value import Primitive, Rule, Value
+
+
+class Revised(Primitive):
+    """Each `after[i](out, *args)` may swap a result for an equal one with better derivatives."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.after: list[Callable[..., Value]] = []
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        out = Primitive.__call__(self, *args)
+        if type(out) is Value and out._op:
+            for revise in self.after:
+                out = revise(out, *args)
+        return out
 
 
 def ufunc(
-    function: np.ufunc, *rules: Rule | None, forward: Callable[..., Array] | None = None
-) -> Primitive:
+    function: np.ufunc,
+    *rules: Rule | None,
+    forward: Callable[..., Array] | None = None,
+    kind: type[Primitive] = Primitive,
+) -> Any:
     """Register `function` as an elementwise primitive. With no rules, its result is a constant.
 
     `forward` may be the Python operator that means the same: on scalars it is ten times as fast.
     """
-    op = Primitive(forward or function, *rules, name=function.__name__, elementwise=True)
+    op = kind(forward or function, *rules, name=function.__name__, elementwise=True)
     FUNCTIONS[function] = op
     return op
