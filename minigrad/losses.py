@@ -71,7 +71,7 @@ def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
 
     `target` holds class numbers, shaped (...), or probabilities, shaped like the logits.
     """
-    logits, target = unsquashed(logits, "log_softmax", "sigmoid"), as_array(target)
+    logits, target = unsquashed(logits, "log_softmax"), as_array(target)
     samples = logits.shape[:-1]
     logits = _counted(logits, weight, samples)
     if target.shape != logits.shape or logits.shape[-1:] in ((), (1,)):

@@ -44,11 +44,14 @@ def _arithmetic(ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any]
     """An operator that records the commonest case itself, in half of `Primitive`'s time."""
 
     op: Any = None
+    is_revised = ufunc is np.divide or (ufunc is np.multiply and not reflected)
 
     def method(self: Value, other: Any) -> Any:
         nonlocal op
         op = op or FUNCTIONS[ufunc]  # `ops` fills the table after this class is made
         mode, kind = current(), type(other)
+        if is_revised and (kind is Value or reflected):  # see `ops.ufuncs.Revised`
+            return op(other, self) if reflected else op(self, other)
         if self._needs_grad and mode.recording and not (mode.trace or mode.watch):
             a = self._data
             if kind is Value:
@@ -298,13 +301,8 @@ class Value(ArrayLike):
     __mul__, __rmul__ = _arithmetic(np.multiply), _arithmetic(np.multiply, reflected=True)
     __truediv__, __rtruediv__ = _arithmetic(np.divide), _arithmetic(np.divide, reflected=True)
     __matmul__ = _arithmetic(np.matmul)
-    __neg__, _squared, relu = _function(np.negative), _function(np.square), _function("relu")
-    tanh, exp, log = _function(np.tanh), _function(np.exp), _function(np.log)
-
-    def __pow__(self, exponent: Any) -> Any:
-        if type(exponent) is int and exponent == 2:
-            return self._squared()
-        return FUNCTIONS[np.power](self, exponent)
+    __neg__, relu = _function(np.negative), _function("relu")
+    tanh, log = _function(np.tanh), _function(np.log)
 
     def __bool__(self) -> bool:
         return bool(read(self, "_data"))

@@ -87,9 +87,14 @@ def outputs(model):
     return mg.predict(model, X[:3]).ravel().tolist()
 
 
+def as_scores(outputs, labels):
+    """One design ends in an RBM, whose probabilities 0.1.0 took for scores."""
+    return losses.cross_entropy(1 * outputs, labels)
+
+
 def go_on(model, optimizer):
     mg.seed(5)
-    return train(model, optimizer).loss + outputs(model)
+    return train(model, optimizer, loss=as_scores).loss + outputs(model)
 
 
 def stopped_early(epochs, checkpoint):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -92,3 +93,18 @@ def test_the_names_are_those_that_the_weights_last_learned_from(tmp_path):
     mg.save(tmp_path / "nameless", network())
     mg.load(tmp_path / "nameless", model)
     assert np.array_equal(mg.predict(model, frame), network()(X).data)
+
+
+def test_a_plain_call_and_pretraining_know_the_columns_too():
+    mg.pretrain(model := network(), frame, epochs=1)
+    assert np.array_equal(model(frame).data, model(X).data)
+    for call in (model, partial(train, model), partial(mg.pretrain, model)):
+        with pytest.raises(ValueError, match="same order"):
+            call(reverse(frame))
+
+
+def test_a_boundary_is_not_drawn_with_its_axes_swapped():
+    pytest.importorskip("matplotlib")
+    train(model := nn.Layer(2, 3), frame[["a", "b"]])
+    with pytest.raises(ValueError, match="same order"):
+        mg.plot.boundary(model, frame[["b", "a"]], y)

@@ -81,6 +81,7 @@ GRADIENTS = {
     "its remedy": (lambda p: np.where(np.arange(2) > 0, np.sqrt(p * np.arange(2)), 0), 1, 0.5),
     "far tanh": (np.tanh, [-20, 20], [0, 0]),
     "squared root": (lambda x: np.square(np.sqrt(x)), 0, 1),
+    "poles by operators": (lambda x: 1 / (1 / x[0]) + x[1].log().exp(), [0, 0], [nan, nan]),
     "a pole undone": (lambda x: np.divide(1, 2 / x + 1), [0, 2], [nan, 0.125]),
     "a pole undone by powers": (lambda x: (x**-1) ** -1 + np.reciprocal(1 / x), [0], [nan]),
     "a logarithm undone": (lambda x: np.exp(np.log(x)), [0, 2], [nan, 1]),
@@ -414,6 +415,12 @@ def twice(length, product):
 EYE, ROWS = np.eye(2), np.array([[1.0, 0], [0, 0], [1, 1]])
 # Each takes two zeros. Beside it is half of its Hessian there.
 SQUARES = {
+    "ridge": (
+        lambda w: np.sum((np.vander([0, 1, 2], 2, True) @ w - 1) ** 2) + 10 * norm(w) ** 2,
+        [[13, 3], [3, 15]],
+    ),
+    "operators": (twice(norm, lambda a, b: a * b + 0.5 * a * b + (a / 2) ** 2), 1.75 * EYE),
+    "two norms": (lambda w: norm(w) * norm(w), EYE),
     "square": (lambda w: np.square(norm(w)), EYE),
     "power": (lambda w: np.power(norm(w), 2.0), EYE),
     "multiply": (twice(norm, np.multiply), EYE),

@@ -438,3 +438,16 @@ def test_a_model_of_many_layers_is_cut():
     found = cards(mg.draw(nn.MLP(20, [20] * 300)))
     (gap,) = [title for title in found if "left out" in title]
     assert int(re.match(r"\d+", gap)[0]) + len(found) - 1 == 300
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.chdir(tmp_path)
+    picture = mg.draw(mg.Value(1.0) * 2, "~/a.svg")
+    picture.render("~/b", format="svg")
+    picture.render(outfile="~/c.svg")
+    picture.render("d", directory="~", format="svg")
+    assert sorted(path.stem for path in home.glob("*.svg")) == [*"abcd"]
+    assert list(tmp_path.iterdir()) == [home]

@@ -290,8 +290,6 @@ SQUASHES = [
 @pytest.mark.parametrize(("loss", "target"), CASES[4:])
 def test_probabilities_are_refused_as_scores(loss, target, squash):
     x = Value(SCORES)
-    if loss is losses.cross_entropy and SQUASHES.index(squash) in (0, 2, 4, 6, 7, 8):
-        pytest.skip("cross_entropy takes a sigmoid's results as scores")
     for call in (objective := lambda: loss(squash(x), target)), mg.jit(objective):
         with pytest.raises(ValueError, match="already been through a s"):
             call()

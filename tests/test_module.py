@@ -5,7 +5,7 @@ import logging
 import pickle
 from collections import UserDict, deque
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
@@ -459,3 +459,17 @@ def test_a_deep_copys_closures_use_its_own_parameters():
     assert_array_equal(twin.call(X).data, expected)
     twin.gain.data = 4
     assert_array_equal(twin.call(X).data, 2 * expected)
+
+
+def test_fit_refuses_a_result_that_forward_computes_once():
+    class Lazy(nn.Layer):
+        @cached_property
+        def tied(self):
+            return self.weight.T
+
+        def forward(self, x):
+            return x @ self.tied
+
+    model = Lazy(2, 2)
+    with pytest.raises(ValueError, match="computed once"):
+        mg.fit(model, X, X, loss="mse", optimizer=optim.SGD(model.parameters(), 0.1), epochs=1)

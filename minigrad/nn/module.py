@@ -16,6 +16,7 @@ from ..value import State, Value
 from . import copies
 from .arrays import MARK, arrays_of, put_arrays
 from .assignment import WATCHED, check_has_effect, check_replacement
+from .columns import check_columns, trained_columns
 from .layouts import in_our_layout
 from .members import Member, Model, members
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
@@ -57,6 +58,8 @@ class Module(Model):
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and hasattr(type(args[0]), "columns"):  # a data frame
+            check_columns(args[0], trained_columns(self).get("X"), "The input")
         mode = current()
         token = MODE.set(Mode(mode.recording, mode.trace, mode.watch, (*mode.scope, self)))
         try:
@@ -177,6 +180,9 @@ class Sequential(Module):
         for layer in self.layers:
             x = layer(x)
         return x
+
+    def _first_layer(self) -> Any:
+        return next(iter(self.layers), None)
 
     def __len__(self) -> int:
         return len(self.layers)

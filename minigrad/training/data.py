@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..devices import is_cupy, library, moved
-from .columns import Columns, check_columns, titles_of
+from ..nn.columns import Columns, check_columns, titles_of
 
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."

@@ -11,12 +11,12 @@ import numpy as np
 from .. import random
 from ..cores import blas_on_one_core
 from ..nn import Module
+from ..nn.columns import columns_after_training, set_trained_columns, trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.settings import count, flag
 from ..optim import Optimizer
 from .archive import FilePath, reserved
 from .checkpoint import Checkpoint
-from .columns import columns_after_training, set_trained_columns, trained_columns
 from .data import dataset, held_out, weigh_classes
 from .history import History
 from .loop import Loop, Traces

@@ -1,6 +1,7 @@
 """What `fit` returns."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(repr=False)
@@ -33,6 +34,11 @@ class History:
     def summary(self) -> str:
         """The latest point of each curve, as text."""
         return ", ".join(f"{name}={curve[-1]:.4g}" for name, curve in self.curves.items() if curve)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "compiled" in state:  # pickled by 0.1.0
+            self.why_not_compiled = None if vars(self).pop("compiled") else "No reason was kept."
 
     def __repr__(self) -> str:
         return f"History(epochs={self.epochs}{', ' * bool(self.loss)}{self.summary()})"

@@ -6,10 +6,10 @@ import numpy as np
 
 from ..devices import moved
 from ..nn import Module
+from ..nn.columns import check_columns, trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.module import input_device
 from ..nn.settings import count
-from .columns import check_columns, trained_columns
 from .data import as_rows
 from .saving import check_kinds
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import losses
 from ..nn import MLP, RBM, Dropout, Layer, Module
+from ..nn.columns import columns_after_training, set_trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.module import name_of
 from ..nn.settings import amount, count
@@ -73,7 +74,7 @@ def pretrain(
             raise ValueError(NEEDS_BOUNDS.format(need, i, name_of(layer.activation)))
         if method == "rbm" and layer.bias is None:
             raise ValueError(f"An RBM needs a bias, but hidden layer {i} has none.")
-    rows = as_rows(X, "X")
+    rows, columns = as_rows(X, "X"), columns_after_training(mlp, X=X)
     if rows.shape[1:] != (hidden[0].n_in,):
         raise ValueError(f"This MLP takes X of shape (N, {hidden[0].n_in}), not {rows.shape}.")
     strength = amount("sparsity_weight", sparsity_weight)
@@ -114,6 +115,7 @@ def pretrain(
     except Exception:
         mlp.load_state_dict(before)
         raise
+    set_trained_columns(mlp, columns)
     return histories
 
 

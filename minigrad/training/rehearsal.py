@@ -18,6 +18,7 @@ from .. import random
 from ..cores import blas_on_one_core
 from ..mode import switched
 from ..nn import Module
+from ..nn.results import check_recomputed
 from ..storage import read, write
 from ..value import Primitive, State, Value
 from .data import Dataset
@@ -67,7 +68,9 @@ def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
     for rows in batches:
         work = Work(step.parameters)
         with harmless(step, batch_size), switched(watch=work):
-            step.terms(*data.take(rows))
+            terms = step.terms(*data.take(rows))
+    with harmless(step, batch_size):
+        check_recomputed(terms, step.terms(*data.take(rows)), step.optimizer.params)
     return work
 
 

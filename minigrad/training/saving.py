@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..nn import Module
+from ..nn.columns import set_trained_columns, trained_columns
 from ..nn.snapshots import restore, snapshot
 from ..optim import Optimizer
 from ..value import Value
 from . import archive
 from .archive import Arrays, FilePath
-from .columns import set_trained_columns, trained_columns
 
 # A model's own names start with an attribute's, so they cannot start like these.
 OPTIMIZER, OUTSIDE, FIT = RESERVED = "optimizer/", "outside/", "fit/"

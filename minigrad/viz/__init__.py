@@ -37,6 +37,7 @@ def draw(
 
     Returns a `graphviz.Digraph` that renders, and shows in a notebook, without the `dot` program.
     """
+    path = None if path is None else os.path.expanduser(path)
     suffix = "" if path is None else _checked_suffix(Path(path))
     max_nodes = count("max_nodes", max_nodes, least=3)
     if depth is not None:

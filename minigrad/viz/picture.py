@@ -25,6 +25,11 @@ class Picture(graphviz.Digraph):
 
     page: str | None = None  # an interactive page, which a notebook shows instead
 
+    @property
+    def filepath(self) -> str:
+        """Where `save` and `render` write."""
+        return os.path.join(os.path.expanduser(self.directory), os.path.expanduser(self.filename))
+
     # graphviz starts the `dot` program in these three methods, and nowhere else that renders.
 
     def _pipe_lines(self, engine: str, format: str, lines: Iterable[str], **_: Any) -> bytes:
@@ -41,7 +46,7 @@ class Picture(graphviz.Digraph):
         return self._pipe_lines(engine, format, lines).decode()
 
     def _render(self, engine: str, format: str, source: str, **options: Any) -> str:
-        target = Path(options["outfile"] or f"{source}.{format}")
+        target = Path(os.path.expanduser(options["outfile"] or f"{source}.{format}"))
         if options["raise_if_result_exists"] and target.exists():
             raise graphviz.FileExistsError(f"{target} exists.")
         target.write_bytes(self._pipe_lines(engine, format, self))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...devices import is_cupy, moved
 from ...mode import no_grad
+from ...nn.columns import check_columns, trained_columns
 from ...nn.evaluation import evaluating
 from ...nn.module import input_device
 from ..style import INK, PAPER
@@ -30,6 +31,7 @@ def boundary(
     or 0.5 where the scores are probabilities or a fit to the labels 0 and 1 themselves. Labels that
     are not the scores' numbers are paired with them in sorted order.
     """
+    check_columns(X, trained_columns(model).get("X"), "X")
     points = numbers(X)
     with no_grad():
         labels = np.asarray(y.get() if is_cupy(y) else y)

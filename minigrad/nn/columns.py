@@ -3,29 +3,27 @@
 import json
 from typing import Any
 
-from ..nn import Module, Sequential
-
 Columns = dict[str, list[str]]  # for "X" and "y", if they had names
 
 # An attribute of the model, so that its copies and pickles have it too. It holds JSON.
 ATTRIBUTE = "_columns"
 
 
-def trained_columns(model: Module) -> Columns:
-    if ATTRIBUTE in vars(model):
+def trained_columns(model: Any) -> Columns:
+    if ATTRIBUTE in getattr(model, "__dict__", ()):
         return json.loads(vars(model)[ATTRIBUTE])
-    first = next(iter(model.layers), None) if isinstance(model, Sequential) else None
-    inner = trained_columns(first) if isinstance(first, Module) else {}
+    first = model._first_layer() if hasattr(type(model), "_first_layer") else None
+    inner = {} if first is None else trained_columns(first)
     return {"X": inner["X"]} if "X" in inner else {}
 
 
-def set_trained_columns(model: Module, columns: Columns) -> None:
+def set_trained_columns(model: Any, columns: Columns) -> None:
     vars(model).pop(ATTRIBUTE, None)
     if columns:
         vars(model)[ATTRIBUTE] = json.dumps(columns)
 
 
-def columns_after_training(model: Module, **tables: Any) -> Columns:
+def columns_after_training(model: Any, **tables: Any) -> Columns:
     """A trained model may learn from other columns, but not from its own in other places."""
     columns = trained_columns(model)
     for name, table in tables.items():
