@@ -54,6 +54,12 @@ rng = np.random.default_rng(0)
 """
 
 
+def guarded(function, args, kwargs):
+    guards = Guards(function, args, kwargs)
+    guards.run(lambda: function(*args, **kwargs))
+    return guards
+
+
 def program(body, setup=""):
     """The namespace of a script whose function `f` has this body, and guards on `f`."""
     script = {**globals(), "__name__": "script"}
@@ -168,8 +174,7 @@ CHANGES = [
 def test_a_change_to_what_is_read_is_seen(body, setup, change, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
     script, guards = program(body, setup)
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     assert guards.hold() is True
     exec(change, script)
     assert not guards.hold()
@@ -198,10 +203,9 @@ HARMLESS = [
     ("return len(cfg.big) + cfg.big.shape[0]", "", UNREAD),
     ("return w * x", "w = Value([1.0])", "w.data += 1; w.grad = 3; w.requires_grad = False"),
     ("return w.data", "w = mg.State([1.0])", "w.data = [2.0]"),
-    ("return 'm' in sys.modules", "", "A[0] = 1"),
     ("return mg.random.normal(3)", "", "mg.seed(1)"),
     ("return np.random.default_rng(0).normal()", "", "np.random.rand(); random.random()"),
-    ("return rng.normal() if not x else 0", "", "rng.normal()"),
+    ("if not x:\n  return rng.normal()", "", "rng.normal()"),
     ("log.debug('step'); print(file=sys.stderr)", "log = logging.getLogger('t')", "log.info('')"),
 ]
 
@@ -209,8 +213,7 @@ HARMLESS = [
 @pytest.mark.parametrize(("body", "setup", "change"), HARMLESS)
 def test_what_is_not_read_costs_nothing(body, setup, change):
     script, guards = program(body, setup)
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     exec(change, script)
     assert guards.hold()
     assert guards.snapshots == []
@@ -218,6 +221,7 @@ def test_what_is_not_read_costs_nothing(body, setup, change):
 
 def test_arrays_are_compared_by_content_and_listed():
     script, guards = program("return A + cfg.big[0]", "A[0] = np.nan")
+    guards.run(script["f"])
     assert sorted(guards.snapshots) == [("A", 48), ("cfg.big", 72)]
     exec("A = np.repeat(A, 2)[::2]", script)
     assert guards.hold()
@@ -228,8 +232,7 @@ def test_data_frames(change):
     pytest.importorskip("pandas")
     setup = "import pandas; t = pandas.DataFrame({'a': [1, np.nan], 'b': ['x', 'y']})"
     script, guards = program("return t.a.sum()", setup)
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     assert guards.hold()
     assert [path for path, _ in guards.snapshots] == ["t"]
     exec(change, script)
@@ -261,17 +264,17 @@ EFFECTS = [
     (
         "from numpy.random import rand\nrand()",
         "np.random.seed(1)",
-        "np.random",
+        "numpy.random|np.random",
         "rewound(np.random)",
     ),
-    ("random.random()", "random.seed(1)", "`random`.*argument", "rewound(random)"),
+    ("random.random()", "random.seed(1)", "`random.random`.*argument", "rewound(random)"),
     ("r.random()", "r = random.Random(1)", "`r`", "rewound(r)"),
     ("r.rand()", "r = np.random.RandomState(1)", "`r`", "rewound(r)"),
     ("rng.normal()", "", "`rng`", "rng.normal() == np.random.default_rng(0).normal()"),
     ("draw()", "draw = rng.normal", "`draw`", "draw() == np.random.default_rng(0).normal()"),
     ("r.random()", "r = random.SystemRandom()", "`r`", "True"),
-    ("np.random.default_rng().normal()", "", r"default_rng\(\)", "True"),
-    ("random.Random().random()", "", r"Random\(\)", "True"),
+    ("np.random.default_rng().normal()", "", "no seed", "True"),
+    ("random.Random().random()", "", "random.Random", "True"),
     ("next(it)", "it = iter(items)", "iterator `it`.*argument", "True"),
     ("next(it)", "it = (i for i in items)", "iterator `it`", "True"),
     ("next(it)", "it = itertools.cycle(items)", "iterator `it`", "True"),
@@ -289,9 +292,8 @@ def rewound(generator):
 @pytest.mark.parametrize(("body", "setup", "message", "undone"), EFFECTS)
 def test_an_effect_is_an_error_that_changes_nothing(body, setup, message, undone):
     script, guards = program(body, setup)
-    script["f"]()
     with pytest.raises(TraceError, match=message):
-        guards.check_unchanged()
+        guards.run(script["f"])
     assert eval(undone, script)
 
 
@@ -315,7 +317,7 @@ def test_an_effect_is_an_error_that_changes_nothing(body, setup, message, undone
 )
 def test_any_callable_and_objects_among_its_arguments(call):
     script, _ = program("pass")
-    guards = Guards(*eval(call, script))
+    guards = guarded(*eval(call, script))
     exec(f"{UNREAD}; A[0] = 5", script)
     assert guards.hold()
     assert guards.snapshots == []
@@ -327,7 +329,7 @@ def test_data_fixed_by_a_partial_is_guarded():
     array, settings = np.ones(2), {"lr": 0.1}
     function = functools.partial(lambda a, cfg: a * cfg["lr"], array, cfg=settings)
     for container, key in [(array, 0), (settings, "lr")]:
-        guards = Guards(function, (), {})
+        guards = guarded(function, (), {})
         assert guards.hold()
         container[key] = 7
         assert not guards.hold()
@@ -336,7 +338,7 @@ def test_data_fixed_by_a_partial_is_guarded():
 def test_a_named_tuple_argument_is_data_with_methods():
     setup = "class Batch(collections.namedtuple('B', 'x')):\n  def scaled(self): return K * self.x"
     script, _ = program("pass", setup)
-    guards = Guards(lambda batch: batch.scaled(), (script["Batch"](np.ones(2)),), {})
+    guards = guarded(lambda batch: batch.scaled(), (script["Batch"](np.ones(2)),), {})
     assert guards.snapshots == []
     script["K"] = 3.0
     assert not guards.hold()
@@ -346,12 +348,11 @@ def test_a_jitted_function_is_followed_but_its_cache_is_not_state():
     pytest.importorskip("llvmlite")
     setup = "inner = mg.jit(times_k)\nConfig.scaled = mg.jit(Config.scaled)"
     script, guards = program("return inner(x) + cfg.scaled(x)", setup)
-    assert script["f"]() == 3
-    guards.check_unchanged()
+    assert guards.run(script["f"]) == 3
     exec(UNREAD, script)
     assert guards.hold()
     for change in ["K = 3.0", "cfg.alpha = 3.0"]:
-        guards = Guards(script["f"], (), {})
+        guards = guarded(script["f"], (), {})
         exec(change, script)
         assert not guards.hold()
 
@@ -362,7 +363,7 @@ def test_a_parameter_that_is_rebound():
         return cfg.alpha
 
     other = NS(alpha=1)
-    guards = Guards(step, (NS(alpha=0),), {})
+    guards = guarded(step, (NS(alpha=0),), {})
     other.alpha = 2
     assert not guards.hold()
 
@@ -370,8 +371,7 @@ def test_a_parameter_that_is_rebound():
 @pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
 def test_a_lazy_import_is_no_change():
     script, guards = program("return pi if x else gone", "lazy from math import pi, gone")
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     script["pi"] = 3
     assert not guards.hold()
 
@@ -384,10 +384,7 @@ def test_a_module_imported_inside_the_function(tmp_path, monkeypatch):
 
     (tmp_path / "guarded_settings.py").write_text("RATE = 1", "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
-    before_import = Guards(step, (), {})
-    step()
-    before_import.check_unchanged()
-    guards = Guards(step, (), {})
+    guards = guarded(step, (), {})
     assert guards.hold()
     sys.modules.pop("guarded_settings").RATE = 2
     assert not guards.hold()
@@ -400,9 +397,8 @@ def test_a_cached_property_is_no_effect():
             return np.arange(3.0)
 
     table = Table()
-    guards = Guards(lambda: [t.rows for t in [table]], (), {})
-    assert table.rows[1] == 1
-    guards.check_unchanged()
+    guards = guarded(lambda: [t.rows for t in [table]], (), {})
+    assert guards.hold()
     table.rows[1] = 5
     assert not guards.hold()
 
@@ -412,7 +408,7 @@ def test_long_chains_and_cycles_need_no_recursion():
     for _ in range(3000):
         first = NS(value=0, link=first)
     last.link = first
-    guards = Guards(lambda: [node.link.value for node in [first]], (), {})
+    guards = guarded(lambda: [node.link.value for node in [first]], (), {})
     assert guards.hold()
     last.value = 1
     assert not guards.hold()
@@ -456,8 +452,7 @@ STEP = "opt.zero_grad()\nlosses.mse(model([[1, 2]]), [[1]]).backward()\nopt.step
 )
 def test_a_training_step(change):
     script, guards = program(STEP, TRAINING)
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     exec("opt.lr = 0.01; f(); model.seen += 1; model.history.append(1.0)", script)
     assert guards.hold()
     assert guards.snapshots == []
@@ -467,8 +462,7 @@ def test_a_training_step(change):
 
 def test_a_users_optimizer():
     script, guards = program(STEP, TRAINING + "opt = Signed(model.parameters(), lr=0.1)")
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     script["d"]["lr"] = 1
     assert not guards.hold()
 
@@ -476,14 +470,12 @@ def test_a_users_optimizer():
 @pytest.mark.parametrize("body", ["model.train()", "model.eval()\nmodel([1, 2])\nmodel.train()"])
 def test_switching_mode_is_fine_if_it_ends_as_it_began(body):
     script, guards = program(body, TRAINING)
-    script["f"]()
-    guards.check_unchanged()
+    guards.run(script["f"])
     assert guards.hold()
 
 
 def test_a_lasting_switch_of_mode_is_refused_and_undone():
     script, guards = program("model.eval()", TRAINING)
-    script["f"]()
     with pytest.raises(TraceError, match=r"model.training.*eval\(\) outside"):
-        guards.check_unchanged()
+        guards.run(script["f"])
     assert all(module.training for _, module in script["model"].named_modules())

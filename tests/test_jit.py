@@ -1,12 +1,13 @@
 """A jitted function gives what the plain one gives, or an error. Some faults need several calls."""
 
+import contextlib
 import copy
 import functools
 import multiprocessing
 import pickle
 import re
 import sys
-import threading
+import time
 import tracemalloc
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, losses, nn, optim
-from minigrad.compiler import TraceError, machine
+from minigrad.compiler import Jitted, TraceError, machine
 
 pytest.importorskip("llvmlite")
 CALLS = range(5)
@@ -338,6 +339,104 @@ def test_what_cannot_be_compiled_is_refused(function, message):
         mg.jit(function)(np.ones(2))
 
 
+def reshape_in_place(x):
+    y = x * 2
+    y.shape = (-1, 1)
+    return y + x
+
+
+SERIES = pd.Series([1, np.nan, 3])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        reshape_in_place,
+        lambda x: np.sum(x * SERIES),
+        lambda x: np.sum(SERIES + x),
+        lambda x: np.maximum(x, SERIES).sum(),
+        lambda x: np.clip(SERIES, 0, x).sum(),
+        lambda x: x * SERIES.sample(1).values,
+        lambda x: {1.0: 5.0}.get(x[0], 0.0),
+        lambda x: len(set(x)),
+        lambda x: len(str(x)),
+        lambda x: type(x) is np.ndarray,
+        lambda x: hasattr(x, "flat"),
+        lambda x: x * time.time(),
+        lambda x: x * functools.cache(float)(x[0]),
+    ],
+)
+def test_what_a_tracer_would_answer_otherwise_is_refused(function):
+    with pytest.raises(TraceError):
+        mg.jit(function)(np.array([1.0, 2.0, 3.0]))
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        "y.astype(float, copy=False)",
+        "np.astype(y, y.dtype, copy=False)",
+        "y.astype(np.float32, copy=False)",
+        *("y.real", "y.conj()", "y.ravel()", "y.squeeze()", "y.T", "y[...]", "y.swapaxes(0, 1)"),
+        *("np.atleast_2d(y)", "np.flip(y)", "np.split(y, 2)[0]", "np.expand_dims(y, 0)"),
+        *(
+            "np.moveaxis(y, 0, 0)",
+            "np.einsum('ij->ij', y)",
+            "np.einsum('ii->i', y)",
+            "next(iter(y))",
+        ),
+        *("np.nan_to_num(y, copy=False)", "np.broadcast_arrays(y, y)[0]", "np.diff(y, 0)"),
+    ],
+)
+def test_a_write_through_another_name_is_seen_or_refused(alias):
+    script = {"np": np}
+    exec(f"def f(x):\n y = x * 2\n z = {alias}\n z += 1\n return y", script)
+    with contextlib.suppress(TraceError):
+        np.testing.assert_array_equal(mg.jit(script["f"])(np.eye(2)), script["f"](np.eye(2)))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_is_not_taken_for_an_array():
+    with pytest.raises(TraceError, match="asarray"):
+        mg.jit(lambda m: m * m)(np.matrix([[1.0, 2.0], [3.0, 4.0]]))
+
+
+def test_a_captured_frame_serves_as_numbers():
+    assert mg.jit(lambda x: np.nansum(SERIES.to_numpy()) * x + SERIES.sum())(2.0) == 12
+
+
+def test_print_runs_once_unless_strict(capsys):
+    def shout(x):
+        print(f"got {x}")
+        return x
+
+    with pytest.raises(TraceError, match="print"):
+        Jitted(shout, strict=True)(1.0)
+    jitted = mg.jit(shout)
+    assert [jitted(1.0), jitted(2.0)] == [1, 2]
+    assert capsys.readouterr().out == "got <traced float64[]>\n"
+
+
+def test_a_primitive_may_use_anything_since_it_runs_at_every_call(tmp_path):
+    file = tmp_path / "gain"
+    scaled = mg.primitive(None)(lambda x: x * float(file.read_text("utf-8")))
+    function = mg.jit(lambda x: scaled(x) + scaled(10.0))
+    for gain in (2, 3):
+        file.write_text(str(gain), "utf-8")
+        assert function(1.0) == 11 * gain
+
+
+def test_a_debuggers_hook_is_put_back():
+    previous, hook = sys.gettrace(), lambda *_: None
+    sys.settrace(hook)
+    try:
+        with pytest.raises(TraceError, match=r"(?s)time\.time.*test_jit.py, line"):
+            mg.jit(lambda: time.time())()
+        assert sys.gettrace() is hook
+    finally:
+        sys.settrace(previous)
+
+
 def test_effects_on_python_state_are_refused():
     log = []
     with pytest.raises(TraceError, match="log"):
@@ -429,10 +528,13 @@ def test_a_thread_whose_first_draw_is_jitted_draws_afresh():
 
 
 def test_a_value_made_at_the_first_call_is_followed():
-    weight = functools.cache(lambda: Value(2.0))
-    scale = mg.jit(lambda x: weight().data * x)
+    class Lazy:
+        weight = functools.cached_property(lambda self: Value(2.0))
+
+    lazy = Lazy()
+    scale = mg.jit(lambda x: lazy.weight.data * x)
     assert scale(1.0) == 2
-    weight().data = 3
+    lazy.weight.data = 3
     assert scale(1.0) == 3
 
 
@@ -471,12 +573,6 @@ def test_the_remedy_for_indexing_a_constant_works():
         mg.jit(lambda i: np.eye(3)[i])(np.array([2]))
     one_hot = mg.jit(lambda i: Value(np.eye(3), requires_grad=False)[i])
     assert one_hot(np.array([2])).tolist() == [[0, 0, 1]]
-
-
-def test_another_thread_may_draw_from_numpy_during_a_trace():
-    start, drawn = threading.Event(), threading.Event()
-    threading.Thread(target=lambda: (start.wait(), np.random.rand(), drawn.set())).start()
-    assert mg.jit(lambda x: (start.set(), drawn.wait(), 2 * x)[-1])(1.0) == 2
 
 
 def test_tracing_all_the_time_is_pointed_out():

@@ -11,7 +11,7 @@ import numpy as np
 from ..conversion import as_array
 from ..value import Value
 from .errors import refusal
-from .tracer import Tracer
+from .tracer import ONLY_NUMBERS, Tracer
 
 _PLAIN = (int, bool, str, bytes, type(None), range, np.dtype)
 
@@ -58,6 +58,11 @@ def is_array_like(item: Any) -> bool:
     return hasattr(type(item), "__array__")
 
 
+def is_plain(item: Any) -> bool:
+    """Whether its operators and methods are NumPy's own, as an `np.matrix`'s are not."""
+    return type(item) in (np.ndarray, np.memmap, float) or isinstance(item, np.generic)
+
+
 def rebuild(item: Any, replace: Callable[[Any], Any]) -> Any:
     """A copy of nested containers, with `replace(x)` for each `x` in them."""
     if not is_container(item):
@@ -74,7 +79,7 @@ def outline(item: Any) -> Any:
 
 
 class Table:
-    """Stands for a data frame. Its methods differ from an array's, so it has none of them."""
+    """Stands for a data frame or the like. Its methods differ from an array's, so it has none."""
 
     def __init__(self, numbers: Tracer) -> None:
         self.values, self.shape, self.ndim = numbers, numbers.shape, numbers.ndim
@@ -88,7 +93,7 @@ class Table:
         return len(self.values)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise refusal("Under jit, a data frame is only its numbers. Pass frame.to_numpy() instead.")
+        raise refusal(ONLY_NUMBERS)
 
     __getattr__ = __getitem__ = __array__ = __eq__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __neg__ = _refuse

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,11 @@ from .. import random
 from ..devices import device_of
 from ..mode import switched
 from ..value import Value, node
-from .arguments import Table, describe, outline, rebuild
+from .arguments import Table, describe, is_plain, outline, rebuild
 from .errors import TraceError
 from .guards import Guards
 from .trace import OnGpu, Trace, contents
-from .tracer import Tracer
+from .tracer import LOOK_OUTSIDE, NEEDS_NUMBERS, Tracer
 
 
 class Capture(NamedTuple):
@@ -28,10 +27,15 @@ class Capture(NamedTuple):
 
 
 def capture(
-    function: Callable[..., Any], args: Any, kwargs: Any, pin_values: bool, finish: Any = None
+    function: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    pin_values: bool,
+    finish: Any = None,
+    strict: bool = False,
 ) -> Capture:
     """`finish`, if given, is applied to the result while still tracing."""
-    guards = Guards(function, args, kwargs)
+    guards = Guards(function, args, kwargs, strict)
     random.counter()  # a thread's is made at its first use, and must be older than the trace
     leaves: list[Any] = []
     describe((args, kwargs), leaves, pin_values)
@@ -55,11 +59,12 @@ def capture(
         if type(numbers) is np.ndarray:
             numbers = numbers.astype(numbers.dtype.newbyteorder("="), copy=False)
         inputs.append(tracer := trace.input(numbers))
-        return tracer if isinstance(item, np.ndarray | np.generic | float) else Table(tracer)
+        return tracer if is_plain(item) else Table(tracer)
 
     arguments = rebuild((args, kwargs), stand_in)
     before = outline(arguments)
-    try:
+
+    def call() -> Any:
         if guards.uses_gpu or "cuda" in map(device_of, leaves):
             trace.give_up()
         with switched(trace=trace):
@@ -67,19 +72,22 @@ def capture(
             result = finish(result) if finish else result
         if trace.failure:
             raise trace.failure
-    except BaseException as error:
-        trace.restore_frozen()
-        with suppress(TraceError):
-            guards.check_unchanged()  # for the undoing
-        if isinstance(error, OnGpu):
-            error.values, error.hold = [*guards.values, *trace.needs_grad], guards.hold
-        # NumPy reports a failed `out[i] = x` as its own ValueError.
-        if isinstance(error, ValueError) and isinstance(error.__cause__, TraceError):
+        return result
+
+    try:
+        result = guards.run(call)
+    except OnGpu as error:
+        error.values, error.hold = [*guards.values, *trace.needs_grad], guards.hold
+        raise
+    except ValueError as error:  # NumPy reports a failed `out[i] = x` as its own
+        if isinstance(error.__cause__, TraceError):
             raise error.__cause__ from None
         raise
-    flipped = trace.restore_frozen()
-    guards.check_unchanged()
+    finally:
+        flipped = trace.restore_frozen()
     trace.check_not_overwritten(inputs)
+    if trace.shown and not guards.prints:
+        raise TraceError(NEEDS_NUMBERS.format("Making text", LOOK_OUTSIDE) + trace.shown)
     if flipped:
         raise TraceError("The function changes a requires_grad for good. Do that outside jit.")
     if outline(arguments) != before:

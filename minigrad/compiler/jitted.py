@@ -163,7 +163,7 @@ class Jitted:
         for _ in range(2):
             with _collector_paused():
                 try:
-                    captured = capture(self.__wrapped__, args, kwargs, pin, finish)
+                    captured = capture(self.__wrapped__, args, kwargs, pin, finish, self._strict)
                 except OnGpu as found:
                     self._cache.traces -= 1
                     return Uncompiled(found)

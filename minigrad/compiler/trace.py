@@ -59,6 +59,7 @@ class Trace:
         self.needs_grad: dict[Value, bool] = {}  # as each older Value was when first met
         self.made: WeakValueDictionary[int, Value] = WeakValueDictionary()  # the newer leaves
         self.failure: TraceError | None = None
+        self.shown = ""  # the first line that made text of a tracer
         self._start = next_birth()
         self._loans: dict[Field, Tracer] = {}
         self._constants: dict[int, np.ndarray] = {}
@@ -80,7 +81,7 @@ class Trace:
                 self.give_up()
         if op is cuda.transfer:
             self.give_up()
-        if not traced:
+        if not (traced or op.foreign):  # a user's may read anything, so it runs at every call
             return _untraced(op, args, params)
         # `skip_unused` follows most rules, so it stays one step: scalar programs trace much faster.
         if op.inline and op is not logic.skip_unused:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..dispatch import FUNCTIONS, ArrayLike
 from ..frames import OUR_FOLDER
+from ..mode import current
 from ..value import Primitive, Value
 from .errors import refusal, users_line
 
@@ -25,6 +27,10 @@ IN_PLACE = (
     "jit cannot follow this change of an array in place. Write `x = x + y`, or "
     "`x = np.zeros_like(y).at[i].set(z)`, and assign to `v.data` to change a Value."
 )
+ONLY_NUMBERS = (
+    "Under jit, a data frame or a subclass of ndarray is only its numbers, without its own "
+    "arithmetic. Use frame.to_numpy() or np.asarray(array), outside the function."
+)
 
 # A Python number, which unlike a NumPy scalar does not widen float32.
 number = Primitive(lambda x: x.item(), name="number")
@@ -35,6 +41,7 @@ def _in_place(function: np.ufunc) -> Callable[[Any, Any], Any]:
     """`x += y` gives a new tracer. That is only right if nobody looks at the old one again."""
 
     def method(self: Tracer, other: Any) -> Any:
+        _check_plain([other])
         result = FUNCTIONS[function](self, other)
         if not self.shape:
             return result
@@ -57,6 +64,39 @@ def _keeping_numbers(method: Callable[..., Any]) -> Callable[..., Any]:
     return operator
 
 
+def _check_plain(operands: Any) -> None:
+    """Uncompiled, the result would be a `Series`, say, whose `sum` skips NaN."""
+    for kind in map(type, operands):
+        is_subclass = issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap)
+        if is_subclass or kind.__module__.startswith("pandas"):
+            raise refusal(ONLY_NUMBERS)
+
+
+def _on_plain_operands(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def operator(self: Tracer, other: Any) -> Any:
+        if type(other) is not Tracer:
+            _check_plain([other])
+        return method(self, other)
+
+    return operator
+
+
+def _unsupported(name: str) -> property:
+    """An attribute that only the real thing has. `hasattr` must not pass over it in silence."""
+
+    def get(self: Tracer) -> NoReturn:
+        if hasattr(self.example, name) and not _in_our_code():
+            raise refusal(f"jit does not support `.{name}`. Use NumPy's functions instead.")
+        raise AttributeError(f"{self.dtype}{list(self.shape)} has no attribute {name!r}.")
+
+    return property(get)
+
+
+def _in_our_code() -> bool:
+    """Whether our code called the function that asks."""
+    return sys._getframe(2).f_code.co_filename.startswith(OUR_FOLDER)
+
+
 class Tracer(ArrayLike):
     """The result of `op` on `args`, or an input if `op` is None.
 
@@ -65,15 +105,14 @@ class Tracer(ArrayLike):
 
     __slots__ = (
         *("args", "op", "params", "tape"),
-        *("dtype", "example", "shape"),
+        *("_dtype", "_shape", "example"),
         *("_record", "base", "overwritten"),
     )
-    shape: tuple[int, ...]
 
     def __init__(self, tape: list[Tracer], example: Any, op: Any, args: Any, params: Any) -> None:
         self.tape, self.example, self.op, self.args, self.params = tape, example, op, args, params
-        self.dtype = example.dtype if hasattr(example, "dtype") else np.dtype(type(example))
-        self.shape = getattr(example, "shape", ())
+        self._dtype = example.dtype if hasattr(example, "dtype") else np.dtype(type(example))
+        self._shape = getattr(example, "shape", ())
         self.base: Tracer | None = None  # the array of which this is a view
         self.overwritten = ""  # the line that did it
         self._record: Tracer | None = None
@@ -100,8 +139,12 @@ class Tracer(ArrayLike):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """The user's `isinstance(x, np.ndarray)` must take the branch that it takes without jit."""
-        ours = sys._getframe(1).f_code.co_filename.startswith(OUR_FOLDER)
-        return Tracer if ours else type(self.example)
+        return Tracer if _in_our_code() else type(self.example)
+
+    def __hash__(self) -> int:
+        if current().trace:
+            self._plain("Using data as a key, or in a set,")
+        return id(self)
 
     def _as_array(self) -> Tracer:
         return self.astype(self.dtype) if self.is_number else self
@@ -131,15 +174,31 @@ class Tracer(ArrayLike):
     def __format__(self, spec: str) -> str:
         return self._plain("Formatting") if spec else repr(self)
 
+    def conj(self) -> Tracer:
+        return self  # as NumPy's does for real numbers, with no copy
+
+    conjugate = conj
+
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+    def __setitem__(self, *_: Any) -> NoReturn:
         raise refusal(IN_PLACE)
+
+    shape: Any = property(attrgetter("_shape"), __setitem__)
+    dtype: Any = property(attrgetter("_dtype"), __setitem__)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        _check_plain(args)
+        may_share = function is np.astype and not kwargs.get("copy", True)
+        if may_share and self.dtype == (args[1] if args[1:] else kwargs["dtype"]):
+            return self  # not a copy, so a write to it is a write to this
+        return super().__array_function__(function, types, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs or method == "at":
             raise refusal(IN_PLACE)
+        _check_plain(args)
         return super().__array_ufunc__(ufunc, method, *args, **kwargs)
 
     __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
@@ -152,7 +211,7 @@ class Tracer(ArrayLike):
     __eq__, __ne__ = _keeping_numbers(ArrayLike.__eq__), _keeping_numbers(ArrayLike.__ne__)
     __lt__, __le__ = _keeping_numbers(ArrayLike.__lt__), _keeping_numbers(ArrayLike.__le__)
     __gt__, __ge__ = _keeping_numbers(ArrayLike.__gt__), _keeping_numbers(ArrayLike.__ge__)
-    __abs__, __hash__ = _keeping_numbers(ArrayLike.__abs__), object.__hash__
+    __abs__ = _keeping_numbers(ArrayLike.__abs__)
 
     def __deepcopy__(self, memo: Any = None) -> Tracer:
         return self.copy()
@@ -160,4 +219,16 @@ class Tracer(ArrayLike):
     __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
+        if trace := current().trace:  # good for a message, and for nothing else
+            trace.shown = trace.shown or users_line() or " "
         return f"<traced {self.dtype}{list(self.shape)}>"
+
+
+for _name in {*dir(np.ndarray), *dir(float), *dir(int)} - {*dir(Tracer)}:
+    if not _name.startswith("_"):
+        setattr(Tracer, _name, _unsupported(_name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Tracer, _method, _on_plain_operands(getattr(Tracer, _method)))
+for _method in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Tracer, _method, _on_plain_operands(getattr(Tracer, _method)))

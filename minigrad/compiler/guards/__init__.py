@@ -1,54 +1,93 @@
 """What keeps a trace from going stale: checks on the Python state that the function reads.
 
 `bytecode` lists the paths that a function's code reads, such as `cfg.alpha`. `walk` follows them
-through live objects, into every function that may be called, and notes `facts` about what it
-finds, with `kinds` to tell objects apart. A trace is good while those facts hold.
+through live objects and notes `facts` about what it finds. A trace is good while those hold. Every
+object on the way must be of one of the `kinds` that are understood, or the function is refused.
 
-No guard sees state outside Python's objects (a file, a clock, a C extension's memory), a name
-that is looked up through `globals()` or `eval`, or a change to the code of a library.
+Reading the code cannot always tell what runs: a branch may never be taken, and a method may be
+called by a library. Then the function runs under a `watch`, and only the lines that run count.
 """
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
+from ...devices import gpu_in_use
+from ...value import Primitive, Value
+from .. import arguments
 from ..errors import TraceError
-from .facts import conjunction, undrawn
+from . import kinds
+from .facts import Fact, Place, conjunction, constant
 from .walk import Walk
+from .watch import Watcher
 
 
 class Guards:
-    """The state that `function(*args, **kwargs)` can read, taken just before it is traced.
+    """The state that `function(*args, **kwargs)` reads. `strict` refuses printing too.
 
-    `hold()` says whether all of it is still the same. `snapshots` lists the arrays that this
-    compares in full, each as its path and its size in bytes. `values` are the `Value`s met.
+    After `run`, `hold()` says whether all of it is still the same. `snapshots` lists the arrays
+    that this compares in full, each as its path and its size in bytes, and `values` are the
+    `Value`s that were met.
     """
 
     def __init__(
-        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strict: bool = False
     ) -> None:
-        walk = Walk(function, args, kwargs)
-        lasting = sorted(walk.facts.values(), key=lambda fact: fact.nbytes)  # cheap ones first
-        self.hold: Callable[[], bool] = conjunction(lasting)
-        self.snapshots = [(fact.path, fact.nbytes) for fact in lasting if fact.nbytes]
-        self._lasting, self._refusals = lasting, walk.refusals
-        # Others may draw from these between calls. Only the function itself must not.
-        shared = [undrawn(np.random, "np.random"), undrawn(random, "random")]
-        self._sources = (shared if walk.may_draw else []) + walk.sources
-        self.values, self.uses_gpu = list(walk.values), walk.uses_gpu
+        call = function, [*map(_places, args)], {key: _places(kwargs[key]) for key in kwargs}
+        walk = Walk(call, strict)
+        met = walk.met.values()
+        self.uses_gpu = gpu_in_use() and any(map(kinds.uses_gpu, met))
+        # A primitive runs at every call, so it may use anything. It must change nothing.
+        forwards = [op.forward for op in met if isinstance(op, Primitive) and op.foreign]
+        inner = [Walk((forward, (), {}), strict=True) for forward in forwards]
+        self._inner = [fact for each in inner for fact in each.facts.values()]
+        self._assumed = walk
+        self._walk = Walk(call, strict, watched=True) if walk.unsure and not self.uses_gpu else walk
+        self._watcher = Watcher(self._walk)
 
-    def check_unchanged(self) -> None:
-        """Raise `TraceError` if running the function changed the state, and change it back."""
-        suspects = self._sources if self.hold() else self._sources + self._lasting
-        broken = [fact for fact in suspects if fact.complaint and not fact.holds()]
-        complaints = [fact.complain() for fact in broken] + self._refusals
-        for fact in broken:
-            with suppress(Exception):  # not everything can be put back
-                fact.undo()
-        if complaints:
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Make the call. If it changes any state, change that back and raise `TraceError`."""
+        walk, assumed, watcher = self._walk, self._assumed, self._watcher
+        del self._walk, self._assumed, self._watcher  # with their copies of arrays
+        try:
+            result = watcher.run(call) if walk.watched else call()
+        except BaseException:
+            # A `finally` block runs unwatched, so put back what any line could have changed.
+            _undo([*assumed.facts.values(), *self._conclude(walk)])
+            raise
+        facts = self._conclude(walk)
+        if not self.hold() and (complaints := _undo(facts)):
             raise TraceError(complaints[0])
+        return result
+
+    def _conclude(self, walk: Walk) -> list[Fact]:
+        facts = [*walk.facts.values(), *self._inner]
+        self.hold = conjunction(sorted(facts, key=lambda fact: fact.nbytes))  # cheap ones first
+        self.snapshots = [(fact.path, fact.nbytes) for fact in facts if fact.nbytes]
+        self.values = [value for value in walk.met.values() if isinstance(value, Value)]
+        self.prints = any(kinds.prints(x) for x in walk.met.values() if type(x) not in kinds.INERT)
+        return facts
+
+
+def _undo(facts: list[Fact]) -> list[str]:
+    """Make the facts true again, and say what was wrong."""
+    broken = [fact for fact in facts if not fact.holds()]
+    complaints = [fact.complain() for fact in broken]
+    for fact in reversed(broken):  # the oldest knows best how things were
+        with suppress(Exception):
+            fact.undo()
+    return complaints
+
+
+def _places(argument: Any) -> Place | list[Place]:
+    """An argument that `jit` knows by its identity alone, or a list of those within it."""
+    if arguments.is_container(argument):
+        parts = [*argument, *argument.values()] if isinstance(argument, dict) else argument
+        found = [constant(type(argument), "an argument")]  # a named tuple may have methods
+        for part in map(_places, parts):
+            found += [part] if isinstance(part, Place) else part
+        return found
+    is_data = type(argument) in kinds.INERT or arguments.is_array_like(argument)
+    return [] if is_data else constant(argument, "an argument")

@@ -12,35 +12,44 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-# ("attr", name) is `.name`, ("item", key) is `[key]`, ("get", key) is `.get(key)`,
-# ("len", None) is `len(...)` and ("call", None) is a call with no arguments.
+# ("attr", name) is `.name`, ("item", key) is `[key]`, ("get", key) is `.get(key)`, and
+# ("len", None) is `len(...)`.
 Step = tuple[str, Any]
+Line = tuple[CodeType, int]
 
 # Stands for all attribute names at once, as `vars(x)` does.
 EVERY_NAME = "__dict__"
 
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
-_CONSTANT_LOADS = {"LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
-_ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
-_ATTRIBUTE_STORES = {"STORE_ATTR", "DELETE_ATTR"}
 _VARIABLES = {*dis.haslocal, *dis.hasfree}
+_SYNONYMS = {
+    **dict.fromkeys(["LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"], "constant"),
+    **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"], "attr"),
+    **dict.fromkeys(["STORE_ATTR", "DELETE_ATTR"], "set attr"),
+    **{"LOAD_GLOBAL": "global", "IMPORT_NAME": "import", "BINARY_SUBSCR": "item"},
+}
 
 
 class Path(NamedTuple):
-    """A "variable" is a parameter, a local or a closure cell. An "unknown" root has no name."""
+    """`scope` is "global", "variable" (or closure cell), "constant", "import" or "unknown".
 
-    scope: Literal["global", "variable", "import", "unknown"]
-    name: str
-    steps: tuple[Step, ...] = ()
+    Two more stand for a statement: "except", and "probe" for a call of `type`, `hasattr` or
+    `getattr`, whose `steps` are the paths of its arguments, if they are that simple.
+    """
+
+    line: Line
+    scope: str
+    name: Any = ""
+    steps: tuple[Any, ...] = ()
 
 
 class _Instruction(NamedTuple):
     op: str
     arg: Any
-    # Whether control also arrives by a jump, perhaps with something else on the stack.
-    joins: bool = False
+    joins: bool  # whether control also arrives by a jump, perhaps with something else on the stack
+    line: Line
 
 
 @lru_cache(maxsize=4096)
@@ -49,110 +58,94 @@ def paths(code: CodeType) -> tuple[Path, ...]:
     instructions = list(_instructions(code))
     found = list(_scan(instructions, code))
     for nested in code.co_consts:
-        if isinstance(nested, CodeType):
-            for path in paths(nested):
-                own = path.scope == "variable" and path.name not in nested.co_freevars
-                found.append(Path("unknown", "", path.steps) if own else path)
-
+        for path in paths(nested) if isinstance(nested, CodeType) else ():
+            own = path.scope == "variable" and path.name not in nested.co_freevars
+            found.append(path._replace(scope="unknown") if own else path)
     # A variable that is assigned to may hold its first object, or any other.
-    rebound = {arg for op, arg, _ in instructions if op in ("STORE_FAST", "STORE_DEREF")}
-    found += [Path("unknown", "", path.steps) for path in found if path.name in rebound]
-    if code.co_argcount and "super" in code.co_names:  # which takes `self` unseen
-        found.append(Path("variable", code.co_varnames[0]))
-    if "locals" in code.co_names:
-        found += [Path("variable", name) for name in code.co_varnames + code.co_freevars]
-    return tuple(dict.fromkeys(found))
+    rebound = {arg for op, arg, *_ in instructions if op == "store"}
+    again = [path for path in found if path.scope == "variable" and path.name in rebound]
+    return (*found, *(path._replace(scope="unknown") for path in again))
 
 
 def _instructions(code: CodeType) -> Iterator[_Instruction]:
     """The instructions with the differences between Python versions taken out."""
     cells = code.co_cellvars + code.co_freevars
-    joins = False
+    joins, line = False, (code, code.co_firstlineno)
     for instruction in dis.get_instructions(code):
         op, arg = instruction.opname, instruction.argval
         joins = joins or instruction.is_jump_target
+        line = code, getattr(instruction.positions, "lineno", None) or line[1]
         if op in _PADDING:
             continue
         if instruction.opcode in _VARIABLES:
             names = arg if isinstance(arg, tuple) else (arg,)  # two, if two are fused into one
-            stores = [verb == "STORE" for verb in re.findall("LOAD|STORE", op)]
-            for name, store in zip(names, stores + [False] * len(names)):
-                if store:
-                    plain = "STORE_DEREF" if name in cells else "STORE_FAST"
-                elif name == "__class__" or (name in cells and re.search("FAST|CLOSURE|CELL", op)):
-                    plain = "CELL"  # handed to nested code, which is read in its own right
-                else:
-                    plain = "LOAD_VARIABLE"
-                yield _Instruction(plain, name, joins)
-        elif instruction.opcode in dis.hasname and op not in _ATTRIBUTE_LOADS | _ATTRIBUTE_STORES:
-            yield _Instruction(op if op in ("LOAD_GLOBAL", "IMPORT_NAME") else "NAME", arg, joins)
+            for name, verb in zip(names, [*re.findall("LOAD|STORE", op), "LOAD"]):
+                # A cell that is handed to nested code is read there, in its own right.
+                handed = name == "__class__" or (name in cells and "DEREF" not in op)
+                plain = "store" if verb == "STORE" else "cell" if handed else "variable"
+                yield _Instruction(plain, name, joins, line)
         elif op == "BINARY_OP" and instruction.argrepr == "[]":
-            yield _Instruction("BINARY_SUBSCR", None, joins)
+            yield _Instruction("item", None, joins, line)
         else:
-            yield _Instruction("LOAD_CONST" if op in _CONSTANT_LOADS else op, arg, joins)
+            other = "name" if instruction.opcode in dis.hasname else op
+            yield _Instruction(_SYNONYMS.get(op, other), arg, joins, line)
         joins = False
 
 
 def _scan(instructions: list[_Instruction], code: CodeType) -> Iterator[Path]:
     at = 0
     while at < len(instructions):
-        op, arg, joins = instructions[at]
-        before = instructions[at - 1]
-        if op in ("LOAD_GLOBAL", "LOAD_VARIABLE"):
-            steps, end = _steps(instructions, at + 1)
-            if before == ("LOAD_GLOBAL", "len", before.joins) and not joins:
-                steps += (("len", None),) * (instructions[end] == ("CALL", 1, False))
-            fills_new_object = (
-                code.co_name in ("__init__", "__post_init__")
-                and (arg,) == code.co_varnames[:1]
-                and len(steps) == 1
-                and instructions[end - 1].op == "STORE_ATTR"
-            )
-            if not fills_new_object:
-                yield Path("global" if op == "LOAD_GLOBAL" else "variable", arg, steps)
-            at = end
-            continue
-        if op == "STORE_DEREF" and arg in code.co_freevars:
-            yield Path("variable", arg)
-        elif op == "IMPORT_NAME":
-            yield Path("import", "." * instructions[at - 2].arg + arg)
-        elif op == "NAME":
-            yield Path("global", arg)
-        if op == "NAME" or op in _ATTRIBUTE_LOADS | _ATTRIBUTE_STORES:
-            yield Path("unknown", "", (("attr", arg),))
-        elif op == "MATCH_CLASS":
-            yield Path("unknown", "", (("attr", EVERY_NAME),))
-        elif op in ("COMPARE_OP", "CONTAINS_OP") and before.op != "LOAD_CONST":
-            yield Path("unknown", "", (("attr", "__eq__"),))
-        at += 1
+        (op, arg, joins, line), before, end = instructions[at], instructions[at - 1], at + 1
+        if op in ("global", "variable"):
+            steps, end = _steps(instructions, end)
+            if before[:2] == ("global", "len") and not joins:
+                steps += (("len", None),) * (instructions[end][:3] == ("CALL", 1, False))
+            if op == "global" and arg in ("type", "hasattr", "getattr") and not steps:
+                yield Path(line, "probe", arg, _arguments(instructions, end))
+            else:
+                yield Path(line, op, arg, steps)
+            if (op, arg) == ("global", "super") and code.co_argcount:  # which takes `self` unseen
+                yield Path(line, "variable", code.co_varnames[0])
+        elif op == "name" or (op == "store" and arg in code.co_freevars):
+            yield Path(line, "global" if op == "name" else "variable", arg)
+        elif op == "import":
+            yield Path(line, "import", "." * instructions[at - 2].arg + arg)
+        elif op == "CHECK_EXC_MATCH" or (op, before.op) == ("POP_TOP", "PUSH_EXC_INFO"):
+            yield Path((code, 0), "except")
+        if op in ("name", "attr", "set attr", "MATCH_CLASS"):
+            yield Path(line, "unknown", "", (("attr", EVERY_NAME if op == "MATCH_CLASS" else arg),))
+        at = end
 
 
 def _steps(instructions: list[_Instruction], at: int) -> tuple[tuple[Step, ...], int]:
     """The steps that begin at this instruction, and where they end."""
     steps: list[Step] = []
     while True:
-        ahead = [
-            (None, None) if joins else (op, arg) for op, arg, joins in instructions[at : at + 4]
-        ]
-        match ahead:
-            case [("LOAD_METHOD" | "LOAD_ATTR", "get"), ("LOAD_CONST", key), ("CALL", 1), *_]:
+        match [(None, None) if i.joins else i[:2] for i in instructions[at : at + 4]]:
+            case [("attr", "get"), ("constant", key), ("CALL", 1), *_]:
                 return (*steps, ("get", key)), at + 3
-            case [
-                ("LOAD_METHOD" | "LOAD_ATTR", "get"),
-                ("LOAD_CONST", key),
-                ("LOAD_CONST", _),
-                ("CALL", 2),
-            ]:
+            case [("attr", "get"), ("constant", key), ("constant", _), ("CALL", 2)]:
                 return (*steps, ("get", key)), at + 4
-            case [("LOAD_METHOD" | "LOAD_ATTR", name), *_]:
+            case [("attr", name), *_]:
                 steps.append(("attr", name))
                 at += 1
-            case [("LOAD_CONST", key), ("BINARY_SUBSCR", _), *_] if not isinstance(key, slice):
+            case [("constant", key), ("item", _), *_] if not isinstance(key, slice):
                 steps.append(("item", key))
                 at += 2
-            case [("STORE_ATTR" | "DELETE_ATTR", name), *_]:
+            case [("set attr", name), *_]:
                 return (*steps, ("attr", name)), at + 1
-            case [("CALL", 0), *_]:
-                return (*steps, ("call", None)), at + 1
             case _:
                 return tuple(steps), at
+
+
+def _arguments(instructions: list[_Instruction], at: int) -> tuple[Path, ...]:
+    """The arguments of a call, if all can be looked up before its line runs."""
+    found = []
+    stored = {(i.arg, i.line) for i in instructions if i.op == "store"}
+    while instructions[at].op in ("global", "variable", "constant"):
+        op, arg, _, line = instructions[at]
+        if op == "variable" and (arg, line) in stored:
+            return ()
+        steps, at = _steps(instructions, at + 1)
+        found.append(Path(line, op, arg, steps))
+    return tuple(found) if instructions[at][:3] == ("CALL", len(found), False) else ()

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import inspect
 import operator
-import random
 import struct
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from keyword import iskeyword
 from types import CodeType
 from typing import Any, NamedTuple, cast
@@ -24,14 +22,6 @@ CHANGES = (
 SWITCHES_MODE = (
     "The function changes `{}`, which its compiled calls would not do. Call train() or eval() "
     "outside the function, or switch back before it returns."
-)
-DRAWS = (
-    "The function draws from `{}`, so every compiled call would get the same numbers. "
-    "Draw from mg.random, or draw outside the function and pass the result as an argument."
-)
-CONSUMES = (
-    "The function takes items from the iterator `{}`, so every compiled call would get the same "
-    "ones. Take them outside the function and pass them as arguments."
 )
 
 MISSING: Any = object()
@@ -59,8 +49,7 @@ class Fact(NamedTuple):
     template: str
     operands: tuple[Any, ...]
     undo: Callable[[], Any] = _nothing
-    # What is wrong if the function itself makes it false. Empty if nothing is.
-    complaint: str = CHANGES
+    complaint: str = CHANGES  # if the function itself makes it false
     nbytes: int = 0
     # The path in more detail, which is known only once the fact is false.
     detail: Callable[[], str] = str
@@ -188,6 +177,8 @@ def _unchanged_array(place: Place) -> Fact:
 
     def undo() -> None:
         if not same_array(array, snapshot):
+            if array.shape != snapshot[1]:
+                array.resize(snapshot[1], refcheck=False)
             before = np.ndarray(array.shape, array.dtype, snapshot[3]) if keep is None else keep
             np.copyto(array, before)
         place.restore()
@@ -198,16 +189,18 @@ def _unchanged_array(place: Place) -> Fact:
 def same_attribute_count(owner: Any, path: str) -> Fact:
     """No attribute was added, such as one that hides a method."""
     own, names = vars(owner), set(vars(owner))
-    test = f"len({{0}}) == {len(names)}"
-    if is_model(owner) and "training" not in own:  # `train()` may set it to the class's default
-        test = f"len({{0}}) - ('training' in {{0}}) == {len(names)}"
+    # These may appear with no change of meaning: `train()` sets `training` to the class's default.
+    members = [pair for base in type(owner).__mro__ for pair in vars(base).items()]
+    free = {name for name, member in members if isinstance(member, cached_property)}
+    free = (free | {"training"} if is_model(owner) else free) - names
+    test = "len({0})" + "".join(f" - ({name!r} in {{0}})" for name in free) + f" == {len(names)}"
 
     def undo() -> None:
-        for name in own.keys() - names:
+        for name in own.keys() - names - free:
             del own[name]
 
     def detail() -> str:
-        return "".join(f".{name}" for name in sorted((own.keys() ^ names) - {"training"})[:1])
+        return "".join(f".{name}" for name in sorted((own.keys() ^ names) - free)[:1])
 
     return Fact(path, test, (own,), undo, detail=detail)
 
@@ -218,14 +211,12 @@ def same_members(container: Any, path: str, in_full: bool) -> Fact:
     pairs = dict(container) if isinstance(container, Mapping) else None
 
     def undo() -> None:
-        container.clear()
-        if isinstance(container, list | deque):
-            container.extend(members)
-        elif pairs is None:
-            container.update(members)
-        else:
-            for key, value in pairs.items():
-                container[key] = value
+        while container:
+            container.pop() if pairs is None else container.popitem()
+        if pairs is None:
+            (container.update if isinstance(container, set) else container.extend)(members)
+        for key, value in (pairs or {}).items():
+            container[key] = value
 
     values = list(pairs.values()) if pairs and in_full else None
     if pairs is None:
@@ -235,27 +226,6 @@ def same_members(container: Any, path: str, in_full: bool) -> Fact:
         test = "[*{x}] == {a}" if all_text else "same_items({x}, {a})"
         test += " and same_items({x}.values(), {b})" if values else ""
     return about(constant(container, path), test, members, values, undo=undo)
-
-
-def undrawn(generator: Any, path: str) -> Fact:
-    """Nothing was drawn from this generator, or from the global one of this module."""
-    get: Callable[[], Any]
-    put: Callable[[Any], Any]
-    if isinstance(generator, np.random.BitGenerator):
-        get, put = lambda: generator.state, lambda state: setattr(generator, "state", state)
-    elif generator is random or isinstance(generator, random.Random):
-        get, put = generator.getstate, generator.setstate
-    else:
-        get, put = lambda: generator.get_state(legacy=False), generator.set_state
-    state: Any = get()
-    test = lambda: _equal_states(get(), state)  # noqa: E731
-    return Fact(path, "{0}()", (test,), lambda: put(state), DRAWS)
-
-
-def unconsumed(iterator: Any, path: str) -> Fact:
-    """An iterator that knows how many items it has left still has them all."""
-    operands = (operator.length_hint, iterator, operator.length_hint(iterator))
-    return Fact(path, "{0}({1}) == {2}", operands, complaint=CONSUMES)
 
 
 # Comparisons
@@ -285,9 +255,3 @@ def same_array(new: Any, snapshot: tuple[Any, ...]) -> bool:
     # A bytearray compares itself with contiguous memory in place, and declines anything else.
     equal = content.__eq__(new) if kind is np.ndarray else NotImplemented
     return content == new.tobytes() if equal is NotImplemented else equal
-
-
-def _equal_states(new: Any, old: Any) -> bool:
-    if isinstance(old, dict):
-        return new.keys() == old.keys() and all(_equal_states(new[key], old[key]) for key in old)
-    return np.array_equal(new, old) if isinstance(old, np.ndarray) else new == old

@@ -1,56 +1,182 @@
-"""What kind of thing an object is: whose code, what it holds, whether it can change."""
+"""The kinds of object that the guards understand. `objection` refuses all others."""
 
 from __future__ import annotations
 
+import array
+import gc
 import inspect
-import io
 import operator
+import os
+import random
 import sys
-from collections import namedtuple
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+import threading
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache, partial
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...dispatch import ArrayLike
 from ...value import Primitive, State, Value
-from .. import arguments
 from .bytecode import EVERY_NAME, paths
 
-# Like the standard library, these keep no settings of the user's in their code or globals.
-LIBRARIES = {
-    *("minigrad", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "tqdm", "torch", "jax"),
-    *("cupy", "cupyx"),
-    *("pytest", "_pytest"),  # which rewrites each `assert` into calls of its own
-}
-# Objects from these modules keep caches and bookkeeping, and nothing that reaches a result.
-OPAQUE = {"abc", "_io", "cupy", "logging", "pathlib", "re", "threading", "typing"}
-# Objects of exactly these types have no insides to guard.
-INERT = {type(None), bool, int, float, complex, str, bytes, range, object, np.ufunc, Value, State}
+UNKNOWN = (
+    "jit cannot tell what `{}` depends on or does, so compiled calls might differ from plain ones. "
+    "Use it outside the function and pass the result as an argument, or wrap it in mg.primitive."
+)
+DRAWS = (
+    "The function draws from `{}`, so every compiled call would get the same numbers. "
+    "Draw from mg.random, or draw outside the function and pass the result as an argument."
+)
+CONSUMES = (
+    "The function takes items from the iterator `{}`, so every compiled call would get the same "
+    "ones. Take them outside the function and pass them as arguments."
+)
+PRINTS = "The function reports through `{}`, which compiled calls would not do. Use a callback."
 
+# Code from anywhere else is the user's, and is read.
+LIBRARIES = {"minigrad", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "tqdm", "torch"}
+LIBRARIES |= {"jax", "cupy", "cupyx", "pytest", "_pytest"}
+# Library modules whose functions depend on their arguments alone, and change nothing else,
+PURE = (
+    *("minigrad", "numpy", "scipy.special", "scipy.linalg", "scipy.fft", "scipy.constants"),
+    *("builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "copy"),
+    *("abc", "bisect", "contextlib", "dataclasses", "enum", "fractions", "heapq", "numbers", "re"),
+    *("reprlib", "statistics", "string", "types", "typing", "argparse", "pytest.assertion"),
+    *("scipy.stats._continuous_distns", "scipy.stats._discrete_distns", "scipy.signal", "json"),
+    *("scipy.stats._distn_infrastructure", "scipy.spatial.distance", "scipy.ndimage", "textwrap"),
+)
+# apart from those with these names.
+IMPURE = {
+    *("open", "input", "eval", "exec", "globals", "locals", "__import__", "breakpoint"),
+    *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap", "save"),
+    *("savez", "savez_compressed", "savetxt", "datetime64", "seterr", "set_printoptions"),
+    *("suppress", "redirect_stdout", "fit", "pretrain", "draw", "export_onnx", "ArgumentParser"),
+    *("rand", "randn", "NormalDist", "clarkson_woodruff_transform"),
+}
+# Methods of arrays, distributions and data frames that draw or write files.
+IMPURE_METHODS = {"tofile", "dump", "rvs", "to_csv", "to_pickle", "to_parquet", "to_json"}
+# Pure if they get a seed. `Guards` sees it when they ask the operating system for one.
+SEEDED = {"default_rng", "Generator", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64"}
+
+# Objects of exactly these types have no insides to guard.
+INERT = {type(None), bool, int, float, complex, str, bytes, range, object, type(...), Value, State}
+INERT |= {type(NotImplemented), np.finfo, np.iinfo, type(threading.Lock()), type(threading.RLock())}
+INERT |= {types.CodeType}
+CONTAINERS = (list, tuple, dict, set, frozenset, deque, bytearray, array.array, type(os.environ))
+# These never replace their parts.
+_FROZEN: tuple[type, ...] = (
+    *(partial, property, staticmethod, classmethod, slice, types.MappingProxyType, types.UnionType),
+    *(operator.itemgetter, operator.attrgetter, operator.methodcaller, types.GenericAlias),
+    *(types.MethodWrapperType, type({}.keys()), type({}.values()), type({}.items())),
+)
 _FIELD = type(vars(namedtuple("_", "field"))["field"])
+# Types that are written in C, and keep no state but what the walk looks at.
+_TRANSPARENT = {*INERT, *CONTAINERS, *_FROZEN, OrderedDict, defaultdict, types.SimpleNamespace}
+_TRANSPARENT |= {FunctionType, types.MethodType, ModuleType, type, threading.local, weakref.ref}
+_TRANSPARENT |= {np.ndarray, np.memmap, np.ufunc, MemberDescriptorType, _FIELD}
 _STANDARD_FOLDER = inspect.__file__.rpartition("inspect.py")[0]
 
 
-def is_library(thing: FunctionType | type | ModuleType) -> bool:
-    if isinstance(thing, FunctionType):  # `functools.wraps` copies `__module__`, not the globals
-        module = thing.__globals__.get("__name__")
+def objection(value: Any, strict: bool) -> str:
+    """Why a compiled function may not use this, with `{}` for its name. Empty if it may."""
+    kind: Any = type(value)
+    name = library_name(value)
+    if kind in INERT or isinstance(value, ArrayLike | np.generic | np.dtype | ModuleType):
+        return ""
+    if prints(value):
+        return PRINTS if strict else ""
+    if isinstance(value, random.Random) or _within(value, "numpy.random", "random", "secrets"):
+        return "" if name in SEEDED else DRAWS
+    if isinstance(value, Iterator) and is_library(kind):
+        return CONSUMES
+    if is_table(value):  # a change to one could not be undone
+        return UNKNOWN if strict else ""
+    if name:
+        understood = is_pure(value) and getattr(value, "__qualname__", name) not in IMPURE
+        understood = understood and name not in IMPURE_METHODS
+    elif isinstance(value, type):
+        understood = all(not is_library(base) or is_pure(base) for base in value.__mro__)
     else:
-        module = thing.__module__ if isinstance(thing, type) else thing.__name__
-    package = str(module).partition(".")[0]
-    return package in LIBRARIES or _is_standard(package)
+        understood = _is_transparent(kind) or _receiver(value) is not None
+    return "" if understood and value is not sys.modules else UNKNOWN
 
 
-def _is_standard(package: str) -> bool:
+@lru_cache(maxsize=1024)
+def _is_transparent(kind: Any) -> bool:
+    """Whether all that its instances hold is in their attributes and items."""
+    return kind.__name__ in ("_abc_data", "Pattern", "float_info") or all(
+        base in _TRANSPARENT
+        or base.__name__ == "Generic"
+        or (not _is_native(base) and (not is_library(base) or is_pure(base)))
+        for base in kind.__mro__
+    )
+
+
+def _is_native(kind: type) -> bool:
+    immutable = kind.__flags__ & 1 << 8  # which no `class` statement makes
+    return bool(immutable) or inspect.isbuiltin(vars(kind).get("__new__"))
+
+
+def _receiver(value: Any) -> Any:
+    """The object to which a method in C is bound."""
+    owner = value.__self__ if inspect.isbuiltin(value) else None
+    return None if isinstance(owner, ModuleType) else owner
+
+
+def _home(value: Any) -> str:
+    """The module that a function, a class or an object's class comes from, or a module's name."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):  # `functools.wraps` copies `__module__`, not the globals
+        return str(value.__globals__.get("__name__"))
+    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+        value = value.__objclass__
+    named = isinstance(value, type) or _is_native_function(value)
+    return str((value if named else type(value)).__module__)
+
+
+def _is_native_function(value: Any) -> bool:
+    others = ("cython_function_or_method", "_ArrayFunctionDispatcher", "_lru_cache_wrapper")
+    return type(value).__name__ in others or (inspect.isbuiltin(value) and _receiver(value) is None)
+
+
+def _within(value: Any, *modules: str) -> bool:
+    return _is_part_of(_home(value), modules) and is_library(value)
+
+
+@lru_cache(maxsize=4096)
+def _is_part_of(home: str, modules: tuple[str, ...]) -> bool:
+    """`_operator` counts as `operator`."""
+    return f"{home.lstrip('_')}.".startswith(tuple(f"{module}." for module in modules))
+
+
+def is_pure(value: Any) -> bool:
+    return _within(value, *PURE)
+
+
+def is_library(value: Any) -> bool:
     """A user's own `code.py` or `trace.py` is not."""
+    package = _home(value).partition(".")[0]
     if package not in sys.stdlib_module_names:
-        return False
+        return package in LIBRARIES
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)
+
+
+def library_name(value: Any) -> str:
+    """The name of a function or class whose code cannot be read, or need not be."""
+    unbound = isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType)
+    in_python = isinstance(value, FunctionType | type) and is_library(value)
+    return (
+        getattr(value, "__name__", "?")
+        if unbound or in_python or _is_native_function(value)
+        else ""
+    )
 
 
 def is_users_function(value: Any) -> bool:
@@ -58,38 +184,22 @@ def is_users_function(value: Any) -> bool:
 
 
 def is_jitted(value: Any) -> bool:
-    return _is_compilers(value) and hasattr(value, "__wrapped__")
+    return _within(type(value), "minigrad") and hasattr(value, "__wrapped__")
 
 
-def _is_compilers(value: Any) -> bool:
-    return str(type(value).__module__).startswith("minigrad.compiler")
+def prints(value: Any) -> bool:
+    streams = (print, sys.stdout, sys.stderr)
+    return any(value is s for s in streams) or _within(value, "logging", "warnings", "py_warnings")
 
 
-def library_name(value: Any) -> str | None:
-    """The name of a library's function or class."""
-    author = value if isinstance(value, FunctionType | type) else type(value)
-    if type(value).__name__ == "cython_function_or_method":
-        return value.__name__
-    return getattr(value, "__name__", None) if callable(value) and is_library(author) else None
-
-
-def _home(value: Any) -> str:
-    """The module that a function, a class or an object's class comes from, or a module's name."""
-    if isinstance(value, ModuleType):
-        return value.__name__
-    return str((value if isinstance(value, FunctionType | type) else type(value)).__module__)
-
-
-def may_draw(value: Any) -> bool:
-    """Whether this module, function or object may use NumPy's or Python's global generator."""
-    return _home(value).startswith(("random", "numpy.random", "scipy", "sklearn", "pandas"))
+def is_passive(value: Any) -> bool:
+    """Whether this, though not understood, does nothing until one of its methods is named."""
+    return _within(type(value), "numpy.random", "random", "pathlib", "datetime")
 
 
 def uses_gpu(value: Any) -> bool:
     """Whether this is CuPy, something of CuPy's, or a `Value` that holds its array."""
-    if isinstance(value, Value):
-        return value.device != "cpu"
-    return _home(value).partition(".")[0] in ("cupy", "cupyx")
+    return value.device != "cpu" if isinstance(value, Value) else _within(value, "cupy", "cupyx")
 
 
 def is_table(value: Any) -> bool:
@@ -101,110 +211,76 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) or is_table(value)
 
 
-def is_data(argument: Any) -> bool:
-    """Whether `jit` itself looks at this argument, rather than only at its identity."""
-    return (
-        type(argument) in INERT
-        or arguments.is_container(argument)
-        or arguments.is_array_like(argument)
-    )
-
-
-def is_container(value: Any) -> bool:
-    """Whether its items can be listed without running anything of the user's."""
-    if isinstance(value, list | tuple | dict | set):
-        return True
-    package = str(type(value).__module__).partition(".")[0]
-    return isinstance(value, Collection) and _is_standard(package)
-
-
-def is_iterator(value: Any) -> bool:
-    """A generator or a built-in iterator. A user's keeps its position in attributes."""
-    return (
-        isinstance(value, Iterator) and is_library(type(value)) and not isinstance(value, io.IOBase)
-    )
-
-
-def hides_position(value: Any) -> bool:
-    """An iterator of which nobody can tell whether it has advanced."""
-    return is_iterator(value) and operator.length_hint(value, -1) < 0
-
-
 def is_stored(declared: Any) -> bool:
     """Whether this member of a class gives an instance's attribute as it was stored."""
     plain = (MemberDescriptorType, _FIELD, staticmethod, cached_property)
     return isinstance(declared, plain) or not hasattr(type(declared), "__get__")
 
 
-def is_special(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
-
-
 def is_model(value: Any) -> bool:
     return hasattr(type(value), "named_parameters")
 
 
-def may_hold_weights(value: Any) -> bool:
+def may_hold_weights(value: Any, depth: int = 6) -> bool:
     """Whether `parameters()` finds something here, or might once an empty place is filled."""
-    if not isinstance(value, list | tuple | dict):
-        return value is None or isinstance(value, Value) or is_model(value)
-    parts = value.values() if isinstance(value, dict) else value
-    return not value or any(may_hold_weights(part) for part in parts if part is not None)
+    if value is None or isinstance(value, Value) or is_model(value):
+        return True
+    if isinstance(value, list | tuple | deque | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return not value or any(
+            may_hold_weights(p, depth - 1) for p in parts if p is not None and depth
+        )
+    kind: Any = type(value)
+    is_record = kind is types.SimpleNamespace or not (is_library(value) or callable(value))
+    return (
+        is_record
+        and _is_transparent(kind)
+        and hasattr(value, "__dict__")
+        and may_hold_weights(vars(value), depth)
+    )
 
 
 def fixed_parts(value: Any) -> Iterable[Any] | None:
     """All that matters in an object whose parts are never replaced. None for any other object."""
-    if isinstance(value, FunctionType):
-        return _enclosed(value) if is_library(value) else None
     if isinstance(value, ModuleType):
-        return () if is_library(value) else None
-    if value is sys.modules:  # the whole program
-        return ()
-    if isinstance(value, Primitive):
-        return value.forward, *value.rules, value.joint_rule
-    if isinstance(value, partial):
-        return value.func, value.args, value.keywords
-    if isinstance(value, property):
-        return value.fget, value.fset, value.fdel
-    if isinstance(value, np.random.Generator):
-        return (value.bit_generator,)
-    if isinstance(value, np.ndarray):
-        return value.flat if value.dtype == object else ()
-    if isinstance(value, BuiltinMethodType):
-        return (value.__self__,)
-    if isinstance(value, type) or not is_library(type(value)):
         return None
-    if isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__")):
-        return (value.__wrapped__,)  # `jit`, `lru_cache`, `staticmethod`
-    if type(value).__module__ == "contextlib":  # as a decorator, it makes a new generator each time
-        return [getattr(value, name, None) for name in ("func", "args", "kwds")]
-    opaque = type(value).__module__.partition(".")[0] in OPAQUE or _is_compilers(value)
-    plain = isinstance(value, ArrayLike | np.generic | np.dtype) or is_table(value)
-    return () if opaque or plain else None
+    if isinstance(value, FunctionType) and is_library(value):
+        held = gc.get_referents(*value.__closure__ or ())
+        return [part for part in held if not isinstance(part, weakref.WeakKeyDictionary)]  # a cache
+    if type(value) in _FROZEN:
+        return gc.get_referents(value)
+    if isinstance(value, np.ufunc):  # `np.frompyfunc` makes one around a function
+        return filter(callable, gc.get_referents(value))
+    if isinstance(value, np.ndarray) and is_library(value):
+        return value.flat if value.dtype == object else ()
+    if is_jitted(value):
+        return (value.__wrapped__,)
+    if inspect.isbuiltin(value):
+        return (_receiver(value),)
+    if _within(type(value), "contextlib") and hasattr(value, "kwds"):  # in use as a decorator
+        return value.func, value.args, value.kwds
+    plain = isinstance(value, ArrayLike | np.generic | np.dtype | Primitive) and is_library(value)
+    sealed = prints(value) or is_table(value) or _within(type(value), "scipy", "typing")
+    return () if plain or sealed or library_name(value) else None
 
 
-def _enclosed(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # not assigned yet
-            if not isinstance(cell.cell_contents, WeakKeyDictionary):  # a cache
-                yield cell.cell_contents
+@lru_cache(maxsize=1024)
+def library_slots(kind: type) -> list[tuple[str, Any]]:
+    """The fields that the library's own bases keep outside `__dict__`, like `default_factory`."""
+    members = [pair for base in filter(is_library, kind.__mro__) for pair in vars(base).items()]
+    return [pair for pair in members if isinstance(pair[1], MemberDescriptorType)]
 
 
 @lru_cache(maxsize=1024)
 def library_reads(kind: type) -> frozenset[str]:
-    """The attributes that methods inherited from a library read from `self`, such as `forward`."""
+    """What the library's own bases define, like `step`, or use of `self`, like `forward`."""
     names: set[str] = set()
     for base in filter(is_library, kind.__mro__):
-        if base.__module__.partition(".")[0] in LIBRARIES - {"minigrad"}:
-            return frozenset({EVERY_NAME})
-        for member in vars(base).values():
-            for method in fixed_parts(member) or () if isinstance(member, property) else (member,):
-                if isinstance(method, FunctionType):
-                    names.update(_read_from_self(inspect.unwrap(method)))
-    return frozenset(names - {EVERY_NAME})
-
-
-def _read_from_self(method: Any) -> Iterator[str]:
-    for scope, name, steps in paths(method.__code__):
-        if (scope, name) == ("variable", "self") and steps and steps[0][0] == "attr":
-            yield steps[0][1]
+        for name, member in vars(base).items():
+            names.add(name)
+            method = inspect.unwrap(getattr(member, "fget", None) or member)
+            for path in paths(method.__code__) if isinstance(method, FunctionType) else ():
+                if path[1:3] == ("variable", "self"):
+                    names.update(key for step, key in path.steps[:1] if step == "attr")
+    # A training step only hands its MPI communicator to primitives, which run at every call.
+    return frozenset(names - {EVERY_NAME, "comm"})
