@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pytest
 
+from minigrad import nn
 from minigrad.training.rehearsal import Work
 
 pytest.importorskip("llvmlite")
@@ -129,6 +130,7 @@ UNDERSTOOD = [
     ("items = array.array('d', [1.0])", "items[0]"),
     ("A = np.ones(3)", "A[1]"),
     ("A = np.ones(3); B = A[1:]", "B.mean()", "A[2] = {}"),
+    ("A = np.ones(3); B = A[:1]", "B.base[2]"),
     ("b = Box(); b.k = 1.0", "b.k"),
     ("b = Box(); Box.k = 1.0", "b.k", "Box.k = {}"),
     ("b = Box()", "getattr(b, 'k', 1.0)", "b.k = {}"),
@@ -152,8 +154,8 @@ UNDERSTOOD = [
     ("E = enum.Enum('E', 'a b'); e = [E.a]", "1 / e[0].value", "e[0] = E.b"),
     ("def f(): return f.k\nf.k = 1.0", "f()", "f.k = {}"),
     ("def f(box=[1.0]): return box", "f()[0]"),
-    ("def f(k): return lambda: k\ng = f(1.0)", "g()", "g.__closure__[0].cell_contents = {}"),
-    ("g = functools.partial(lambda k: k, k=1.0)", "g()", "g.keywords['k'] = {}"),
+    ("def f(k): return lambda: k\nh = f(1.0)", "h()", "h.__closure__[0].cell_contents = {}"),
+    ("h = functools.partial(lambda k: k, k=1.0)", "h()", "h.keywords['k'] = {}"),
     ("d = {'k': 1.0, 'rng': np.random.default_rng(), 'at': Path()}; key = 'k'", "d[key]"),
     (SINGLETON, "Settings().k"),
     ("s = mg.State(1.0)", "s.data"),
@@ -169,6 +171,7 @@ OTHERS = [
     ("import ctypes; c = ctypes.c_double(1)", "c.value"),
     ("os.environ['GAIN'] = '1'", "float(os.getenv('GAIN'))", "os.environ['GAIN'] = str({})"),
     ("b = Box(); b.k = 1.0; alias = weakref.proxy(b)", "alias.k", "b.k = {}"),
+    ("record = np.ones(1, [('k', float)])[0]", "record['k']"),
     ("m = memoryview(array.array('d', [1.0]))", "m[0]"),
 ]
 # What a step may do besides: the set-up, the statement, and what shows its traces.
@@ -245,6 +248,7 @@ def test_effects(compare, setup, statement, state):
         {"schedule": "k = len(f'{t}') / 2"},
         {"schedule": "k = 1 if type(t) is int else 0.1"},
         {"schedule": "k = 0.1 if hasattr(t, 'shape') else 1"},
+        {"schedule": "k = 0.1 if isinstance(t, collections.abc.Iterable) else 1"},
         {"schedule": "try: k = 1 / (t - 3) ** 2\n    except ZeroDivisionError: pass"},
         {"loss": "k = len(set(np.sign(t[:, 0])))"},
         {"loss": "k = 1 if hasattr(t, 'flags') else 2"},
@@ -283,6 +287,7 @@ def test_what_never_repeats_is_not_compiled(compare, source):
     "parts",
     [
         {},
+        {"callback": "Net.__call__ = lambda self, x: 2 * self.forward(x)"},
         {"forward": "if self.calls:\n            print(time.time(), np.random.rand())"},
         {"forward": "k = np.random.default_rng(3).random()"},
         {"forward": "k = 1 + 0.1 * mg.random.normal()"},
@@ -297,3 +302,9 @@ def test_what_never_repeats_is_not_compiled(compare, source):
 )
 def test_ordinary_code_compiles(compare, parts):
     assert compare(**parts).why_not_compiled is None
+
+
+def test_a_method_patched_into_one_of_our_classes(compare, monkeypatch):
+    monkeypatch.setattr(nn.Layer, "forward", nn.Layer.forward)  # to have it put back
+    setup = "K = 1; nn.Layer.forward = lambda self, x: K * x @ self.weight"
+    assert compare(setup=setup, callback="globals().update(K=0.5)").compiled

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NoReturn
@@ -92,9 +93,9 @@ def _unsupported(name: str) -> property:
     return property(get)
 
 
-def _in_our_code() -> bool:
+def _in_our_code(depth: int = 2) -> bool:
     """Whether our code called the function that asks."""
-    return sys._getframe(2).f_code.co_filename.startswith(OUR_FOLDER)
+    return sys._getframe(depth).f_code.co_filename.startswith(OUR_FOLDER)
 
 
 class Tracer(ArrayLike):
@@ -139,7 +140,12 @@ class Tracer(ArrayLike):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """The user's `isinstance(x, np.ndarray)` must take the branch that it takes without jit."""
-        return Tracer if _in_our_code() else type(self.example)
+        caller, real = sys._getframe(1), type(self.example)
+        if caller.f_code is ABCMeta.__instancecheck__.__code__ and not _in_our_code(3):
+            asked = caller.f_locals["cls"]  # such as `Iterable`, which looks at our own type too
+            if issubclass(Tracer, asked) and not issubclass(real, asked):
+                raise refusal(f"jit cannot answer isinstance(x, {asked.__name__}). Ask np.ndim(x).")
+        return Tracer if _in_our_code() else real
 
     def __hash__(self) -> int:
         if current().trace:

@@ -205,6 +205,12 @@ def same_attribute_count(owner: Any, path: str) -> Fact:
     return Fact(path, test, (own,), undo, detail=detail)
 
 
+def same_definitions(kind: type) -> Fact:
+    """Nothing was added to a class, or replaced in it."""
+    definitions = vars(kind).values()
+    return Fact(kind.__name__, "same_items({0}, {1})", (definitions, list(definitions)))
+
+
 def same_members(container: Any, path: str, in_full: bool) -> Fact:
     """The container has the same keys or length and, `in_full`, the same items."""
     members = list(container)

@@ -87,7 +87,7 @@ def objection(value: Any, strict: bool) -> str:
     kind: Any = type(value)
     name = library_name(value)
     if kind in INERT or isinstance(value, ArrayLike | np.generic | np.dtype | ModuleType):
-        return ""
+        return UNKNOWN if isinstance(value, np.void) else ""  # which is a view of a record
     if prints(value):
         return PRINTS if strict else ""
     if isinstance(value, random.Random) or _within(value, "numpy.random", "random", "secrets"):
@@ -264,11 +264,15 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
     return () if plain or sealed or library_name(value) else None
 
 
-@lru_cache(maxsize=1024)
-def library_slots(kind: type) -> list[tuple[str, Any]]:
-    """The fields that the library's own bases keep outside `__dict__`, like `default_factory`."""
-    members = [pair for base in filter(is_library, kind.__mro__) for pair in vars(base).items()]
-    return [pair for pair in members if isinstance(pair[1], MemberDescriptorType)]
+def members(kind: type) -> dict[str, Any]:
+    """What the user put in a class or its bases, and fields in C such as `default_factory`."""
+    found: dict[str, Any] = {}
+    for base in reversed(kind.__mro__):
+        is_users = not is_library(base)
+        for name, member in vars(base).items():
+            if is_users or type(member) is MemberDescriptorType or is_users_function(member):
+                found[name] = member
+    return found
 
 
 @lru_cache(maxsize=1024)

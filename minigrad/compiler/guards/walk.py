@@ -21,7 +21,6 @@ from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import resolve_name
-from itertools import filterfalse
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -61,6 +60,7 @@ class Walk:
         self._waiting: defaultdict[Hashable, list[Callable[[], Any]]] = defaultdict(list)
         self._unnamed: set[tuple[int, str]] = set()  # methods that no code is known to call
         self._searched: set[int] = set()  # by `parameters()`
+        self._members: dict[type, dict[str, Any]] = {}
 
         function, args, kwargs = call
         self._enter(constant(function, getattr(function, "__name__", "self")), args, kwargs)
@@ -153,7 +153,8 @@ class Walk:
         if place.value is not MISSING:
             return place
         self._pin(place)
-        return constant(getattr(builtins, name, None), name)
+        place = facts.item(vars(builtins), name, name)
+        return _held(place) if kinds.library_name(place.value) else place
 
     def _import(self, function: FunctionType, name: str) -> None:
         name = resolve_name(name, function.__globals__.get("__package__"))
@@ -273,6 +274,8 @@ class Walk:
         if name in REFLECTIVE:
             self._happen(EVERY_NAME)
         self.unsure = self.unsure or name in kinds.SEEDED
+        if kinds.is_array(value):
+            self._once("base", lambda: self._escape(constant(getattr(value, "base", 0), path)))
         if kinds.is_table(value):
             self._once("sample", partial(self.refusals.append, kinds.DRAWS.format(path)))
         if isinstance(value, Primitive):  # a user's `forward` runs at every call: see `Guards`
@@ -288,13 +291,19 @@ class Walk:
             self._escape(Place(value(), path, "{0}()", (value,)))
         elif isinstance(value, ModuleType) and is_library(value):
             for name in dir(value):
-                self._once(name, partial(self._walk, place, [("attr", name)]))
+                self._once(name, partial(self._read_library, place, name))
         else:
             if isinstance(value, FunctionType):
                 self._follow(value, {})
             elif isinstance(value, kinds.CONTAINERS):
                 self._open_container(place)
             self._open_object(place)
+
+    def _read_library(self, module: Place, name: str) -> None:
+        if EVERY_NAME in self._happened:  # reading all of a library would load all of it
+            self.refusals.append(kinds.UNKNOWN.format(module.path))
+        else:
+            self._walk(module, [("attr", name)])
 
     def _open_container(self, place: Place) -> None:
         container, path = place.value, place.path
@@ -322,10 +331,11 @@ class Walk:
         own = {} if is_class else getattr(value, "__dict__", {})
         if kind.__dictoffset__ and not isinstance(value, type | FunctionType | ModuleType):
             self._note(facts.same_attribute_count(value, place.path), value)
-        members = {} if is_class else dict(kinds.library_slots(kind))
-        for base in filterfalse(is_library, reversed(kind.__mro__)):
-            members |= vars(base)
-        members |= own
+        if kind not in self._members:
+            self._members[kind] = kinds.members(kind)
+            for base in kind.__mro__[:-1] if self.strict and kind.__dictoffset__ else ():
+                self._note(facts.same_definitions(base), base)
+        members = self._members[kind] | own
         needed = kinds.library_reads(kind)
         if is_class and not is_library(type(value)):  # a metaclass decides what calling it gives
             self._escape(constant(type(value), place.path))
