@@ -1,4 +1,4 @@
-"""The guards understand the steps of the examples."""
+"""The guards understand the steps of the examples and the benchmarks."""
 
 import runpy
 from pathlib import Path
@@ -16,6 +16,19 @@ class Traced(BaseException):
     """Ends an example at its first good trace."""
 
 
+@pytest.fixture(autouse=True)
+def stop_at_the_first_trace(monkeypatch):
+    def capture(*args, real=jitted.capture):
+        try:
+            real(*args)
+        except Exception as error:  # which `fit` would take as a reason to run eagerly
+            pytest.fail(str(error))
+        raise Traced
+
+    monkeypatch.setattr(jitted, "capture", capture)
+    monkeypatch.setattr(Work, "repays_compiling", lambda *_: True)
+
+
 @pytest.mark.parametrize(
     "command",
     [
@@ -26,19 +39,21 @@ class Traced(BaseException):
         ),
     ],
 )
-def test_the_first_step_is_traced(command, monkeypatch, tmp_path):
-    def capture(*args, real=jitted.capture):
-        try:
-            real(*args)
-        except Exception as error:  # which `fit` would take as a reason to run eagerly
-            pytest.fail(str(error))
-        raise Traced
-
+def test_an_example(command, monkeypatch, tmp_path):
     name, *options = command.split()
-    monkeypatch.setattr(jitted, "capture", capture)
-    monkeypatch.setattr(Work, "repays_compiling", lambda *_: True)
     monkeypatch.setattr("sys.argv", [name, *options])
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(Traced):
         runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+
+
+def test_the_benchmarks_networks(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES.parent)
+    from benchmarks.networks import in_minigrad
+    from benchmarks.workloads import MLPS, WORKLOADS, variants_of
+
+    for w in [*WORKLOADS.values(), *variants_of(MLPS["table"])]:
+        for run in (in_minigrad.steps(w), in_minigrad.epochs(w, *w.data(2))):
+            with pytest.raises(Traced):
+                run(1)

@@ -293,6 +293,7 @@ def test_what_never_repeats_is_not_compiled(compare, source):
         {"forward": "k = 1 + 0.1 * mg.random.normal()"},
         {"forward": "assert x.ndim == 2, f'{type(self).__name__} got {x.shape}'"},
         {"forward": "k = getattr(np, name)(1.0) * hasattr(self, 'body')", "setup": "name = 'exp'"},
+        {"forward": "k = getattr(self, 'calls'.lower()) + 1"},
         {"loss": "import math; from scipy.special import erf; k = erf(math.pi)"},
         {"loss": "k = functools.reduce(operator.mul, itertools.repeat(1.1, 2))"},
         {"loss": "with mg.no_grad(), np.errstate(all='ignore'): k = np.finfo(t.dtype).eps + 1"},
