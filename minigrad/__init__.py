@@ -3,9 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import losses, nn, optim, random
-from .extending import primitive
-from .mode import no_grad
+from . import cuda, losses, nn, optim, random  # noqa: F401 (cuda registers itself)
+from .core import State, Value
 from .ops.activations import (
     gelu,
     leaky_relu,
@@ -17,7 +16,9 @@ from .ops.activations import (
     softplus,
 )
 from .random import seed
+from .recording import no_grad
 from .transforms import (
+    checkpoint,
     detect_nan,
     flatten,
     grad,
@@ -25,10 +26,13 @@ from .transforms import (
     hessian,
     jacobian,
     jvp,
+    primitive,
+    scan,
     value_and_grad,
     vjp,
+    vmap,
+    while_loop,
 )
-from .value import State, Value
 
 if TYPE_CHECKING:
     from . import plot
@@ -61,6 +65,7 @@ __all__ = [
     "State",
     "TraceError",
     "Value",
+    "checkpoint",
     "detect_nan",
     "draw",
     "export_onnx",
@@ -88,12 +93,15 @@ __all__ = [
     "random",
     "relu",
     "save",
+    "scan",
     "seed",
     "sigmoid",
     "softmax",
     "softplus",
     "value_and_grad",
     "vjp",
+    "vmap",
+    "while_loop",
 ]
 
 

@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .conversion import as_array, in_dtype
-from .devices import beside, device_of, library
-from .dispatch import ArrayLike
+from .arrays import Array, ArrayLike, as_array, asarray_like, device_of, in_dtype, library
+from .core import Value
 from .nn.inputs import as_value, positions, probabilities
 from .nn.settings import amount
 from .nn.squashing import unsquashed
@@ -22,8 +21,6 @@ from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check
 from .ops.reductions import mean_square
 from .ops.shapes import Shape
-from .storage import Array
-from .value import Value
 
 MISMATCH = "A prediction of shape {} needs a target of shape {}, not {}."
 BAD_LABEL = "With {0} scores a sample, labels are the whole numbers from 0 to {1}; got {{}}."
@@ -194,7 +191,7 @@ def _one_hot(scores: Value, target: Any, weight: Any) -> Array:
     labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
     labels = positions(_counted(labels, weight), classes, BAD_LABEL.format(classes, classes - 1))
     if labels.size == 1:  # a single number goes to the GPU by itself
-        labels = beside(labels, scores)
+        labels = asarray_like(labels, scores)
     return labels[..., None] == library(device_of(labels)).arange(classes)
 
 

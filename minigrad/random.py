@@ -7,19 +7,15 @@ So a draw is ordinary arithmetic on a `State`, and `jit` compiles it like any ot
 import operator
 import os
 import threading
-from collections.abc import Callable
-from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from .devices import device_of, known, library, moved
-from .fusion import fused
+from .arrays import Array, device_name, device_of, library, moved
+from .core import DATA, State, read, write
 from .ops.arithmetic import floats
 from .ops.indexing import pick
-from .storage import Array, read, write
-from .value import State
 
 _STEP = 0x9E3779B97F4A7C15
 _WRAP = 2**64
@@ -72,21 +68,25 @@ def _counters(shape: Any, device: str = "cpu") -> Array:
     if min(sizes) < 0:
         raise ValueError(f"A shape cannot be negative, as {shape} is.")
     state = counter()
-    start = read(state, "_data")
-    z, xp = moved(start, device := known(device)), library(device)
-    write(state, "_data", start + np.uint64(prod(sizes) * _STEP % _WRAP))
+    start = read(state)
+    z, xp = moved(start, device := device_name(device)), library(device)
+    write(state, DATA, start + np.uint64(prod(sizes) * _STEP % _WRAP))
     # Rows, then columns: two short tables of offsets instead of one as large as the result.
     rows = xp.arange(prod(sizes[:-1]), dtype=np.uint64).reshape(*sizes[:-1], 1)
     columns = xp.arange(sizes[-1], dtype=np.uint64)
     return z + rows * np.uint64(sizes[-1] * _STEP % _WRAP) + columns * np.uint64(_STEP)
 
 
-@cache
-def _fraction(dtype: np.dtype) -> Callable[[Array], Array]:
-    """The formula that turns a counter into a number in [0, 1)."""
+def split(count: int) -> Array:
+    """The counters, (count, 1), of as many new streams."""
+    return _hash(_counters((count, 1)))
+
+
+def _fraction(z: Array, dtype: np.dtype) -> Array:
+    """A number in [0, 1) for each counter."""
     digits = np.finfo(dtype).nmant + 1
     whole = np.int32 if digits < 32 else np.int64
-    return lambda z: (_hash(z) >> (64 - digits)).astype(whole).astype(dtype) * 2.0**-digits
+    return (_hash(z) >> (64 - digits)).astype(whole).astype(dtype) * 2.0**-digits
 
 
 def uniform(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> Array:
@@ -96,7 +96,7 @@ def uniform(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> 
             f"The arguments are a shape and a dtype of floats, not {dtype!r}. "
             "For another range or spread, scale the result."
         )
-    return fused(_fraction(np.dtype(dtype)), _counters(shape, device)).reshape(shape)[()]
+    return _fraction(_counters(shape, device), np.dtype(dtype)).reshape(shape)[()]
 
 
 def normal(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> Array:

@@ -1,18 +1,42 @@
 """A row for every supported function: how to draw its arguments, in each of NumPy's conventions."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import minigrad as mg
-from minigrad.devices import device_of, moved
+from minigrad import Value
+from minigrad.arrays import device_of, moved
 from minigrad.ops.indexing import placed
 from minigrad.ops.logic import skip_unused
-from minigrad.ops.precision import long_sum
 from minigrad.ops.windows import windows
+from minigrad.tracing.trees import leaves
+
+EXAMPLES = int(os.environ.get("MINIGRAD_EXAMPLES", 20))
+
+
+def drawn(examples):
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def name(key):
+    return getattr(key, "__name__", key)
+
+
+def floats_in(result):
+    return [part for part in leaves(result) if isinstance(part, Value) and part.dtype.kind == "f"]
 
 
 class Row(NamedTuple):
@@ -357,9 +381,6 @@ rows(
     reference=lambda a, b: np.array([a[0] + a[2], b[0], a[1] + b[1]]),
 )(lambda d: call(d.array(3), d.array(2)))
 rows("to", ours=lambda x: moved(moved(x, "cpu"), device_of(x)), reference=lambda x: x)(unary())
-rows("long_sum", ours=lambda x: long_sum(x, (0,)), reference=lambda x: x.sum(0))(
-    lambda d: call(d.at_least(1))
-)
 rows("skip_unused", ours=lambda x: skip_unused(x, x), reference=lambda x: x)(unary())
 rows(
     "windows",
@@ -458,11 +479,11 @@ for names, arguments in [
     ("logit", unary(0.1, 0.9)),
     ("betaln xlogy xlog1py", lambda d: call(*(d.array(s, 0.5, 4) for s in d.broadcastable(2)))),
 ]:
-    for name in names.split():
-        function = getattr(scipy.special, name)
-        rows(f"scipy.special.{name}", ours=function, reference=function)(arguments)
-for name in ("softmax", "log_softmax"):
-    rows(name, ours=getattr(mg, name), reference=getattr(scipy.special, name))(
+    for title in names.split():
+        function = getattr(scipy.special, title)
+        rows(f"scipy.special.{title}", ours=function, reference=function)(arguments)
+for title in ("softmax", "log_softmax"):
+    rows(title, ours=getattr(mg, title), reference=getattr(scipy.special, title))(
         lambda d: call(a := d.filled(1), axis=d.pick(None, d.axis(a.ndim), (0,)))
     )
 rows("logsumexp", ours=mg.logsumexp, reference=scipy.special.logsumexp)(

@@ -1,18 +1,21 @@
 """Imports point one way, from the adapters down to the core."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
 
+from minigrad import Value
+
 PACKAGE = Path(__file__).parents[1] / "minigrad"
 # Each may import only those before it.
 ORDER = [
-    *("extras", "cores", "frames", "devices", "fusion"),
-    *("mode", "storage", "dispatch", "conversion", "backward", "scalars", "value"),
-    *("extending", "ops", "random", "transforms", "compiler", "nn", "losses", "optim"),
+    *("extras", "cores", "frames", "arrays", "core", "value", "recording", "ops", "cuda", "random"),
+    *("tracing", "transforms", "compiler", "nn", "losses", "optim"),
     *("viz", "plot", "training", "onnx", "sklearn"),
 ]
+CORE = sorted((PACKAGE / "core").glob("*.py"))
 
 
 def imports(node):
@@ -39,3 +42,16 @@ def test_imports_point_downward(part):
                 names = [node.module] if node.module else [alias.name for alias in node.names]
                 used.update(name.partition(".")[0] for name in names)
     assert used <= set(ORDER[: ORDER.index(part)])
+
+
+def test_only_the_core_touches_the_private_fields_of_a_value():
+    private = [name for name in Value.__slots__ if re.match("_[a-z]", name)]
+    pattern = re.compile(rf"""(?<!self)[."']({"|".join(private)})\b""")
+    assert private
+    for file in set(PACKAGE.rglob("*.py")) - set(CORE):
+        assert not pattern.search(file.read_text("utf-8")), file
+
+
+@pytest.mark.parametrize("file", CORE, ids=lambda file: file.name)
+def test_the_core_knows_nothing_of_devices_or_tracing(file):
+    assert not re.findall(r"(?i)\b(?:gpu|cuda|cupy|device|trac[ei]|jit|compil)", file.read_text())

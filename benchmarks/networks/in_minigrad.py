@@ -5,7 +5,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import losses, nn, optim
-from minigrad.devices import moved
+from minigrad.arrays import moved
 
 from ..timing import Run, repeated
 from ..workloads import KERNELS, MOMENTUM, Workload

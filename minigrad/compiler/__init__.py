@@ -1,6 +1,6 @@
-"""`jit`: trace -> lower -> fuse -> plan -> codegen -> program. See docs/compiler.md."""
+"""`jit`: a `Program` goes through lowering, kernels, llvm and runtime. See docs/compiler.md."""
 
-from .errors import TraceError
+from ..tracing import TraceError
 from .jitted import Jitted, jit
 
 __all__ = ["Jitted", "TraceError", "jit"]

@@ -14,19 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array
-from ..devices import gpu_in_use
-from ..mode import current
-from ..storage import read
-from ..value import Value
-from . import machine
-from .arguments import describe, rebuild
-from .capture import capture
-from .errors import TraceError
-from .executable import Executable, never
-from .trace import OnGpu
-from .turns import Scan, Turns, can_take_turns
-from .uncompiled import Uncompiled
+from ..arrays import as_array, devices_in_use
+from ..core import Value, current, read
+from ..tracing import OnGpu, TraceError
+from ..tracing.arguments import describe, rebuild
+from ..tracing.capture import capture
+from .llvm import machine
+from .runtime.executable import Executable, never
+from .runtime.turns import Scan, Turns, can_take_turns
+from .runtime.uncompiled import Uncompiled
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
 MOST_VARIANTS = 4  # for each of those: train and eval, say
@@ -125,12 +121,12 @@ class Jitted:
         """
         mode, cache = current(), self._cache
         leaves: list[Any] = []
-        if mode.trace or mode.watch:  # an outer jit compiles it; detect_nan must see each step
+        if mode.interpreter:  # which must see each step
             return None, leaves
         signature = describe((args, kwargs) if kwargs else args, leaves, pin)
-        key = (self._identity(), mode.recording, stacks, pin, bool(kwargs), signature)
+        key = (self._identity(), bool(mode.recording), stacks, pin, bool(kwargs), signature)
         values = [leaf for leaf in leaves if isinstance(leaf, Value)]
-        if values and mode.recording and any(value._op for value in values):
+        if values and mode.recording and any(value.primitive for value in values):
             return None, leaves  # their graph goes on through the function
 
         executable = next(filter(_fits, cache.variants.get(key, ())), None)
@@ -168,7 +164,7 @@ class Jitted:
                     self._cache.traces -= 1
                     return Uncompiled(found)
                 executable, made = Executable(captured), captured.trace.made
-                captured.trace.tape.clear()
+                captured.trace.equations.clear()
                 del captured
             if made:
                 gc.collect()  # `made` is weak, so only the Values that were kept stay in it
@@ -212,13 +208,13 @@ class _Method(Jitted):
 def _fits(variant: Executable | Uncompiled) -> bool:
     """Since it was compiled, `model.to` may have taken its `Value`s to the GPU."""
     reached = variant.connections.needs_grad if isinstance(variant, Executable) else ()
-    return not (gpu_in_use() and any(v.device != "cpu" for v in reached)) and variant.fits()
+    return not (devices_in_use() and any(v.device != "cpu" for v in reached)) and variant.fits()
 
 
 def _as_arrays(result: Any) -> Any:
     def plain(item: Any) -> Any:
         if isinstance(item, Value):
-            return read(item, "_data")
+            return read(item)
         return item if item is None else as_array(item)
 
     return rebuild(result, plain)

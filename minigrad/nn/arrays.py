@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..value import Value
+from ..core import Value
 from .members import Member, is_numbers, replace
 
 MARK = ":array"

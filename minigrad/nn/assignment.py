@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..mode import current
-from ..value import Value
+from ..core import Value, current
 from .members import is_ours
 from .results import CONSTRUCTORS, note_replacement
 

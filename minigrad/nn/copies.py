@@ -5,8 +5,8 @@ from copy import deepcopy
 from types import CellType, FunctionType
 from typing import Any
 
-from ..mode import no_grad
-from ..value import Value
+from ..core import Value
+from ..recording import no_grad
 from .members import Model, cells, members
 from .results import check_none_computed_once, is_result
 
@@ -32,7 +32,7 @@ def set_state(module: Any, state: Any) -> None:
         object.__setattr__(module, name, item)
     for value in vars(module).pop(KEPT, ()):
         if value.op is None:  # a shallow copy shares the original, graph and all
-            value.requires_grad, value._scope = False, (module, *getattr(value, "_scope", ()))
+            value.requires_grad, value.scope = False, (module, *value.scope)
 
 
 def deep_copy(module: Any, memo: dict[int, Any]) -> Any:

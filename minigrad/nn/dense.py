@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from typing import Any, ClassVar
 
+from ..arrays import Array
 from ..ops import activations, arithmetic
 from ..ops.products import affine
-from ..storage import Array
 from .inputs import as_rows
 from .module import Module, name_of
 from .noise import Dropout

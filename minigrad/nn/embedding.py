@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..conversion import as_array
-from ..storage import Array
-from ..value import Value
+from ..arrays import Array, as_array
+from ..core import Value
 from .inputs import positions
 from .module import Module
 from .settings import count, float_type

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
-from ..mode import no_grad
+from ..recording import no_grad
 
 # For each module under evaluation, by id: how many callers that is, and its mode before the first.
 _evaluated: dict[int, tuple[int, bool]] = {}

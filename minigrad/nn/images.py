@@ -10,9 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..conversion import in_dtype
+from ..arrays import Array, in_dtype
 from ..ops.windows import windows
-from ..storage import Array
 from .inputs import as_value
 from .module import Module
 from .parameters import filled, uniform_weight

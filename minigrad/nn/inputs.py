@@ -4,17 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import in_dtype
+from ..arrays import Array, ArrayLike, in_dtype
+from ..core import Value, current, node
 from ..ops.arithmetic import floats
 from ..ops.checks import check
-from ..storage import Array
-from ..value import Value
 
 
 def as_value(x: Any) -> Value:
     """`x` as a `Value` of floats: itself, or a constant."""
     x = floats(x)
-    return x if isinstance(x, Value) else Value(x, requires_grad=False)
+    return x if isinstance(x, Value) else _constant(x)
+
+
+def _constant(x: Array) -> Value:
+    """An outer transform may differentiate through a tracer, which a new `Value` would cut off."""
+    if isinstance(x, ArrayLike):
+        return node(x, scope=current().scope)
+    return Value(x, requires_grad=False)
 
 
 def as_rows(x: Any, weight: Value, width: int, module: Any) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..value import Value
+from ..core import Value
 from .arrays import MARK
 from .members import Member, is_numbers
 

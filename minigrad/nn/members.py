@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ..value import Value
+from ..core import Value
 
 UNORDERED = "{} is a set, whose order changes from run to run. Keep its members in a list or dict."
 

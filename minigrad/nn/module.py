@@ -8,11 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..conversion import as_array
-from ..devices import gpu_in_use, known, moved
-from ..mode import MODE, Mode, current
-from ..storage import read, write
-from ..value import State, Value
+from ..arrays import as_array, device_name, devices_in_use, moved
+from ..core import DATA, GRAD, MODE, Mode, State, Value, current, read, write
 from . import copies
 from .arrays import MARK, arrays_of, put_arrays
 from .assignment import WATCHED, check_has_effect, check_replacement
@@ -61,7 +58,7 @@ class Module(Model):
         if args and hasattr(type(args[0]), "columns"):  # a data frame
             check_columns(args[0], trained_columns(self).get("X"), "The input")
         mode = current()
-        token = MODE.set(Mode(mode.recording, mode.trace, mode.watch, (*mode.scope, self)))
+        token = MODE.set(Mode(mode.recording, mode.interpreter, (*mode.scope, self)))
         try:
             return self.forward(*args, **kwargs)
         finally:
@@ -82,7 +79,7 @@ class Module(Model):
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
         for parameter in self.parameters():
-            write(parameter, "_grad", None)
+            write(parameter, GRAD, None)
 
     def freeze(self) -> Self:
         """Stop every parameter from training. To stop running statistics too, call `eval()`."""
@@ -109,11 +106,11 @@ class Module(Model):
 
     def to(self, device: str) -> Self:
         """Move the parameters and other leaves to "cpu" or "cuda", in place. Optimizers follow."""
-        device = known(device)
+        device = device_name(device)
         self._leaves()  # for its complaints
         held = [m.item for m in members(self) if isinstance(m.item, Value)]
         leaving = [value for value in held if value.op is None and value.device != device]
-        fields = [(value, name) for value in leaving for name in ("_data", "_grad")]
+        fields = [(value, name) for value in leaving for name in (DATA, GRAD)]
         # All copies first, so that a GPU which is missing or full changes nothing.
         there = [None if (x := read(*field)) is None else moved(x, device) for field in fields]
         for field, copy in zip(fields, there):
@@ -197,7 +194,7 @@ class Sequential(Module):
 
 def input_device(model: Any) -> str:
     """Where a model wants its input: with its first parameter, or failing that its first State."""
-    leaves = model._leaves().values() if gpu_in_use() and isinstance(model, Module) else ()
+    leaves = model._leaves().values() if devices_in_use() and isinstance(model, Module) else ()
     return next((v.device for v in sorted(leaves, key=lambda v: isinstance(v, State))), "cpu")
 
 

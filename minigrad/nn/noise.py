@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any, ClassVar
 
 from .. import random
-from ..conversion import in_dtype
-from ..storage import Array
-from ..value import State
+from ..arrays import Array, in_dtype
+from ..core import State
 from .inputs import as_value
 from .module import Module
 from .settings import amount_or_value

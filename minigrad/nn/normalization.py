@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..conversion import in_dtype
-from ..storage import Array
-from ..value import State
+from ..arrays import Array, in_dtype
+from ..core import State
 from .inputs import as_value
 from .module import Module
 from .parameters import filled

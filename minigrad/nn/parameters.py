@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..value import Value
+from ..core import Value
 from .settings import float_type
 
 

@@ -3,9 +3,9 @@
 from typing import Any, ClassVar
 
 from .. import random
-from ..mode import no_grad
+from ..arrays import Array
 from ..ops.activations import sigmoid, softplus
-from ..storage import Array
+from ..recording import no_grad
 from .inputs import as_rows, as_value, probabilities
 from .module import Module
 from .parameters import filled, uniform_weight

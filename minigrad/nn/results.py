@@ -9,8 +9,7 @@ from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..mode import current
-from ..value import State, Value, next_birth
+from ..core import State, Value, current, next_birth
 from .members import Member, Model, members
 
 NEVER_TRAINS = (
@@ -45,7 +44,7 @@ def noting_results(constructor: Callable[..., None]) -> Callable[..., None]:
             value, holders = member.item, _holders(member)
             if not (isinstance(value, Value) and value.op) or _made_by(value, holders):
                 continue
-            if value._birth > start or len(holders) == 1:  # not what a part had before
+            if value.birth > start or len(holders) == 1:  # not what a part had before
                 _computed_once[id(value)] = value
 
     return construct
@@ -53,14 +52,14 @@ def noting_results(constructor: Callable[..., None]) -> Callable[..., None]:
 
 def note_replacement(parameter: Value, result: Value) -> None:
     """Note a result that takes a parameter's place, outside any forward."""
-    if not result._scope and parameter not in ancestors([result]):
+    if not result.scope and parameter not in ancestors([result]):
         _computed_once[id(result)] = result
 
 
 def is_result(member: Member) -> bool:
     """Whether this `Value` has a graph, or was made in the `forward` of a module that holds it."""
     value = member.item
-    if value.op or value._needs_grad or isinstance(value, State):
+    if value.op or value.requires_grad or isinstance(value, State):
         return bool(value.op)
     return _made_by(value, _holders(member))
 
@@ -69,7 +68,7 @@ def check_results(results: list[Member], leaves: Iterable[Value]) -> None:
     """Refuse a result that stands where a parameter was meant."""
     for member in results:
         value = member.item
-        suspect = id(value) in _computed_once or (value.op and member.direct and not value._scope)
+        suspect = id(value) in _computed_once or (value.op and member.direct and not value.scope)
         if suspect and ancestors([value]).isdisjoint(leaves):
             raise ValueError(NEVER_TRAINS.format(member.path, how_to_make_a_leaf(value)))
     check_none_computed_once(results)
@@ -88,7 +87,7 @@ def check_recomputed(first: list[Value], second: list[Value], trained: Iterable[
     """
     shared = [value for value in ancestors(first) & ancestors(second) if value.op]
     moving = {parameter for parameter in trained if parameter.requires_grad}
-    for value in sorted(shared, key=lambda value: value._birth):
+    for value in sorted(shared, key=lambda value: value.birth):
         if not moving.isdisjoint(value.parents):
             raise ValueError(COMPUTED_ONCE.format("A Value that several steps use", value.op))
 
@@ -122,4 +121,4 @@ def _holders(member: Member) -> set[int]:
 
 
 def _made_by(value: Value, modules: set[int]) -> bool:
-    return any(id(module) in modules for module in getattr(value, "_scope", ()))
+    return any(id(module) in modules for module in value.scope)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import ArrayLike
+from ..arrays import ArrayLike
 from ..ops.checks import check
 
 

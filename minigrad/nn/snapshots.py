@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..devices import moved
-from ..storage import read, write
-from ..value import Value
+from ..arrays import moved
+from ..core import DATA, Value, read, shaped_like, write
 
 
 def snapshot(values: Mapping[str, Value]) -> dict[str, np.ndarray]:
     """A C-contiguous copy of each value's numbers, on the CPU."""
-    return {name: np.array(moved(read(v, "_data"), "cpu"), order="C") for name, v in values.items()}
+    return {name: np.array(moved(read(v), "cpu"), order="C") for name, v in values.items()}
 
 
 def restore(values: Mapping[str, Value], state: Mapping[str, Any]) -> None:
@@ -30,6 +29,6 @@ def restore(values: Mapping[str, Value], state: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if (shape := np.shape(state[name])) != value.shape:
             raise ValueError(f"{name} has shape {value.shape}, but the state holds {shape} for it.")
-        arrays[name] = value._shaped_like_me(state[name], name)
+        arrays[name] = shaped_like(value, state[name], name)
     for name, value in values.items():
-        write(value, "_data", arrays[name])
+        write(value, DATA, arrays[name])

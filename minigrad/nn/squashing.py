@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..core import Value
 from ..ops.activations import sigmoid, softmax
-from ..value import Value
 from .dense import Layer
 from .inputs import as_value
 
@@ -35,7 +35,7 @@ def _squasher(value: Value) -> str | None:
     if value.op in ("sigmoid", "softmax", "log_softmax"):
         return value.op
     if value.op is None:  # no graph was recorded, but a result still knows its layer
-        layer: Any = (getattr(value, "_scope", None) or [None])[-1]
+        layer: Any = (getattr(value, "scope", None) or [None])[-1]
         squashes = type(layer) is Layer and layer.activation in (sigmoid, softmax)
         return layer.activation.__name__ if squashes else None
     if value.op not in ("exp", "divide", "reciprocal"):

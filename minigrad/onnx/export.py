@@ -8,21 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.capture import capture
-from ..compiler.trace import Trace
-from ..compiler.tracer import Tracer
-from ..conversion import as_array
+from ..arrays import as_array
+from ..core import DATA
 from ..extras import require
 from ..nn import Module
 from ..nn.evaluation import evaluating
 from ..ops import indexing
+from ..tracing import Program, Trace, Var
+from ..tracing.capture import capture
 from ..training.archive import FilePath
 from ..training.data import as_rows
 from ..training.saving import check_kinds
-from ..value import Value
 from .batch import merge
 from .graph import ELEMENT_TYPES, FLOAT, INPUT, INT, ExportError, Graph, Node, Port, exported
-from .translate import Translation, needed
+from .translate import Translation
 
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, which runtimes have long supported
 SMALL_BATCHES = (1, 2, 3, 8)
@@ -46,9 +45,9 @@ def export_onnx(model: Module, example: Any, path: FilePath) -> None:
     check_kinds(model)
     rows = as_rows(example, "example")
     with evaluating(model), np.errstate(all="ignore"):
-        tape = _trace(model, rows, min(len(rows), SMALL_BATCHES[-1]))[0].tape
-        rows = rows.astype(INT if rows.dtype.kind == "i" and _looks_up(tape) else FLOAT)
-        row_bytes = sum(8 * node.size for node in tape if node.op) / len(tape[0].example)
+        program = _trace(model, rows, min(len(rows), SMALL_BATCHES[-1]))[0].program([]).decomposed()
+        rows = rows.astype(INT if rows.dtype.kind == "i" and _looks_up(program) else FLOAT)
+        row_bytes = sum(8 * node.size for node in program.equations) / program.inputs[0].shape[0]
         large = int(np.clip(LARGE_BYTES / max(row_bytes, 1), 13, LARGE_BATCH))
         sizes = sorted({*SMALL_BATCHES, min(len(rows), large), large})
         graph = merge({size: _graph(model, rows, size) for size in sizes})
@@ -57,14 +56,16 @@ def export_onnx(model: Module, example: Any, path: FilePath) -> None:
     Path(path).expanduser().write_bytes(message.SerializeToString())
 
 
-def _looks_up(tape: list[Tracer]) -> bool:
+def _looks_up(program: Program) -> bool:
     """Whether the model indexes with data, as an `Embedding` does."""
-    indices = [arg for node in tape if node.op is indexing.getitem for arg in node.args[1:]]
-    return any(type(index) is Tracer for index in indices)
+    indices = [
+        arg for node in program.equations if node.op is indexing.getitem for arg in node.args[1:]
+    ]
+    return any(type(index) is Var for index in indices)
 
 
 def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str, Any]]:
-    """The trace of a batch of this size, whose input is first on the tape, and its results."""
+    """The trace of a batch of this size, whose input is its first, and its results."""
     batch = rows[np.arange(size) % len(rows)]
     try:
         captured = capture(model, (batch,), {}, pin_values=False)
@@ -75,7 +76,7 @@ def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str,
         )
         raise
     trace, result = captured.trace, captured.result
-    if any(name == "_data" for _, name in trace.writes):
+    if any(name == DATA for _, name in trace.writes):
         raise ExportError(CHANGES_STATE)
     if isinstance(result, tuple | list):
         result = {f"output_{i}": part for i, part in enumerate(result)}
@@ -85,29 +86,32 @@ def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str,
             "The model must return an array, or a tuple, list or dict of arrays "
             f'with no key "{INPUT}", not {captured.result!r:.80}.'
         )
-    arrays = [trace.read(x, "_data") if isinstance(x, Value) else x for x in named.values()]
-    return trace, {str(name): getattr(x, "record", x) for name, x in zip(named, arrays)}
+    return trace, {str(name): trace.atom(x) for name, x in named.items()}
 
 
 def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
     trace, results = _trace(model, rows, size)
-    graph, x = Graph(), trace.tape[0]
+    graph, x = Graph(), trace.inputs[0]
     translation = Translation(graph)
     translation.names[x], graph.ports[INPUT] = INPUT, Port(x.dtype, x.shape)
 
     titles = {value: name for name, value in model._leaves().items()}
-    used = set(needed(trace.tape, list(results.values())))
+    program = trace.program(list(results.values())).decomposed().pruned()
+    atoms = [*program.outputs, *[arg for node in program.equations for arg in node.args]]
+    used = {atom for atom in atoms if type(atom) is Var}
     for (value, field), tracer in trace.reads.items():
-        if tracer in used:
-            name = titles.get(value, "") if field == "_data" else ""
+        if tracer.variable in used:
+            name = titles.get(value, "") if field == DATA else ""
             if np.any(np.isinf(np.float32(tracer.example)) & np.isfinite(tracer.example)):
                 raise ExportError(TOO_LARGE.format(name or "A Value"))
             name += ".data" * (name in (INPUT, *results))
-            translation.names[tracer] = graph.constant(tracer.example, exported(tracer.dtype), name)
+            translation.names[tracer.variable] = graph.constant(
+                tracer.example, exported(tracer.dtype), name
+            )
 
-    translation.extend(trace.tape, list(results.values()))
+    translation.extend(program)
     for name, result in results.items():
-        array = result if type(result) is Tracer else as_array(result)
+        array = result if type(result) is Var else as_array(result)
         graph.ports[name] = port = Port(exported(array.dtype), array.shape)
         graph.nodes.append(Node("Identity", (translation.tensor(array, port.dtype),), (name,), {}))
     return graph

@@ -12,29 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.trace import Trace
-from ..compiler.tracer import Tracer
-from ..mode import switched
 from ..ops import indexing
 from ..ops.checks import check
 from ..ops.shapes import along
+from ..tracing import Equation, Program, Trace, Var
 from .graph import BOOL, FLOAT, INT, ExportError, Graph, exported
 
 FAR = np.iinfo(INT).max  # an open end of a slice
 
 
 class Translation:
-    """A growing graph, and the name of the tensor that holds each tracer."""
+    """A growing graph, and the name of the tensor that holds each variable."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.names: dict[Tracer, str] = {}
+        self.names: dict[Var, str] = {}
 
-    def extend(self, tape: list[Tracer], results: Sequence[Any]) -> None:
-        """Translate the steps that these results need."""
-        for node in needed(tape, results):
-            if node in self.names:
-                continue
+    def extend(self, program: Program) -> None:
+        """Translate the equations that the program's outputs need."""
+        for node in program.decomposed().pruned().equations:
             if node.op.foreign or node.op.name not in TRANSLATIONS:
                 raise ExportError(
                     f"Cannot export {'the primitive ' * node.op.foreign}{node.op.name}: it has no "
@@ -43,13 +39,13 @@ class Translation:
             name = TRANSLATIONS[node.op.name](self, node)
             if node.dtype == np.int32:  # the file holds it as int64, which would not wrap around
                 name = self.compose(lambda x: (x + 2**31) % 2**32 - 2**31, [name], INT)
-            self.names[node] = name
+            self.names[node.results[0]] = name
 
     def tensor(self, arg: Any, dtype: np.dtype) -> str:
         """The name of a primitive's argument, converted to `dtype`. A name stays as it is."""
         if type(arg) is str:
             return arg
-        if type(arg) is not Tracer:
+        if type(arg) is not Var:
             return self.graph.constant(arg, dtype)
         name = self.names[arg]
         return name if exported(arg.dtype) == dtype else self.graph.cast(name, dtype)
@@ -58,11 +54,11 @@ class Translation:
         """What a function of arrays, written in other primitives, gives for these arguments."""
         trace = Trace()
         inputs = [trace.input(np.ones(np.shape(arg), dtype)) for arg in args]
-        self.names |= {new: self.tensor(arg, dtype) for new, arg in zip(inputs, args)}
-        with switched(trace=trace):
-            result = function(*inputs).record
-        self.extend(trace.tape, [result])
-        return self.names[result]
+        self.names |= {new.variable: self.tensor(arg, dtype) for new, arg in zip(inputs, args)}
+        with trace:
+            result = function(*inputs)
+        self.extend(trace.program([result]))
+        return self.names[result.variable]
 
     def index(self, x: str, shape: tuple[int, ...], key: indexing.Key, arrays: Any) -> str:
         """`x[key]` by NumPy's rules: slices and new axes first, then integers and arrays."""
@@ -105,7 +101,7 @@ class Translation:
         stop = FAR if stop is None else stop
         return self.graph.add("Slice", x, [start or 0], [stop], [axis], [abs(step)])
 
-    def spread(self, node: Tracer, values: Any, key: indexing.Key, arrays: Any) -> list[str]:
+    def spread(self, node: Equation, values: Any, key: indexing.Key, arrays: Any) -> list[str]:
         """The places that an index names in `node`, flattened, and the value for each of them."""
         graph = self.graph
         numbered = graph.reshape(graph.add("Range", 0, node.size, 1), node.shape)
@@ -114,15 +110,6 @@ class Translation:
             "Expand", self.tensor(values, _working(node)), graph.add("Shape", places)
         )
         return [graph.reshape(name, [-1]) for name in (places, values)]
-
-
-def needed(tape: list[Tracer], results: Sequence[Any]) -> list[Tracer]:
-    """The part of the tape on which these results depend."""
-    wanted = {result for result in results if type(result) is Tracer}
-    for node in reversed(tape):
-        if node in wanted:
-            wanted.update(arg for arg in node.args if type(arg) is Tracer)
-    return [node for node in tape if node in wanted]
 
 
 def _is_pick(part: Any) -> bool:
@@ -142,32 +129,32 @@ def _without_masks(parts: indexing.Key) -> list[Any]:
     return plain
 
 
-def _working(node: Tracer) -> np.dtype:
+def _working(node: Equation) -> np.dtype:
     """The type to compute in. ONNX has little but logic for booleans, so they become integers."""
     return FLOAT if exported(node.dtype) == FLOAT else INT
 
 
-Translate = Callable[[Translation, Tracer], str]
+Translate = Callable[[Translation, Equation], str]
 
 
 def _numeric(translate: Translate) -> Translate:
     """For a translation whose result has the `_working` type."""
 
-    def wrapped(t: Translation, node: Tracer) -> str:
+    def wrapped(t: Translation, node: Equation) -> str:
         name = translate(t, node)
         return t.graph.cast(name, BOOL) if node.dtype == BOOL else name
 
     return wrapped
 
 
-def _same(kind: str, t: Translation, node: Tracer) -> str:
+def _same(kind: str, t: Translation, node: Equation) -> str:
     return t.graph.add(kind, *[t.tensor(arg, _working(node)) for arg in node.args])
 
 
-def _scaled(kind: str, t: Translation, node: Tracer) -> str:
+def _scaled(kind: str, t: Translation, node: Equation) -> str:
     """A guard or a mask beyond float32's range can be brought within it, but a factor cannot."""
     limits = np.finfo(FLOAT)
-    for factor in [float(x) for x in node.args if type(x) is not Tracer and not np.ndim(x)]:
+    for factor in [float(x) for x in node.args if type(x) is not Var and not np.ndim(x)]:
         is_mask = kind == "Mul" and factor < -1
         beyond = 0 < abs(factor) < float(limits.tiny) or float(limits.max) < abs(factor) < np.inf
         if beyond and not is_mask:
@@ -175,23 +162,23 @@ def _scaled(kind: str, t: Translation, node: Tracer) -> str:
     return _same(kind, t, node)
 
 
-def _composed(function: Callable[..., Any], t: Translation, node: Tracer) -> str:
+def _composed(function: Callable[..., Any], t: Translation, node: Equation) -> str:
     return t.compose(partial(function, **node.params), node.args, _working(node))
 
 
-def _compared(kind: str, t: Translation, node: Tracer) -> str:
+def _compared(kind: str, t: Translation, node: Equation) -> str:
     common = np.result_type(*[getattr(arg, "example", arg) for arg in node.args])
     dtype = FLOAT if common.kind == "f" or kind in ("IsNaN", "IsInf") else INT
     return t.graph.add(kind, *[t.tensor(arg, dtype) for arg in node.args])
 
 
-def _logical(kind: str, t: Translation, node: Tracer) -> str:
+def _logical(kind: str, t: Translation, node: Equation) -> str:
     if node.dtype != BOOL:
         raise ExportError(f"Cannot export {node.op.name} of integers, only of booleans.")
     return t.graph.add(kind, *[t.tensor(arg, BOOL) for arg in node.args])
 
 
-def _rounded(kind: str, t: Translation, node: Tracer) -> str:
+def _rounded(kind: str, t: Translation, node: Equation) -> str:
     decimals = node.params.get("decimals", 0)
     scale, is_float = 10 ** abs(decimals), node.dtype.kind == "f"
     if not decimals or (decimals > 0 and not is_float):
@@ -208,13 +195,13 @@ def _rounded(kind: str, t: Translation, node: Tracer) -> str:
     return t.compose(rounded, node.args, _working(node))
 
 
-def _where(t: Translation, node: Tracer) -> str:
+def _where(t: Translation, node: Equation) -> str:
     condition, *choices = node.args
     choices = [t.tensor(choice, _working(node)) for choice in choices]
     return t.graph.add("Where", t.tensor(condition, BOOL), *choices)
 
 
-def _divided(t: Translation, node: Tracer) -> str:
+def _divided(t: Translation, node: Equation) -> str:
     """`fmod`, `remainder` and `floor_divide`, from a division that rounds toward zero."""
     add, dtype = t.graph.add, _working(node)
     a, b = (t.tensor(x, dtype) for x in node.args)
@@ -237,7 +224,7 @@ def _divided(t: Translation, node: Tracer) -> str:
     return rest if node.op.name == "fmod" else t.compose(floored, [b, whole, rest], dtype)
 
 
-def _power(t: Translation, node: Tracer) -> str:
+def _power(t: Translation, node: Equation) -> str:
     if _working(node) == FLOAT:
         return _same("Pow", t, node)
     return t.compose(_power_by_squaring, node.args, INT)  # runtimes' `Pow` goes through floats
@@ -253,7 +240,7 @@ def _power_by_squaring(base: Any, exponent: Any) -> Any:
     return result
 
 
-def _reduced(kind: str, t: Translation, node: Tracer) -> str:
+def _reduced(kind: str, t: Translation, node: Equation) -> str:
     add, dtype, axes = t.graph.add, _working(node), node.params["axis"]
     x, keepdims = t.tensor(node.args[0], dtype), int(node.params["keepdims"])
     if not axes:
@@ -275,7 +262,7 @@ def _nans(t: Translation, x: str) -> str:
     return t.graph.cast(t.graph.add("IsNaN", x), FLOAT)
 
 
-def _along_axis(t: Translation, node: Tracer) -> tuple[str, int, int]:
+def _along_axis(t: Translation, node: Equation) -> tuple[str, int, int]:
     """The operand, flattened if the axis is None, then the axis and its length."""
     (x,), axis = node.args, node.params["axis"]
     name = t.tensor(x, _working(x))
@@ -284,7 +271,7 @@ def _along_axis(t: Translation, node: Tracer) -> tuple[str, int, int]:
     return name, int(axis) % x.ndim, x.shape[axis]
 
 
-def _position(kind: str, t: Translation, node: Tracer) -> str:
+def _position(kind: str, t: Translation, node: Equation) -> str:
     add, (x, axis, _) = t.graph.add, _along_axis(t, node)
     position = add(kind, x, axis=axis)
     if _working(node.args[0]) == FLOAT:  # the first NaN wins
@@ -293,7 +280,7 @@ def _position(kind: str, t: Translation, node: Tracer) -> str:
     return t.graph.reshape(position, node.shape)
 
 
-def _sorted(t: Translation, node: Tracer) -> str:
+def _sorted(t: Translation, node: Equation) -> str:
     add, (x, axis, length) = t.graph.add, _along_axis(t, node)
 
     def order_of(keys: str) -> str:
@@ -311,36 +298,36 @@ def _sorted(t: Translation, node: Tracer) -> str:
     return order if node.op.name == "argsort" else taken(x, order)
 
 
-def _cumsum(t: Translation, node: Tracer) -> str:
+def _cumsum(t: Translation, node: Equation) -> str:
     x, axis, _ = _along_axis(t, node)
     return t.graph.add("CumSum", x, axis)
 
 
-def _converted(t: Translation, node: Tracer) -> str:
+def _converted(t: Translation, node: Equation) -> str:
     return t.tensor(node.args[0], exported(node.dtype))
 
 
-def _transpose(t: Translation, node: Tracer) -> str:
+def _transpose(t: Translation, node: Equation) -> str:
     x = _converted(t, node)
-    return t.graph.add("Transpose", x, perm=list(node.params["axes"])) if node.ndim > 1 else x
+    return t.graph.add("Transpose", x, perm=list(node.params["axes"])) if len(node.shape) > 1 else x
 
 
-def _joined(t: Translation, node: Tracer) -> str:
+def _joined(t: Translation, node: Equation) -> str:
     parts, axis = [t.tensor(arg, exported(node.dtype)) for arg in node.args], node.params["axis"]
     if node.op.name == "stack":
         parts = [t.graph.add("Unsqueeze", part, [axis]) for part in parts]
     return t.graph.add("Concat", *parts, axis=axis)
 
 
-def _getitem(t: Translation, node: Tracer) -> str:
+def _getitem(t: Translation, node: Equation) -> str:
     x, *arrays = node.args
     return t.index(_converted(t, node), x.shape, node.params["key"], arrays)
 
 
-def _scatter(t: Translation, node: Tracer) -> str:
+def _scatter(t: Translation, node: Equation) -> str:
     pieces, dtype = list(indexing.pieces(node.args, node.params["keys"])), _working(node)
     values, key, _ = pieces[0]
-    if len(pieces) == 1 and len(key) == node.ndim > 0 and all(type(s) is slice for s in key):
+    if len(pieces) == 1 and len(key) == len(node.shape) > 0 and all(type(s) is slice for s in key):
         spans = [range(n)[part] for part, n in zip(key, node.shape)]
         if all(s.step == 1 and s for s in spans) and tuple(map(len, spans)) == np.shape(values):
             margins = [s.start for s in spans] + [n - s.stop for s, n in zip(spans, node.shape)]
@@ -351,7 +338,7 @@ def _scatter(t: Translation, node: Tracer) -> str:
     return t.graph.reshape(result, node.shape)
 
 
-def _assign(t: Translation, node: Tracer) -> str:
+def _assign(t: Translation, node: Equation) -> str:
     """A plain scatter may not repeat a place. So number the writes, and take each place's last."""
     add, (x, values, *arrays) = t.graph.add, node.args
     places, values = t.spread(node, values, node.params["key"], arrays)
@@ -371,7 +358,7 @@ def _windows(x: Any, size: Any, stride: Any, dilation: Any) -> Any:
     return x.transpose([*range(lead), *range(lead, x.ndim, 2), *range(lead + 1, x.ndim, 2)])
 
 
-def _check(t: Translation, node: Tracer) -> str:
+def _check(t: Translation, node: Equation) -> str:
     """ONNX has no assertion, but a runtime refuses an index that is out of range."""
     add = t.graph.add
     failures = t.graph.cast(add("Not", t.tensor(node.args[1], BOOL)), INT)
@@ -447,7 +434,8 @@ TRANSLATIONS: dict[str, Translate] = {
     "isfinite": lambda t, node: t.compose(lambda x: abs(x) < np.inf, node.args, FLOAT),
     "reshape": lambda t, node: t.graph.reshape(_converted(t, node), node.shape),
     "broadcast_to": lambda t, node: t.graph.add("Expand", _converted(t, node), node.shape),
-    "astype": _converted, "positive": _converted, "number": _converted, "transpose": _transpose,
+    "astype": _converted, "positive": _converted, "number": _converted,
+    "stop_gradient": _converted, "transpose": _transpose,
     "concatenate": _joined, "stack": _joined, "getitem": _getitem, "check": _check,
 }
 # fmt: on

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, implements
+from ..core import Primitive
 from .arithmetic import floats
+from .batching import axis_rule
 from .gaussian import normal_cdf
 from .precision import long_sum
 from .reductions import Axes, axes_of, kept
@@ -34,7 +34,7 @@ def _relu_rule(g: Array, out: Array, x: Array) -> Array:
     )
 
 
-_relu = Primitive(_rectify, _relu_rule, name="relu", inline=True)
+_relu = Primitive(_rectify, _relu_rule, name="relu", elementwise=True, selects=True, inline=True)
 implements("relu")(_relu)
 _sigmoid: Primitive = Primitive(
     _logistic,
@@ -109,18 +109,21 @@ _softmax = Primitive(
     lambda g, out, x, axis: out * (g - long_sum(g * out, axis, keepdims=True)),
     name="softmax",
     inline=True,
+    batching_rule=axis_rule,
 )
 _log_softmax = Primitive(
     _log_softmax_forward,
     lambda g, out, x, axis: g - np.exp(out) * long_sum(g, axis, keepdims=True),
     name="log_softmax",
     inline=True,
+    batching_rule=axis_rule,
 )
 _logsumexp = Primitive(
     _logsumexp_forward,
     lambda g, out, x, axis, keepdims: kept(g, x, axis) * _softmax(x, axis=axis),
     name="logsumexp",
     inline=True,
+    batching_rule=axis_rule,
 )
 
 

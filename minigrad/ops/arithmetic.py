@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import unchanged
-from ..conversion import as_array, in_dtype
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive, Value
+from ..arrays import Array, ArrayLike, as_array, implements, in_dtype
+from ..core import Primitive, stop_gradient, unchanged
 from .kinks import finite_or_nan, kinked
 from .ufuncs import Revised, ufunc
 
@@ -109,8 +106,8 @@ def _cast(x: Array, dtype: np.dtype) -> Array:
 
 
 # The backward pass itself gives each gradient its value's dtype.
-cast = Primitive(_cast, unchanged, name="astype")
-truncate = Primitive(_cast, name="astype")
+cast = Primitive(_cast, unchanged, name="astype", elementwise=True)
+truncate = Primitive(_cast, name="astype", elementwise=True)
 
 
 @implements(np.astype)
@@ -129,4 +126,4 @@ def floats(x: Any) -> Array:
 
 def detached(x: Array) -> Array:
     """The numbers of `x`, through which no gradient flows."""
-    return x.detach() if isinstance(x, Value) else x
+    return stop_gradient(x) if isinstance(x, ArrayLike) else x

@@ -1,10 +1,12 @@
 """Checks on data that also run inside compiled code, where `if` cannot."""
 
+from typing import Any
+
 import numpy as np
 
-from ..dispatch import UNSUPPORTED
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import UNSUPPORTED, Array
+from ..core import Primitive, unchanged
+from .batching import aligned, with_batch
 
 
 def _check(x: Array, ok: Array, message: str, error: type[Exception] = ValueError) -> Array:
@@ -15,7 +17,13 @@ def _check(x: Array, ok: Array, message: str, error: type[Exception] = ValueErro
     return x
 
 
-check = Primitive(_check, lambda g, out, x, ok, **_: g, None, name="check")
+def _batched_check(op: Primitive, batched: list[bool], x: Array, ok: Array, **params: Any) -> Any:
+    if not batched[0]:
+        x = with_batch([x, ok], batched)[0]
+    return op(*aligned([x, ok], [True, batched[1]]), **params).reshape(x.shape)
+
+
+check = Primitive(_check, unchanged, None, name="check", linear=True, batching_rule=_batched_check)
 
 
 def unsupported(what: str) -> TypeError:

@@ -4,17 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array, as_operand
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Value, node
+from ..arrays import Array, as_array, as_operand, asarray_like, implements
+from ..core import Value, node
 from .shapes import broadcast_arrays, broadcast_to
 
 
 @implements(np.full_like)
 def full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    fill = beside(as_array(fill_value).astype(a.dtype if dtype is None else dtype), a)
+    fill = asarray_like(as_array(fill_value).astype(a.dtype if dtype is None else dtype), a)
     if isinstance(a, Value) and not isinstance(fill, Value):
         fill = node(fill)  # a Value, so that `.at` can fill it in
     return broadcast_to(fill, a.shape if shape is None else shape)
@@ -35,7 +32,7 @@ def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Ar
     start, stop = as_operand(start), as_operand(stop)
     span = 1.0 * (stop - start)
     shares = np.linspace(0, 1, num, endpoint, dtype=span.dtype).reshape(num, *[1] * span.ndim)
-    shares = beside(shares, span)
+    shares = asarray_like(shares, span)
     return np.where(shares == 1, stop, start + shares * span)
 
 

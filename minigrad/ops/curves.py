@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..conversion import as_array, as_operand
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, as_operand, implements
+from ..core import Primitive
 from .indexing import pick
 from .precision import narrowed, widened
 from .shapes import along
+from .windows import windows
 
 
 @implements(np.polyval)
@@ -70,11 +69,20 @@ def _convolve_rule(g: Array, mine: Array, other: Array, mode: str) -> Array:
     return narrowed(convolve(wide, other[::-1], mode="full" if longer else "valid"), g)
 
 
+def _batched_convolve(op: Primitive, batched: list[bool], a: Array, v: Array, mode: str) -> Array:
+    a, v = sorted([a, v], key=lambda x: -x.shape[-1])
+    if mode == "full":
+        a = np.pad(a, [(0, 0)] * (a.ndim - 1) + [(v.shape[-1] - 1,) * 2])
+    pieces = windows(a, size=v.shape[-1:], stride=(1,), dilation=(1,))
+    return (v[..., None, ::-1] @ pieces)[..., 0, :]
+
+
 # A primitive, because a product with sliding windows would take len(a) * len(v) of memory.
 convolve = Primitive(
     np.convolve,
     lambda g, out, a, v, mode: _convolve_rule(g, a, v, mode),
     lambda g, out, a, v, mode: _convolve_rule(g, v, a, mode),
+    batching_rule=_batched_convolve,
 )
 
 

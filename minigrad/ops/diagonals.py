@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
+from ..arrays import Array, asarray_like, implements
 from .indexing import placed
 from .shapes import reshape
 
@@ -41,7 +39,9 @@ def _diag(v: Array, k: int = 0) -> Array:
 
 
 def _on_or_below(m: Array, k: int) -> Array:
-    return beside(np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m)  # a vector is repeated as rows
+    return asarray_like(
+        np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m
+    )  # a vector is repeated as rows
 
 
 implements(np.tril)(lambda m, k=0: np.where(_on_or_below(m, k), m, m.dtype.type(0)))

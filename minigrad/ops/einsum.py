@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..conversion import as_array, in_dtype
-from ..dispatch import implements
-from ..storage import Array
+from ..arrays import Array, as_array, implements, in_dtype
 from .shapes import Shape, reshaped, transposed
 
 _NUMBERED = dict(enumerate(ascii_uppercase + ascii_lowercase)) | {...: "..."}

@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import unchanged
-from ..conversion import as_array
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, implements
+from ..core import Primitive, unchanged
 from .activations import sigmoid
 from .arithmetic import copy, floats
 from .kinks import finite_or_nan, kinked, nonzero_or_inf
@@ -84,8 +81,8 @@ ufunc(np.fmod, unchanged, lambda g, out, a, b: -g * np.rint((a - out) / b))
 ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 
-_exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp")
-_rounded = Primitive(np.round)
+_exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp", elementwise=True)
+_rounded = Primitive(np.round, elementwise=True)
 
 
 @implements(np.modf)

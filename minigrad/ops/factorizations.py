@@ -1,17 +1,13 @@
-"""Cholesky factors, eigenvectors and singular values, for stacks of matrices.
-
-A primitive has one result, so the parts of a factorization are stacked as rows of one array.
-"""
+"""Cholesky factors, eigenvectors and singular values, for stacks of matrices."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, asarray_like, implements
+from ..core import Primitive
 from .arithmetic import detached
+from .batching import leading_axes_rule
 from .kinks import kinked, needs_grad
 from .linalg import identity_like, inv
 from .logic import spare_unused
@@ -19,7 +15,7 @@ from .logic import spare_unused
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle with half of the diagonal, so that `a + a.mT` restores a symmetric `a`."""
-    i = beside(np.arange(a.shape[-1], dtype=a.dtype), a)
+    i = asarray_like(np.arange(a.shape[-1], dtype=a.dtype), a)
     return a * ((np.sign(i[:, None] - i) + 1) / 2)
 
 
@@ -33,7 +29,7 @@ def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
     return _onto_lower(inverse.mT @ _lower_half(out.mT @ np.tril(g)) @ inverse)
 
 
-cholesky = Primitive(np.linalg.cholesky, _cholesky_rule)
+cholesky = Primitive(np.linalg.cholesky, _cholesky_rule, batching_rule=leading_axes_rule)
 
 
 @implements(np.linalg.cholesky)
@@ -48,11 +44,14 @@ def _are_equal(values: Array) -> Array:
     return abs(values - values.mT) <= noise
 
 
-def _kinked_if_repeated(share: Array, g: Array, a: Array, values: Array) -> Array:
+def _kinked_if_repeated(share: Array, g: Any, a: Array, values: Array) -> Array:
     """Equal values have a kink, as in `sort`. With a constant `g`, `_over_gaps` finds it."""
-    if not (needs_grad(g) and needs_grad(a)):
+    moving = [part for part in g if needs_grad(part)]
+    if not (moving and needs_grad(a)):
         return share
-    return kinked(share, g, a, _are_equal(values).sum((-2, -1), keepdims=True) == values.shape[-1])
+    return kinked(
+        share, moving[0], a, _are_equal(values).sum((-2, -1), keepdims=True) == values.shape[-1]
+    )
 
 
 def _over_gaps(overlap: Array, values: Array) -> Array:
@@ -65,19 +64,25 @@ def _over_gaps(overlap: Array, values: Array) -> Array:
     return spare_unused(overlap / gaps, overlap)
 
 
-def _eigh_forward(a: Array, triangle: Any) -> Array:
-    values, vectors = np.linalg.eigh(a, triangle)
-    return np.concatenate([values[..., None, :], vectors], -2)
+def _filled(g: tuple[Array, ...], out: tuple[Array, ...]) -> list[Array]:
+    """The gradients of several results, with zeros for those that nothing used."""
+    return [asarray_like(np.zeros(y.shape, y.dtype), y) if x is None else x for x, y in zip(g, out)]
 
 
-def _eigh_rule(g: Array, out: Array, a: Array, triangle: str) -> Array:
-    values, vectors = out[..., :1, :], out[..., 1:, :]
-    turned = vectors @ _over_gaps(vectors.mT @ g[..., 1:, :], values)
-    lower = _onto_lower((vectors * g[..., :1, :] + turned) @ vectors.mT)
+def _eigh_rule(g: Any, out: Any, a: Array, triangle: str) -> Array:
+    (values, vectors), (g_values, g_vectors) = out, _filled(g, out)
+    values, g_values = values[..., None, :], g_values[..., None, :]
+    turned = vectors @ _over_gaps(vectors.mT @ g_vectors, values)
+    lower = _onto_lower((vectors * g_values + turned) @ vectors.mT)
     return _kinked_if_repeated(lower if triangle == "L" else lower.mT, g, a, values)
 
 
-eigh = Primitive(_eigh_forward, _eigh_rule, name="eigh")
+eigh = Primitive(
+    lambda a, triangle: tuple(np.linalg.eigh(a, triangle)),
+    _eigh_rule,
+    name="eigh",
+    batching_rule=leading_axes_rule,
+)
 
 
 class EighResult(NamedTuple):
@@ -89,20 +94,14 @@ class EighResult(NamedTuple):
 def _eigh(a: Array, UPLO: str = "L") -> EighResult:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
-    both = eigh(a, triangle=UPLO.upper())
-    return EighResult(both[..., 0, :], both[..., 1:, :])
+    return EighResult(*eigh(a, triangle=UPLO.upper()))
 
 
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
 
 
-def _svd_forward(tall: Array) -> Array:
-    u, s, vt = np.linalg.svd(tall, full_matrices=False)
-    return np.concatenate([s[..., None, :], u, vt.mT], -2)
-
-
-def _svd_rule(g: Array, out: Array, tall: Array) -> Array:
-    (s, u, v), (gs, gu, gv) = (np.split(x, [1, 1 + tall.shape[-2]], -2) for x in (out, g))
+def _svd_rule(g: Any, out: Any, tall: Array) -> Array:
+    (u, s, v), (gu, gs, gv) = ((u, s[..., None, :], vt.mT) for u, s, vt in (out, _filled(g, out)))
     left, right = u.mT @ gu, v.mT @ gv
     turn = _over_gaps(left * s + s.mT * right, s * s)
     turn = turn + _over_gaps(left * s.mT + s * right, s * s).mT
@@ -111,10 +110,15 @@ def _svd_rule(g: Array, out: Array, tall: Array) -> Array:
     return _kinked_if_repeated(share, g, tall, s)
 
 
-svd = Primitive(_svd_forward, _svd_rule, name="svd")
+svd = Primitive(
+    lambda tall: tuple(np.linalg.svd(tall, full_matrices=False)),
+    _svd_rule,
+    name="svd",
+    batching_rule=leading_axes_rule,
+)
 
 
 @implements(np.linalg.svdvals)
 def _svdvals(x: Array) -> Array:
-    values = svd(x if x.shape[-2] >= x.shape[-1] else x.mT)[..., 0, :]
+    values = svd(x if x.shape[-2] >= x.shape[-1] else x.mT)[1]
     return abs(values)  # changes no number, but gives a value of 0 the slope 0

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from ..mode import current
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array
+from ..core import Primitive, current
 
 
 def _check_finite(x: Array, *arrays: Array, names: tuple[str, ...], message: str) -> Array:
@@ -21,5 +20,5 @@ finite = Primitive(_check_finite, name="check_finite")
 
 def check_finite(x: Array, arrays: dict[str, Array], message: str) -> None:
     """Raise if an array holds NaN or inf. The first such array's name, and `x`, fill the `{}`s."""
-    run = finite if current().trace else _check_finite  # which takes arrays from several devices
+    run = finite if current().interpreter else _check_finite  # which takes several devices' arrays
     run(x, *arrays.values(), names=tuple(arrays), message=message)

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array
+from ..core import Primitive
 
 # The tail beyond a >= 0 is exp(-a²/2) P(t) / (a + 5), where t = (a - 5) / (a + 5). These are P's
 # coefficients, highest first: Chebyshev fits good to 2e-8 for a <= 15 and to 2e-16 for a <= 40.

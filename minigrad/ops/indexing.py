@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import Patch
-from ..conversion import as_array, as_operand
-from ..devices import beside, device_of, library
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, as_operand, asarray_like, device_of, implements, library
+from ..core import Patch, Primitive
+from .batching import batch_size, with_batch, with_rank
 from .precision import LONG, narrowed, widened
 
 Key = tuple[Any, ...]
 ARRAY = "array"
+MASK_DIFFERS = (
+    "Under vmap, this mask would select another number of elements each time. "
+    "Use np.where(mask, x, 0) instead."
+)
 _STATIC = {int, type(None)}
 
 
@@ -41,7 +42,7 @@ def split(index: Any, near: Array) -> tuple[Key, list[Array]]:
         else:
             key.append(ARRAY)
             empty_list = isinstance(part, list) and not part
-            arrays.append(beside(np.empty(0, int) if empty_list else as_array(part), near))
+            arrays.append(asarray_like(np.empty(0, int) if empty_list else as_array(part), near))
     return tuple(key), arrays
 
 
@@ -102,13 +103,80 @@ def _assign_rule(g: Array, out: Array, x: Array, values: Array, *arrays: Array, 
     return [assign(g, 0, *arrays, key=key), written, *[None] * len(arrays)]
 
 
+class _BatchedIndex:
+    """An index for one element of a batch, whose arrays may differ, as an index for the batch.
+
+    NumPy may put the result's axes in another order. `np.moveaxis(result, *moves)` undoes that.
+    """
+
+    def __init__(self, key: Key, arrays: Any, batched: list[bool], ndim: int, like: Array) -> None:
+        if any(has and array.dtype == bool for array, has in zip(arrays, batched)):
+            raise TypeError(MASK_DIFFERS)
+        picks = [i for i, part in enumerate(key) if part is ARRAY or type(part) is int]
+        ranks = [1 if x.dtype == bool else x.ndim - has for x, has in zip(arrays, batched)]
+        used = len(picks) + sum(x.ndim - 1 for x in arrays if x.dtype == bool)
+        count, skipped = max(ranks, default=0), ndim - used - sum(type(p) is slice for p in key)
+        self.rank = ndim - used + key.count(None) + count  # of one element's result
+        self.adjacent = not arrays or picks[-1] - picks[0] == len(picks) - 1
+        # Where one element's result has the `count` axes of its index arrays.
+        self.at = sum(skipped if part is ... else 1 for part in key[: picks[0]]) if arrays else 0
+        self.at *= self.adjacent
+        self.key, self.arrays = (slice(None), *key), list(arrays)
+        self.moves: Any = (0 if self.adjacent else count, 0)
+        if any(batched):
+            rows = asarray_like(np.arange(batch_size(arrays, batched)), like)
+            arrays = [with_rank(x, count) if has else x for x, has in zip(arrays, batched)]
+            self.key, self.arrays = (ARRAY, *key), [with_rank(rows, count), *arrays]
+            self.moves = range(1, count + 1), range(self.at + 1, self.at + count + 1)
+
+    def placed(self, values: Array, has_batch: bool) -> Array:
+        """Values to be written at this index."""
+        if not np.ndim(values):
+            return values
+        return np.moveaxis(
+            with_rank(values if has_batch else values[None], self.rank), *self.moves[::-1]
+        )
+
+
+def _batched_getitem(op: Primitive, batched: list[bool], x: Array, *arrays: Array, key: Key) -> Any:
+    index = _BatchedIndex(key, arrays, batched[1:], x.ndim - batched[0], x)
+    if batched[0]:
+        return np.moveaxis(op(x, *index.arrays, key=index.key), *index.moves)
+    return np.moveaxis(op(x, *index.arrays[1:], key=key), index.at, 0)
+
+
+def _batched_scatter(
+    op: Primitive, batched: list[bool], *operands: Array, keys: Any, shape: Any
+) -> Any:
+    new_operands, new_keys = [], []
+    for (values, key, arrays), (has, _, marks) in zip(
+        pieces(operands, keys), pieces(batched, keys)
+    ):
+        index = _BatchedIndex(key, arrays, list(marks), len(shape), values)
+        new_operands += [index.placed(values, has), *index.arrays]
+        new_keys.append(index.key)
+    return op(*new_operands, keys=tuple(new_keys), shape=(batch_size(operands, batched), *shape))
+
+
+def _batched_assign(op: Primitive, batched: list[bool], *args: Array, key: Key) -> Array:
+    x, values, *arrays = with_batch(args, batched, [True] + [False] * (len(args) - 1))
+    index = _BatchedIndex(key, arrays, batched[2:], x.ndim - 1, x)
+    return op(x, index.placed(values, batched[1]), *index.arrays, key=index.key)
+
+
 getitem = Primitive(
     lambda x, *arrays, key: x[join(key, arrays)],
     lambda g, out, x, *arrays, key: Patch(g, (key, arrays)),
     name="getitem",
+    linear=True,
+    batching_rule=_batched_getitem,
 )
-scatter = Primitive(_scatter, joint_rule=_scatter_rule, name="scatter")
-assign = Primitive(_assign, joint_rule=_assign_rule, name="set")
+scatter = Primitive(
+    _scatter, joint_rule=_scatter_rule, name="scatter", linear=True, batching_rule=_batched_scatter
+)
+assign = Primitive(
+    _assign, joint_rule=_assign_rule, name="set", linear=True, batching_rule=_batched_assign
+)
 
 
 @implements("getitem")
@@ -118,7 +186,6 @@ def pick(x: Array, index: Any) -> Array:
     return getitem(x, *arrays, key=key)
 
 
-@implements("assemble")
 def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     """The sum of some patches of a gradient, as an array of this shape."""
     first = patches[0].values
@@ -173,7 +240,7 @@ class At:
         """A copy of `x` with `values` added at the index, once for each time a place is named."""
         values = as_array(self._checked(values)).astype(self._x.dtype)
         if values.size == 1:
-            values = beside(values, self._x)
+            values = asarray_like(values, self._x)
         return self._x + placed(self._x.shape, (values, self._index))
 
     def _checked(self, values: Any) -> Array:

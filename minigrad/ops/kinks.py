@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import unchanged
-from ..storage import Array
-from ..value import Primitive, Value
+from ..arrays import Array
+from ..core import DATA, Primitive, Value, held, unchanged
 
 
 def needs_grad(x: Any) -> bool:
-    return isinstance(x, Value) and x.requires_grad
+    """Whether anything may differentiate by `x`: a graph, or a transform whose tracer it holds."""
+    if isinstance(x, Value):
+        return x.requires_grad or needs_grad(held(x, DATA))
+    return getattr(x, "has_derivative", False)
 
 
 def finite_or_nan(x: Array) -> Array:

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..mode import current
-from ..storage import Array, read
-from ..value import Primitive, Value
+from ..arrays import Array
+from ..core import Primitive, Value, node
 from .arithmetic import (
     absolute,
     add,
@@ -25,20 +24,16 @@ from .arithmetic import (
     sqrt,
     square,
 )
+from .batching import leading_axes_rule
 from .elementary import hypot
 from .indexing import getitem
 from .kinks import kinked, needs_grad
-from .lineage import DEPTH, as_seen, made_by, number, rerouted
+from .lineage import DEPTH, alias, arguments, made_by, maker, may_hold_zero, number, rerouted
 from .norms import length
 from .products import matmul
 from .reductions import Axes, mean_square, total
 from .shapes import reshape, transpose
 from .statistics import deviation, variance
-
-
-def _may_hold_zero(v: Value) -> bool:
-    return bool(current().trace or np.count_nonzero(read(v, "_data")) < v.size)
-
 
 # The square of a length.
 
@@ -58,7 +53,9 @@ def _square_of(v: Array) -> Array:
     if not _is_length(v):
         return v * v if needs_grad(v) else 1.0 * v * v  # a small integer would wrap around
     op, _, params = made_by(v)
-    return (_LENGTHS.get(op) or _CARRIERS[op])(*as_seen(v), **params)
+    if op is sqrt:  # whose argument a transform may have forgotten
+        return alias(arguments(v)[0], node(root := maker(v).saved[0]) * root)
+    return (_LENGTHS.get(op) or _CARRIERS[op])(*arguments(v), **params)
 
 
 def _is_length(v: Any, depth: int = DEPTH) -> bool:
@@ -77,7 +74,7 @@ def _is_same_length(a: Any, b: Any) -> bool:
     (op, args, params), (other_op, other_args, other_params) = made_by(a), made_by(b)
     if a is b or op not in _LENGTHS or op is not other_op or params != other_params:
         return a is b
-    return all(x is y for x, y in zip(args + a._seen[1:], other_args + b._seen[1:]))
+    return all(x is y for x, y in zip(args + maker(a).saved[1:], other_args + maker(b).saved[1:]))
 
 
 def _smooth_product(a: Array, length: Value, depth: int = DEPTH) -> Array | None:
@@ -86,7 +83,7 @@ def _smooth_product(a: Array, length: Value, depth: int = DEPTH) -> Array | None
         return _square_of(length)
     op = made_by(a)[0]
     if op in (multiply, divide, negative) and depth:
-        args = as_seen(a)
+        args = arguments(a)
         for i in range(2 if op is multiply else 1):
             if (product := _smooth_product(args[i], length, depth - 1)) is not None:
                 return op(*args[:i], product, *args[i + 1 :])
@@ -96,7 +93,7 @@ def _smooth_product(a: Array, length: Value, depth: int = DEPTH) -> Array | None
 def _after_multiply(out: Value, a: Array, b: Array) -> Value:
     for factor, other in ((a, b), (b, a)):
         is_candidate = factor is other or made_by(factor)[0] in _LENGTHS
-        if not (is_candidate and _is_length(factor) and _may_hold_zero(factor)):
+        if not (is_candidate and _is_length(factor) and may_hold_zero(factor)):
             continue
         if (smooth := _smooth_product(other, factor)) is not None:
             return rerouted(smooth, a, b, op=multiply)
@@ -104,7 +101,7 @@ def _after_multiply(out: Value, a: Array, b: Array) -> Value:
 
 
 def _after_square(out: Value, x: Value) -> Value:
-    return rerouted(_square_of(x), x, op=square) if _is_length(x) and _may_hold_zero(x) else out
+    return rerouted(_square_of(x), x, op=square) if _is_length(x) and may_hold_zero(x) else out
 
 
 def _after_power(out: Value, x: Array, exponent: Array) -> Value:
@@ -113,7 +110,7 @@ def _after_power(out: Value, x: Array, exponent: Array) -> Value:
     if not (number(exponent) >= 2 and _is_length(x)):
         return out
     # An odd power keeps the sign, which only a bare length is sure not to have.
-    if (exponent % 2 == 0 or made_by(x)[0] in _LENGTHS) and _may_hold_zero(x):
+    if (exponent % 2 == 0 or made_by(x)[0] in _LENGTHS) and may_hold_zero(x):
         return rerouted(_square_of(x) ** (exponent / 2), x, exponent, op=power)
     return out
 
@@ -133,7 +130,11 @@ def _root_rule(g: Array, out: Array, root: Array, x: Array, zero: Array, sums: A
 
 # `root` itself, which has a kink in `x` where both are 0. `sums` are the axes lost in between.
 _root_of = Primitive(
-    lambda root, x, zero, sums: root, joint_rule=_root_rule, name="length", inline=True
+    lambda root, x, zero, sums: root,
+    joint_rule=_root_rule,
+    name="length",
+    inline=True,
+    batching_rule=leading_axes_rule,
 )
 
 
@@ -151,11 +152,11 @@ def _squared_in(v: Any, sums: tuple[Axes, ...] = (), depth: int = DEPTH) -> Iter
         sums = (*sums, tuple([i - args[0].ndim for i in lost]))
     is_product = op is multiply or (op is matmul and not v.ndim)
     if op in (square, mean_square) or (op is power and number(args[1]) == 2):
-        yield (x := as_seen(v)[0]), x == 0, sums
+        yield (x := arguments(v)[0]), x == 0, sums
     elif op is variance:
-        yield (x := as_seen(v)[0]), np.ones_like(x, bool), sums
+        yield (x := arguments(v)[0]), np.ones_like(x, bool), sums
     elif is_product and all(map(needs_grad, args)):
-        a, b = as_seen(v)
+        a, b = arguments(v)
         yield a, (a == 0) & (b == 0), sums
     passes_zero = op in (total, add, multiply, divide, absolute, maximum, rerouted)
     if depth and passes_zero and not _has_constant_term(v):
@@ -164,7 +165,7 @@ def _squared_in(v: Any, sums: tuple[Axes, ...] = (), depth: int = DEPTH) -> Iter
 
 
 def _after_sqrt(out: Value, s: Value) -> Value:
-    if not _has_constant_term(s) and _may_hold_zero(out):
+    if not _has_constant_term(s) and may_hold_zero(out):
         for x, zero, sums in _squared_in(s):
             out = _root_of(out, x, zero, sums=sums)
     return out
@@ -198,6 +199,7 @@ _CARRIERS: dict[Any, Callable[..., Array]] = {
     getitem: lambda x, *arrays, key: getitem(_square_of(x), *arrays, key=key),
 }
 
+multiply.for_higher_derivatives = True
 multiply.after += [_after_multiply]
 square.after += [_after_square]
 power.after += [_after_power]

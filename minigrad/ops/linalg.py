@@ -5,19 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..conversion import as_array
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, asarray_like, implements
+from ..core import Primitive
 from .arithmetic import detached
+from .batching import aligned, leading_axes_rule
 from .logic import skip_unused
 from .scans import products_of_others
 
 
 def identity_like(a: Array) -> Array:
     """Where the diagonal of `a` is."""
-    return beside(np.eye(a.shape[-1], dtype=bool), a)
+    return asarray_like(np.eye(a.shape[-1], dtype=bool), a)
 
 
 def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
@@ -25,8 +23,18 @@ def _solve_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
     return [-pulled[:, None] * out if out.ndim == 1 else -pulled @ out.mT, pulled]
 
 
-solve = Primitive(np.linalg.solve, joint_rule=_solve_rule)
-inv = Primitive(np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT)
+def _batched_solve(op: Primitive, batched: list[bool], a: Array, b: Array) -> Array:
+    is_vector = b.ndim - batched[1] == 1
+    if is_vector and not batched[0]:  # one factorization for all
+        return op(a, b.T).T
+    found = op(*aligned([a, b[..., None] if is_vector else b], batched))
+    return found[..., 0] if is_vector else found
+
+
+solve = Primitive(np.linalg.solve, joint_rule=_solve_rule, batching_rule=_batched_solve)
+inv = Primitive(
+    np.linalg.inv, lambda g, out, a: -out.mT @ g @ out.mT, batching_rule=leading_axes_rule
+)
 implements(np.linalg.inv)(lambda a: inv(a))
 
 
@@ -57,8 +65,14 @@ def _cofactors_rule(g: Array, out: Array, a: Array, determinant: Array) -> Array
     return np.where(own_row, 0, cofactors(mixed, det(detached(mixed)))).sum(-3)
 
 
-cofactors = Primitive(_cofactors, _cofactors_rule, None, name="cofactors")
-det = Primitive(np.linalg.det, lambda g, out, a: g[..., None, None] * cofactors(a, detached(out)))
+cofactors = Primitive(
+    _cofactors, _cofactors_rule, None, name="cofactors", batching_rule=leading_axes_rule
+)
+det = Primitive(
+    np.linalg.det,
+    lambda g, out, a: g[..., None, None] * cofactors(a, detached(out)),
+    batching_rule=leading_axes_rule,
+)
 implements(np.linalg.det)(lambda a: det(a))
 
 
@@ -68,18 +82,22 @@ class SlogdetResult(NamedTuple):
 
 
 def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
-    g, singular = g[1, ..., None, None], out[0, ..., None, None] == 0
+    g, singular = g[1][..., None, None], out[0][..., None, None] == 0
     if type(singular) is not np.ndarray or singular.any():
         g = skip_unused(g * np.where(singular, np.nan, a.dtype.type(1)), g)
         a = np.where(singular, identity_like(a), a)
     return g * inv(a).mT
 
 
-# A primitive has one result, so the sign and the logarithm are stacked.
-slogdet = Primitive(lambda a: np.array(np.linalg.slogdet(a)), _slogdet_rule, name="slogdet")
+slogdet = Primitive(
+    lambda a: tuple(np.linalg.slogdet(a)),
+    _slogdet_rule,
+    name="slogdet",
+    batching_rule=leading_axes_rule,
+)
 
 
 @implements(np.linalg.slogdet)
 def _slogdet(a: Array) -> SlogdetResult:
-    both = slogdet(a)
-    return SlogdetResult(detached(both)[0], both[1])
+    sign, logarithm = slogdet(a)
+    return SlogdetResult(detached(sign), logarithm)

@@ -1,18 +1,19 @@
-"""How a `Value` was made, for the few derivatives that no single rule can get right."""
+"""How a `Value` was made, for higher derivatives and the few that no single rule can get right."""
 
 from typing import Any
 
 import numpy as np
 
-from ..backward import unchanged
-from ..storage import Array, read
-from ..value import Primitive, Value
-from .arithmetic import copy
-from .kinks import needs_grad
+from ..arrays import Array, contents
+from ..core import Primitive, Results, Value, node, read, result, unchanged
 
 _NUMBERS = (int, float, np.number)
 DEPTH = 4  # how many operations back to look
 
+# The gradient goes to the first argument, and the numbers come from the second.
+alias = Primitive(
+    lambda source, numbers: numbers, unchanged, None, name="alias", elementwise=True, inline=True
+)
 # The numbers are those of `op(*args)`, and the gradient goes to `source`.
 rerouted = Primitive(
     lambda source, *args, op: op.forward(*args),
@@ -23,22 +24,41 @@ rerouted = Primitive(
 )
 
 
+def maker(v: Value) -> Value:
+    """The node that computed `v`."""
+    return v.inputs[0] if v.primitive is alias else v
+
+
 def made_by(v: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The primitive, the arguments and the settings, if a gradient flows through `v`."""
-    if type(v) is Value and v._op and v._needs_grad:
-        return v._op, v._inputs, v._params
+    if type(v) is Value and v.primitive and v.requires_grad:
+        v = maker(v)
+        return v.primitive, v.inputs, v.params
     return None, (), {}
 
 
-def as_seen(v: Value) -> list[Array]:
+def arguments(v: Value) -> list[Array]:
     """The arguments that made `v`, with the numbers that they had then."""
-    args = list(v._seen[1:])
-    for i, x in enumerate(v._inputs):
-        if needs_grad(x):
-            args[i] = x if read(x, "_data") is args[i] else rerouted(x, args[i], op=copy)
-    return args
+    v = maker(v)
+    return list(map(as_seen, v.inputs, v.saved[1:]))
+
+
+def as_seen(source: Any, numbers: Array) -> Any:
+    """`source` with the numbers that it had when an operation used it."""
+    if type(numbers) is Results:
+        return tuple(
+            result(source, index=i) if x.dtype.kind == "f" else x for i, x in enumerate(numbers)
+        )
+    if not (isinstance(source, Value) and source.requires_grad):
+        return node(numbers) if type(numbers) is np.ndarray else numbers
+    return source if read(source) is numbers else alias(source, node(numbers))
 
 
 def number(x: Any) -> float:
     """`x` if it is one constant number. Otherwise NaN, which fails every comparison."""
     return float(x) if isinstance(x, _NUMBERS) else np.nan
+
+
+def may_hold_zero(x: Array) -> bool:
+    numbers = contents(x)
+    return numbers is None or np.count_nonzero(numbers) < numbers.size

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, implements, may_hold_nan
+from ..core import Primitive
 from .ufuncs import ufunc
 
 for function in (
@@ -23,6 +21,8 @@ where = Primitive(
     None,
     lambda g, out, condition, x, y: np.where(condition, g, 0),
     lambda g, out, condition, x, y: np.where(condition, 0, g),
+    elementwise=True,
+    selects=True,
 )
 
 
@@ -38,7 +38,7 @@ implements(np.nonzero)(lambda a: np.nonzero(np.asarray(a != 0)))
 implements(np.flatnonzero)(lambda a: np.flatnonzero(np.asarray(a != 0)))
 implements(np.argwhere)(lambda a: np.argwhere(np.asarray(a != 0)))
 
-isclose = Primitive(np.isclose)
+isclose = Primitive(np.isclose, elementwise=True)
 
 
 @implements(np.isclose)
@@ -74,6 +74,8 @@ skip_unused = Primitive(
     lambda g, out, share, upstream: np.where((upstream == 0) & np.isnan(share), 0, g),
     None,
     name="skip_unused",
+    elementwise=True,
+    selects=True,
     inline=True,
 )
 implements("skip_unused")(skip_unused)
@@ -81,5 +83,4 @@ implements("skip_unused")(skip_unused)
 
 def spare_unused(share: Array, g: Array) -> Array:
     """`skip_unused` for a rule that is not elementwise. It is quick on plain numbers."""
-    is_clean = type(share) is np.ndarray and not np.count_nonzero(share != share)
-    return share if is_clean else skip_unused(share, g)
+    return skip_unused(share, g) if may_hold_nan(share) else share

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, implements
+from ..core import Primitive
 from .arithmetic import floats
+from .batching import axis_rule
 from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
 from .reductions import Axes, axes_of, kept
@@ -24,7 +24,7 @@ def _length_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
     return np.sqrt((x * x).sum(axis, keepdims=keepdims))
 
 
-length = Primitive(_length_forward, _length_rule, name="norm", inline=True)
+length = Primitive(_length_forward, _length_rule, name="norm", inline=True, batching_rule=axis_rule)
 
 
 @implements(np.linalg.norm)

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..mode import current
-from ..storage import Array
-from ..value import Value
+from ..arrays import Array
+from ..core import Value
 from .arithmetic import add, divide, exp, log, multiply, negative, power, square, subtract
 from .elementary import reciprocal
 from .kinks import needs_grad, undefined_slope
-from .lineage import DEPTH, as_seen, made_by, number
+from .lineage import DEPTH, arguments, made_by, may_hold_zero, number
 
 Finder = Callable[[Any, tuple[Any, ...]], int | None]
 
@@ -33,11 +32,11 @@ def _antilogarithm(op: Any, args: tuple[Any, ...]) -> int | None:
     return 0 if op is log else None
 
 
-def _poles(v: Any, find: Finder, depth: int = DEPTH) -> list[tuple[Value, Array]]:
-    """Each argument that can make `v` infinite, with the result of its operation."""
+def _poles(v: Any, find: Finder, depth: int = DEPTH) -> list[Value]:
+    """Each argument that can make `v` infinite by being 0."""
     op, args, _ = made_by(v)
     if (position := find(op, args)) is not None and needs_grad(args[position]):
-        return [(as_seen(v)[position], v)]
+        return [arguments(v)[position]]
     found = []
     for x in args if depth and op in _KEEP_INFINITY else ():
         if type(x) is Value:
@@ -46,10 +45,9 @@ def _poles(v: Any, find: Finder, depth: int = DEPTH) -> list[tuple[Value, Array]
 
 
 def _marked(out: Value, argument: Array, find: Finder) -> Value:
-    for x, pole in _poles(argument, find):
-        at = np.isinf(pole) & np.isinf(argument)
-        if current().trace or at.any():
-            out = undefined_slope(out, x, at)
+    for x in _poles(argument, find):
+        if may_hold_zero(x):
+            out = undefined_slope(out, x, (x == 0) & np.isinf(argument))
     return out
 
 

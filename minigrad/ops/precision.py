@@ -8,10 +8,7 @@ from math import prod
 
 import numpy as np
 
-from ..dispatch import implements
-from ..mode import current
-from ..storage import Array
-from ..value import Value
+from ..arrays import Array, contents
 
 LONG = 4096  # terms, up to which the drift stays below 1e-4
 
@@ -27,11 +24,10 @@ def narrowed(result: Array, like: Array) -> Array:
 
 
 def _may_drift(x: Array) -> bool:
-    by_numpy = type(x) is np.ndarray or (isinstance(x, Value) and not current().trace)
+    by_numpy = type(contents(x)) is np.ndarray
     return by_numpy and x.dtype == np.float32
 
 
-@implements("long_sum")
 def long_sum(x: Array, axis: tuple[int, ...], keepdims: bool = False) -> Array:
     """`x.sum(axis)`, for axes that are not negative."""
     if x.size <= LONG or not _may_drift(x) or _terms_in_turn(x, axis) <= LONG:

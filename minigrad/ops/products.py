@@ -1,16 +1,16 @@
 """The matrix product, and the other products, which are made of it or of multiplication."""
 
+import operator
+from functools import reduce
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..backward import unchanged
-from ..conversion import as_array
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, implements
+from ..core import Primitive, unchanged
+from .batching import aligned
 from .precision import long_product
 from .shapes import reshaped
 
@@ -42,7 +42,32 @@ def _right_rule(g: Array, out: Array, a: Array, b: Array, *bias: Array) -> Array
     return long_product(a.mT, g)
 
 
-matmul = Primitive(np.matmul, _left_rule, _right_rule)
+def _batched_matmul(op: Primitive, batched: list[bool], a: Array, b: Array) -> Array:
+    left, right = batched
+    a_rank, b_rank = a.ndim - left, b.ndim - right
+    if not (a_rank and b_rank):
+        raise ValueError("matmul needs arrays of at least one axis. For a scalar, use *.")
+    if not right and b_rank <= 2:  # the batch is only more rows
+        rows = as_matrix(a) @ b
+        return reshaped(rows, a.shape[:-1] + rows.shape[1:])
+    if not left and a_rank <= 2 and b_rank == 1:
+        return b @ a.T
+    # Vectors become matrices, and the batch is one more axis of a stack of them.
+    a, b = a[..., None, :] if a_rank == 1 else a, b[..., None] if b_rank == 1 else b
+    a, b = aligned([a, b], batched)
+    out = a * b if a.shape[-1] == b.shape[-2] == 1 else a @ b  # NumPy's stacks of those are slow
+    return out[..., 0 if a_rank == 1 else slice(None), 0 if b_rank == 1 else slice(None)]
+
+
+def _product_rule(tangents: Any, out: Array, a: Array, b: Array, *bias: Array) -> Array:
+    da, db, *terms = tangents
+    terms += [da if da is None else da @ b, db if db is None else a @ db]
+    return reduce(operator.add, [term for term in terms if term is not None])
+
+
+matmul = Primitive(
+    np.matmul, _left_rule, _right_rule, batching_rule=_batched_matmul, forward_rule=_product_rule
+)
 implements(np.matmul)(matmul)
 
 
@@ -54,8 +79,23 @@ def _affine(x: Array, weight: Array, bias: Array) -> Array:
     return out + bias
 
 
+def _batched_affine(
+    op: Primitive, batched: list[bool], x: Array, weight: Array, bias: Array
+) -> Any:
+    has_batch = any(batched[:2])
+    out = _batched_matmul(matmul, batched[:2], x, weight) if has_batch else x @ weight
+    return operator.add(*aligned([out, bias], [has_batch, batched[2]]))
+
+
 # What a layer computes. As one step, it makes one array and one node where two steps make two.
-affine = Primitive(_affine, _left_rule, _right_rule, unchanged, name="affine", inline=True)
+affine = Primitive(
+    _affine,
+    *(_left_rule, _right_rule, unchanged),
+    name="affine",
+    inline=True,
+    batching_rule=_batched_affine,
+    forward_rule=_product_rule,
+)
 
 implements(np.outer)(lambda a, b: as_array(a).ravel()[:, None] * as_array(b).ravel())
 implements(np.vdot)(lambda a, b: as_array(a).ravel() @ as_array(b).ravel())

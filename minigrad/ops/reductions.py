@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive, Rule
+from ..arrays import Array, implements
+from ..core import Primitive, Rule
+from .batching import axis_rule
 from .precision import long_sum
 from .shapes import broadcast
 
@@ -32,9 +32,13 @@ def kept(reduced: Array, x: Array, axis: Axes) -> Array:
     return reduced.reshape([1 if i in axis else n for i, n in enumerate(x.shape)])
 
 
-def reduction(name: str, function: np.ufunc, *rules: Rule) -> Primitive:
+def reduction(name: str, function: np.ufunc, rule: Rule) -> Primitive:
     return Primitive(
-        lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims), *rules, name=name
+        lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims),
+        rule,
+        name=name,
+        linear=function is np.add,
+        batching_rule=axis_rule,
     )
 
 
@@ -57,6 +61,7 @@ mean_square = Primitive(
     lambda g, out, x: g * (2 / x.size) * x,
     name="mean_square",
     inline=True,
+    batching_rule=lambda op, _, x: (x * x).mean(tuple(range(1, x.ndim))),
 )
 
 
@@ -101,7 +106,17 @@ def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Arr
     return _sum(a != 0, axis, keepdims=keepdims)
 
 
-place_of_largest, place_of_smallest = Primitive(np.argmax), Primitive(np.argmin)
+def _batched_place(
+    op: Primitive, batched: list[bool], x: Array, axis: Any, keepdims: bool
+) -> Array:
+    if axis is not None and x.ndim > 1:
+        return op(x, axis=normalize_axis_index(axis, x.ndim - 1) + 1, keepdims=keepdims)
+    found = op(x.reshape(len(x), prod(x.shape[1:])), axis=1, keepdims=False)
+    return found.reshape(len(x), *[1] * (x.ndim - 1)) if keepdims else found
+
+
+place_of_largest = Primitive(np.argmax, batching_rule=_batched_place)
+place_of_smallest = Primitive(np.argmin, batching_rule=_batched_place)
 
 
 @implements(np.argmax)

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..conversion import as_array
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, asarray_like, implements
+from ..core import Primitive
+from .batching import axis_rule
 from .indexing import placed
 from .precision import narrowed, widened
 from .reductions import Axes, axes_of, kept, reduction
@@ -23,7 +21,9 @@ from .shapes import along, broadcast_to, concatenate, flat_or_along, joined
 
 def _products_before(x: Array) -> Array:
     """Along the first axis, the product of the elements that come before each one."""
-    return concatenate(beside(np.ones(x[:1].shape, x.dtype), x), cumprod(x[:-1], axis=0), axis=0)
+    return concatenate(
+        asarray_like(np.ones(x[:1].shape, x.dtype), x), cumprod(x[:-1], axis=0), axis=0
+    )
 
 
 def products_of_others(x: Array) -> Array:
@@ -62,8 +62,16 @@ def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Ar
     return kept(g, x, axis) * others.transpose([order.index(i) for i in range(x.ndim)])
 
 
-cumsum = Primitive(lambda x, axis: x.cumsum(axis), _cumsum_rule, name="cumsum")
-cumprod = Primitive(lambda x, axis: x.cumprod(axis), _cumprod_rule, name="cumprod")
+cumsum = Primitive(
+    lambda x, axis: x.cumsum(axis),
+    _cumsum_rule,
+    name="cumsum",
+    linear=True,
+    batching_rule=axis_rule,
+)
+cumprod = Primitive(
+    lambda x, axis: x.cumprod(axis), _cumprod_rule, name="cumprod", batching_rule=axis_rule
+)
 product = reduction("prod", np.multiply, _prod_rule)
 
 
@@ -94,7 +102,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     if n and (prepend is not None or append is not None):
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         parts = [as_array(part) for part in (prepend, a, append) if part is not None]
-        a = joined([p if p.ndim else broadcast_to(beside(p, a), edge) for p in parts], axis)
+        a = joined([p if p.ndim else broadcast_to(asarray_like(p, a), edge) for p in parts], axis)
     for _ in range(n):
         later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier

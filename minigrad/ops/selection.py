@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..conversion import as_array
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
+from ..arrays import Array, as_array, asarray_like, implements
 from .checks import unsupported
 from .indexing import pick, placed
 from .reductions import axes_of
@@ -118,7 +115,7 @@ def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
         inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
         shape = tuple(n + sum(width) for width, n in zip(widths, array.shape))
         return placed(shape, (array, inside))
-    fill = broadcast_to(beside(as_array(fill).astype(array.dtype), array), (array.ndim, 2))
+    fill = broadcast_to(asarray_like(as_array(fill).astype(array.dtype), array), (array.ndim, 2))
     for axis, width in enumerate(widths):
         before, after = (
             broadcast_to(fill[axis, side], (*array.shape[:axis], n, *array.shape[axis + 1 :]))

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..conversion import as_array
-from ..dispatch import ArrayLike, implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, ArrayLike, as_array, implements
+from ..core import Primitive, unchanged
+from .batching import axis_rule, with_rank
 from .checks import unsupported
 
 Shape = tuple[int, ...]
@@ -62,16 +61,33 @@ def _broadcast(x: Array, shape: Shape) -> Array:
     return out
 
 
+def _batched_reshape(op: Primitive, batched: list[bool], x: Array, shape: Shape) -> Array:
+    if -1 in shape:  # which an empty batch would leave open
+        shape = np.empty(x.shape[1:], NO_BYTES).reshape(shape).shape
+    return op(x, shape=(len(x), *shape))
+
+
 reshape = Primitive(
-    lambda x, shape: x.reshape(shape), lambda g, out, x, shape: g.reshape(x.shape), name="reshape"
+    lambda x, shape: x.reshape(shape),
+    lambda g, out, x, shape: g.reshape(x.shape),
+    name="reshape",
+    linear=True,
+    batching_rule=_batched_reshape,
 )
 transpose = Primitive(
     lambda x, axes: x.transpose(axes),
     lambda g, out, x, axes: g.transpose([axes.index(i) for i in range(len(axes))]),
     name="transpose",
+    linear=True,
+    batching_rule=lambda op, _, x, axes: op(x, axes=(0, *[i + 1 for i in axes])),
 )
-# The backward pass itself undoes broadcasting.
-broadcast = Primitive(_broadcast, lambda g, out, x, shape: g, name="broadcast_to")
+broadcast = Primitive(
+    _broadcast,
+    unchanged,  # the backward pass itself undoes broadcasting
+    name="broadcast_to",
+    linear=True,
+    batching_rule=lambda op, _, x, shape: op(with_rank(x, len(shape)), shape=(len(x), *shape)),
+)
 
 
 def _concatenate_rule(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
@@ -82,11 +98,15 @@ concatenate = Primitive(
     lambda *parts, axis: np.concatenate(parts, axis),
     joint_rule=_concatenate_rule,
     name="concatenate",
+    linear=True,
+    batching_rule=axis_rule,
 )
 stack = Primitive(
     lambda *parts, axis: np.stack(parts, axis),
     joint_rule=lambda g, out, *parts, axis: [g[along(axis, i)] for i in range(len(parts))],
     name="stack",
+    linear=True,
+    batching_rule=axis_rule,
 )
 
 implements(np.shape)(lambda a: a.shape)

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array
-from ..devices import beside
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, asarray_like, implements
+from ..core import Primitive
 from .arithmetic import floats
+from .batching import aligned, axis_rule
 from .indexing import pick, placed
 from .kinks import kinked, needs_grad
 from .precision import narrowed, widened
@@ -24,14 +22,14 @@ def _tied(ascending: Array, axis: int) -> Array:
     return ascending[along(axis, slice(1, None))] == ascending[along(axis, slice(-1))]
 
 
-def _count_smaller(x: Array, axis: int) -> Array:
-    """How many elements are smaller than each: of `x`, stacked on the same for `x` sorted."""
+def _count_smaller(x: Array, axis: int) -> tuple[Array, ...]:
+    """How many elements are smaller than each: of `x`, and of `x` sorted."""
     order = index_along(x.shape, x.argsort(axis), axis)
     is_new = np.ones(x.shape, bool)
     is_new[along(axis, slice(1, None))] = ~_tied(x[order], axis)
     both = np.empty((2, *x.shape), np.intp)
     both[1] = both[0][order] = np.maximum.accumulate(is_new * places(x.shape, axis), axis)
-    return both
+    return tuple(both)
 
 
 def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Array:
@@ -39,9 +37,9 @@ def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Arra
         share = np.empty(x.shape, g.dtype)
         share[index_along(x.shape, x.argsort(axis), axis)] = g
         return share
-    before, after = (index_along(x.shape, ranks, axis) for ranks in _ranks(x, axis=axis))
+    before, after = (index_along(x.shape, rank, axis) for rank in ranks(x, axis=axis))
     wide = widened(g, x.shape[axis])
-    one = beside(wide.dtype.type(1), x)
+    one = asarray_like(wide.dtype.type(1), x)
     totals, counts = (placed(x.shape, (part, after)) for part in (wide, one))
     sharing = pick(counts, before)
     share = narrowed(pick(totals, before) / sharing, g)  # ties share evenly
@@ -49,10 +47,17 @@ def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Arra
     return kinked(share, g, x, sharing == 1) if needs_grad(g) else share
 
 
-_ranks = Primitive(_count_smaller, name="ranks")
-sort = Primitive(np.sort, _sort_rule)
-argsort = Primitive(np.argsort)
-searchsorted = Primitive(np.searchsorted)
+def _batched_search(op: Primitive, batched: list[bool], a: Array, v: Array, side: str) -> Array:
+    if not batched[0]:
+        return op(a, v, side=side)
+    a, v = aligned([a, as_array(v)[..., None]], batched)  # count what comes before; NaN sorts last
+    return ((a < v) | ((v != v) & (a == a)) if side == "left" else (a <= v) | (v != v)).sum(-1)
+
+
+ranks = Primitive(_count_smaller, name="ranks", batching_rule=axis_rule)
+sort = Primitive(np.sort, _sort_rule, batching_rule=axis_rule)
+argsort = Primitive(np.argsort, batching_rule=axis_rule)
+searchsorted = Primitive(np.searchsorted, batching_rule=_batched_search)
 
 
 @implements(np.sort)
@@ -63,6 +68,7 @@ def _sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = No
 
 @implements(np.argsort)
 def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis = flat_or_along(a, axis)
     return argsort(a, axis=axis, kind=kind, stable=stable)
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive, Rule
+from ..arrays import Array, implements
+from ..core import Primitive, Rule
 from .activations import sigmoid, softplus
 from .arithmetic import floats
 from .gaussian import normal_cdf

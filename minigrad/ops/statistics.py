@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array
-from ..dispatch import implements
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, as_array, implements
+from ..core import Primitive
 from .arithmetic import detached, floats
+from .batching import axis_rule
 from .checks import check, unsupported
 from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
@@ -85,9 +84,13 @@ def _std_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, dof: f
     return kinked(spare_unused(share, g), g, x, out)
 
 
-variance = Primitive(_variance, _variance_rule, name="var", inline=True)
+variance = Primitive(_variance, _variance_rule, name="var", inline=True, batching_rule=axis_rule)
 deviation = Primitive(
-    lambda x, **settings: np.sqrt(_variance(x, **settings)), _std_rule, name="std", inline=True
+    lambda x, **settings: np.sqrt(_variance(x, **settings)),
+    _std_rule,
+    name="std",
+    inline=True,
+    batching_rule=axis_rule,
 )
 
 

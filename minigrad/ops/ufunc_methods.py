@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..conversion import as_array
-from ..dispatch import implements
-from ..storage import Array
+from ..arrays import Array, as_array, implements
 from .activations import logsumexp
 from .shapes import reshaped
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import FUNCTIONS
-from ..storage import Array
-from ..value import Primitive, Rule, Value
+from ..arrays import FUNCTIONS, Array
+from ..core import Primitive, Rule, Value, current
 
 
 class Revised(Primitive):
@@ -16,10 +15,16 @@ class Revised(Primitive):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.after: list[Callable[..., Value]] = []
+        self.for_higher_derivatives = False  # only, which a plain `backward()` does not take
 
     def __call__(self, *args: Any, **params: Any) -> Any:
-        out = Primitive.__call__(self, *args)
-        if type(out) is Value and out._op:
+        if interpreter := current().interpreter:
+            out = interpreter.apply(self, args, params)
+        elif self.for_higher_derivatives:
+            return self.record(args, params)
+        else:
+            out = self.record(args, params)
+        if type(out) is Value and out.primitive:
             for revise in self.after:
                 out = revise(out, *args)
         return out

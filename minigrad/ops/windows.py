@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from ..devices import device_of, library
-from ..storage import Array
-from ..value import Primitive
+from ..arrays import Array, device_of, library
+from ..core import Primitive
+from .batching import leading_axes_rule
 from .precision import narrowed, widened
 from .shapes import Shape
 
@@ -40,7 +40,15 @@ def _windows_rule(g: Array, out: Array, x: Array, size: Shape, **steps: Shape) -
     return narrowed(overlap_add(widened(g, prod(size)), shape=x.shape, size=size, **steps), g)
 
 
-windows: Primitive = Primitive(_windows, _windows_rule, name="windows")
+windows: Primitive = Primitive(
+    _windows, _windows_rule, name="windows", linear=True, batching_rule=leading_axes_rule
+)
 overlap_add: Primitive = Primitive(
-    _overlap_add, lambda g, out, parts, shape, **layout: windows(g, **layout), name="overlap_add"
+    _overlap_add,
+    lambda g, out, parts, shape, **layout: windows(g, **layout),
+    name="overlap_add",
+    linear=True,
+    batching_rule=lambda op, _, parts, shape, **layout: op(
+        parts, shape=(len(parts), *shape), **layout
+    ),
 )

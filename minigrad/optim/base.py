@@ -1,19 +1,15 @@
 """`Optimizer`: everything about an optimizer but its formula."""
 
 from collections.abc import Callable, Iterable, Mapping
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ..devices import beside, gpu_in_use, is_cupy
-from ..fusion import Kernel
-from ..mode import current
+from ..arrays import Array, asarray_like, devices_in_use, in_dtype
+from ..core import DATA, GRAD, State, Value, node, read, shaped_like, write
 from ..nn.module import how_to_make_a_leaf
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
-from ..storage import Array, read, read_all, write
-from ..value import State, Value, node
 
 # A rate, or a function from the number of steps taken so far to the rate of the next one.
 Rate = float | Callable[[Any], Any]
@@ -45,7 +41,6 @@ class Optimizer:
             (State(0), p, *[State(np.zeros(p.shape, p.dtype), name) for name in self.slots])
             for p in self.params
         )
-        self._updated = tuple(chain(*self._owners))
         self._t, self._lr = State(0, "t"), State(0.0, "lr")
         self.schedule: Callable[[Any], Any] | None = None
         self.lr = lr
@@ -77,41 +72,33 @@ class Optimizer:
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
         for parameter in self.params:
-            write(parameter, "_grad", None)
+            write(parameter, GRAD, None)
 
     def step(self) -> None:
         """Update every parameter that is not frozen. If anything fails, nothing changes."""
-        trace, count = current().trace, read(self._t, "_data") + 1
-        t = self._t.data + 1 if trace else int(count)
+        t = self.t + 1
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
-        if gpu_in_use():
+        if devices_in_use():
             self._follow_parameters()
-            update = self._fused_update() if ours else update
         # First, since compiled code can update in place only once nothing can fail any more.
         rate = running_amount("lr", self.schedule(t)) if self.schedule else None
-        old, width = read_all(self._updated, "_data"), 1 + len(self.slots)
-        new = old.copy()
-        starts = range(0, len(old), 1 + width)
-        for at, parameter, g in zip(starts, self.params, read_all(self.params, "_grad")):
-            if not parameter._needs_grad:
-                new[at] += 1
+        changes: list[tuple[Value, Array]] = [(self._t, read(self._t) + 1)]
+        for missed, *owners in self._owners:
+            if not owners[0].requires_grad:
+                changes.append((missed, read(missed) + 1))
                 continue
-            w, slots = old[at + 1], old[at + 2 : at + 1 + width]
-            if g is None:
-                g = beside(np.zeros(w.shape, w.dtype)[()], w)
-            own_t = t - (self._updated[at].data if trace else int(old[at]))
-            new[at + 1 : at + 1 + width] = update(w, g, own_t, *slots)
+            w, *slots = map(read, owners)
+            if (g := read(owners[0], GRAD)) is None:
+                g = asarray_like(np.zeros(w.shape, w.dtype)[()], w)
+            changes += zip(owners, update(w, g, t - missed.data, *slots), strict=True)
         if self.schedule:
             self._lr.data = rate
-        write(self._t, "_data", count)
-        for owner, before, after in zip(self._updated, old, new):
-            if after.dtype is not before.dtype:  # a setting that is a NumPy float64 widens float32
-                after = after.astype(before.dtype)
-            if trace:
-                write(owner, "_data", after)
-            else:
-                owner._data = after
+        for owner, array in changes:
+            # A setting that is a NumPy float64 widens float32.
+            write(
+                owner, DATA, array if array.dtype is owner.dtype else in_dtype(array, owner.dtype)
+            )
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the count, the rate and the slots, under names like "velocity.0".
@@ -150,21 +137,7 @@ class Optimizer:
         for _, parameter, *slots in self._owners:
             if slots and slots[0].device != parameter.device:
                 for slot in reversed(slots):
-                    write(slot, "_data", beside(read(slot, "_data"), parameter))
-
-    def _fused_update(self) -> Callable[..., Any]:
-        """`update` with the settings as they are now: on the GPU, one kernel a parameter."""
-        kernels: dict[tuple[int, np.dtype], Kernel] = {}
-
-        def update(w: Array, g: Array, t: Any, *slots: Array) -> Any:
-            if not is_cupy(w):
-                return self.update(w, g, t, *slots)
-            if (key := (t, w.dtype)) not in kernels:
-                count = 2 + len(slots)
-                kernels[key] = Kernel(lambda w, g, *s: self.update(w, g, t, *s), count, w.dtype)
-            return kernels[key](w, g, *slots)
-
-        return update
+                    write(slot, DATA, asarray_like(read(slot), parameter))
 
     def _foreign_update(self, w: Array, g: Array, t: Any, *slots: Array) -> list[Array]:
         """A user's `update`, on copies: graphs share these arrays, and it may say `w -= ...`."""
@@ -176,7 +149,7 @@ class Optimizer:
                 f"{type(self).__name__}.update must return ({', '.join(['w', *self.slots])}), "
                 f"each of shape {w.shape}, but returned shapes {shapes}."
             )
-        return [node(w)._shaped_like_me(part, "update") for part in parts]
+        return [shaped_like(node(w), part, "update") for part in parts]
 
 
 def distinct(params: Any) -> tuple[Value, ...]:

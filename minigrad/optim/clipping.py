@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..conversion import in_dtype
-from ..devices import moved
+from ..arrays import Array, in_dtype, moved
+from ..core import GRAD, Value, read, write
 from ..nn.settings import running_amount
-from ..storage import Array, read, write
-from ..value import Value
 from .base import distinct
 
 
@@ -24,7 +22,7 @@ def clip_grad_norm(params: Iterable[Value], max_norm: float) -> Any:
     norm = np.sqrt(moved(squares, "cpu"))
     scale = np.minimum(max_norm / (norm + 1e-6), 1)  # PyTorch's guard against a zero norm
     for parameter, g in gradients.items():
-        write(parameter, "_grad", g * scale.astype(g.dtype))
+        write(parameter, GRAD, g * scale.astype(g.dtype))
     return norm
 
 
@@ -32,11 +30,11 @@ def clip_grad_value(params: Iterable[Value], limit: float) -> None:
     """Bring each element of each gradient within [-limit, limit]."""
     limit = running_amount("limit", limit)
     for parameter, g in _gradients(params).items():
-        write(parameter, "_grad", in_dtype(np.minimum(np.maximum(g, -limit), limit), g.dtype)[()])
+        write(parameter, GRAD, in_dtype(np.minimum(np.maximum(g, -limit), limit), g.dtype)[()])
 
 
 def _gradients(params: Iterable[Value]) -> dict[Value, Array]:
     if not (listed := distinct(params)):
         raise ValueError("There is nothing to clip: params is empty, or a used-up generator.")
-    gradients = {p: read(p, "_grad") for p in listed if p.requires_grad}
+    gradients = {p: read(p, GRAD) for p in listed if p.requires_grad}
     return {parameter: g for parameter, g in gradients.items() if g is not None}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
+from ..core import Value
 from ..nn.settings import amount, flag
-from ..storage import Array
-from ..value import Value
 from .base import Optimizer, Rate
 
 

@@ -13,10 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import column_or_1d
 
 from .. import losses
+from ..core import Value
 from ..ops.activations import log_softmax
 from ..training.data import Dataset, weigh_classes, weights_of
 from ..training.step import Loss
-from ..value import Value
 from .base import BaseMLP, choose
 
 LOSSES: dict[str, Loss] = {

@@ -10,8 +10,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array
 
 from .. import losses
+from ..core import Value
 from ..training.step import Loss
-from ..value import Value
 from .base import FLOATS, BaseMLP, choose
 
 

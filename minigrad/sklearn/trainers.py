@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from .. import losses, nn, optim
 from ..compiler.jitted import Jitted
+from ..core import State
 from ..nn.evaluation import evaluating
 from ..training import predict
 from ..training.loop import Traces
-from ..value import State
 
 MOST_KEPT = 16  # by each thread
 # In the data, the weights and the activations. Past this, a trace is a small part of a fit.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from ..core import Value
 from ..nn.snapshots import restore
-from ..value import Value
 
 
 class Weights(list[Any]):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..devices import is_cupy, library, moved
+from ..arrays import device_named, is_on_device, moved
 from ..nn.columns import Columns, check_columns, titles_of
 
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
@@ -33,7 +33,7 @@ class Dataset(NamedTuple):
         """With inputs and targets on the GPU, if they take at most half of its free memory."""
         if device == "cpu":
             return self
-        free, _ = library(device).cuda.runtime.memGetInfo()
+        free = device_named(device).free_bytes()
         if self.X.nbytes + self.y.nbytes > free / 2:
             return self  # each batch is sent in its turn
         return Dataset(moved(self.X, device), moved(self.y, device), self.weight)
@@ -125,7 +125,7 @@ def _numbers(data: Any, name: str, columns: list[Any]) -> np.ndarray:
         index = np.unravel_index(np.argmax(mask), data.shape)
         raise ValueError(f"{name} has a masked gap in {_place(index, columns)}. {FILL}")
     try:
-        array = np.asarray(data.get() if is_cupy(data) else data)
+        array = np.asarray(data.get() if is_on_device(data) else data)
     except ValueError as error:
         raise ValueError(f"The rows of {name} differ in length. Pad them to one.") from error
     if not array.ndim:

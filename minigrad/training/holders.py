@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Value
 from ..frames import OUR_FOLDER
 from ..nn import Module
 from ..optim import Optimizer
-from ..value import Value
 
 Members = dict[Any, Any]
 

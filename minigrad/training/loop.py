@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import read_all, write
+from ..core import DATA, read, write
 from .data import Dataset
 from .rehearsal import Work, count_steps, states_of
 from .step import Step
@@ -138,12 +138,12 @@ class Loop:
         for i, batch in np.argwhere(np.isnan(losses)).tolist():
             # Even a full batch is gathered, since `forward` may write to its input.
             rows = order[i, batch * self.batch_size :][: self._sizes[batch]]
-            before = read_all(self._states, "_data")
+            before = list(map(read, self._states))
             try:
                 losses[i, batch] = self.step.on_rows(np.int64(self._done + 1 + i), rows, *self.data)
             except Exception:
                 for state, array in zip(self._states, before):
-                    write(state, "_data", array)
+                    write(state, DATA, array)
                 raise
             tick(1)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..value import node
+from ..core import node
 from .data import Dataset
 from .prediction import BATCH_SIZE, outputs
 from .step import Step, named_loss

@@ -20,12 +20,13 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from .. import random
+from ..arrays import Array
+from ..core import DATA, GRAD, Primitive, State, Value, read, write
 from ..extras import require
-from ..mode import current, no_grad
 from ..nn import BatchNorm
 from ..nn.inputs import as_value
-from ..storage import Array, read, write
-from ..value import Primitive, State, Value
+from ..recording import no_grad
+from ..tracing import Trace, innermost
 from .data import Dataset
 from .fingerprints import alike, digest, without_addresses
 from .rehearsal import harmless, signature
@@ -174,16 +175,16 @@ class SharedStep(Step):
 
     def update(self) -> None:
         trained = [p for p in self.parameters if p.requires_grad]
-        grads = [read(p, "_grad") for p in trained]
+        grads = [read(p, GRAD) for p in trained]
         parts = [
             np.zeros(p.size, p.dtype) if g is None else g.ravel() for p, g in zip(trained, grads)
         ]
         # With a weight in it, a trace never takes this for a constant that needs no exchange.
-        parts.append(read(trained[0], "_data").ravel()[:1])
+        parts.append(read(trained[0]).ravel()[:1])
         mean = _mean_of_ranks(np.concatenate(parts), comm=self.comm)
         for p, stop in zip(trained, accumulate(p.size for p in trained)):
             grad = mean[stop - p.size : stop].reshape(p.shape)
-            write(p, "_grad", grad if grad.dtype == p.dtype else grad.astype(p.dtype))
+            write(p, GRAD, grad if grad.dtype == p.dtype else grad.astype(p.dtype))
         super().update()
 
     def _forward(self, x: Array) -> Value:
@@ -195,11 +196,11 @@ class SharedStep(Step):
 
         # Each rank needs dropout masks of its own, and all must leave the generator alike.
         stream = random.counter()
-        start = read(stream, "_data")
-        write(stream, "_data", own := start + np.uint64(self.rank * STREAMS_APART))
+        start = read(stream)
+        write(stream, DATA, own := start + np.uint64(self.rank * STREAMS_APART))
         prediction = as_value(self.model(x[mine]))
-        drew = read(stream, "_data") is not own
-        write(stream, "_data", start + np.uint64(drew * self.size * STREAMS_APART))
+        drew = read(stream) is not own
+        write(stream, DATA, start + np.uint64(drew * self.size * STREAMS_APART))
         return _rows_of_ranks(prediction, comm=self.comm, edges=edges, mine=mine)
 
 
@@ -208,14 +209,14 @@ class SharedStep(Step):
 
 def _joined(part: Array, comm: Any, edges: list[int], mine: slice) -> Array:
     whole = np.resize(part, (edges[-1], *part.shape[1:]))
-    if not current().trace:
+    if not innermost(Trace):
         counts = np.diff(edges) * prod(part.shape[1:])
         comm.Allgatherv(np.ascontiguousarray(part), [whole, counts])
     return whole
 
 
 def _averaged(x: Array, comm: Any) -> Array:
-    if current().trace:
+    if innermost(Trace):
         return x
     total = np.empty_like(x)
     comm.Allreduce(x, total)
@@ -241,7 +242,7 @@ def _settings(step: Step) -> tuple[str, float]:
 
 def _checksum(step: Step) -> tuple[int, ...]:
     values = dict.fromkeys([random.counter(), *step.parameters, *step.model._leaves().values()])
-    return tuple(zlib.crc32(np.ascontiguousarray(read(v, "_data")).data) for v in values)
+    return tuple(zlib.crc32(np.ascontiguousarray(read(v)).data) for v in values)
 
 
 def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
@@ -264,10 +265,10 @@ def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
 
 def _try_out(step: Step, x: np.ndarray) -> tuple[np.ndarray, dict[str, Array], bool]:
     """What the model gives, the `State`s that it would leave, and whether it draws."""
-    before, leaves = read(random.counter(), "_data"), step.model._leaves()
+    before, leaves = read(random.counter()), step.model._leaves()
     with harmless(step, len(x)), no_grad():
         result = step.model(x.copy())
         if getattr(result, "shape", ())[:1] != (len(x),):
             raise ValueError("With comm=, the model must give one array with one row a sample.")
-        states = {name: read(v, "_data") for name, v in leaves.items() if isinstance(v, State)}
-        return np.asarray(result), states, read(random.counter(), "_data") is not before
+        states = {name: read(v) for name, v in leaves.items() if isinstance(v, State)}
+        return np.asarray(result), states, read(random.counter()) is not before

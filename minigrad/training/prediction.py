@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..devices import moved
+from ..arrays import moved
 from ..nn import Module
 from ..nn.columns import check_columns, trained_columns
 from ..nn.evaluation import evaluating

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import losses
+from ..core import Value
 from ..nn import MLP, RBM, Dropout, Layer, Module
 from ..nn.columns import columns_after_training, set_trained_columns
 from ..nn.evaluation import evaluating
@@ -15,7 +16,6 @@ from ..nn.module import name_of
 from ..nn.settings import amount, count
 from ..ops.activations import sigmoid
 from ..optim import Adam, Optimizer
-from ..value import Value
 from .data import as_rows
 from .fitting import Switch, fit
 from .history import History

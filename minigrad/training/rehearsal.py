@@ -6,7 +6,7 @@ The sizes choose between eager and compiled steps. A clock never does, so a run 
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import FunctionType
@@ -15,17 +15,15 @@ from typing import Any
 import numpy as np
 
 from .. import random
+from ..core import DATA, Interpreter, Primitive, State, Value, read, write
 from ..cores import blas_on_one_core
-from ..mode import switched
 from ..nn import Module
 from ..nn.results import check_recomputed
-from ..storage import read, write
-from ..value import Primitive, State, Value
 from .data import Dataset
 from .step import Step
 
 
-class Work:
+class Work(Interpreter):
     """What a forward pass computes, and from that, rough costs of a whole step in nanoseconds."""
 
     def __init__(self, parameters: tuple[Value, ...]) -> None:
@@ -33,14 +31,14 @@ class Work:
         self.elements = sum(parameter.size for parameter in parameters)
         self.products = 0
 
-    def forward(self, op: Primitive, arrays: list[Any], value: Value) -> None:
-        self.operations += 1
-        self.elements += value.size
-        if op.name in ("matmul", "affine"):
-            self.products += value.size * arrays[0].shape[-1]
-
-    def backward(self, *_: Any) -> None:
-        """A derivative within the loss: its operations have been counted as they ran."""
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        out = super().apply(op, args, params)
+        if isinstance(out, Value):
+            self.operations += 1
+            self.elements += out.size
+            if op.name in ("matmul", "affine"):
+                self.products += out.size * np.shape(args[0])[-1]
+        return out
 
     @property
     def eager(self) -> float:
@@ -67,7 +65,7 @@ def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
         batches = list(np.resize(extremes, (2 if batch_size == 1 else 1, batch_size)))
     for rows in batches:
         work = Work(step.parameters)
-        with harmless(step, batch_size), switched(watch=work):
+        with harmless(step, batch_size), work:
             terms = step.terms(*data.take(rows))
     with harmless(step, batch_size):
         check_recomputed(terms, step.terms(*data.take(rows)), step.optimizer.params)
@@ -112,13 +110,13 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
 @contextmanager
 def harmless(step: Step, rows: int) -> Iterator[None]:
     """Put back the step's `State`s, such as the random generator and running statistics."""
-    states = {state: read(state, "_data") for state in states_of(step)}
+    states = {state: read(state) for state in states_of(step)}
     try:
         with np.errstate(all="ignore"), blas_on_one_core(step.is_large(rows)):
             yield
     finally:
         for state, array in states.items():
-            write(state, "_data", array)
+            write(state, DATA, array)
 
 
 def states_of(step: Step) -> list[State]:

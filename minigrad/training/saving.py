@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ..core import Value
 from ..nn import Module
 from ..nn.columns import set_trained_columns, trained_columns
 from ..nn.snapshots import restore, snapshot
 from ..optim import Optimizer
-from ..value import Value
 from . import archive
 from .archive import Arrays, FilePath
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import losses
+from ..arrays import Array, asarray_like, moved
+from ..core import DATA, GRAD, State, Value, read, write
 from ..cores import SMALL_PRODUCT
-from ..devices import beside, moved
 from ..nn import Module
 from ..nn.inputs import as_value
 from ..nn.module import input_device, name_of
@@ -18,8 +19,6 @@ from ..nn.settings import amount
 from ..ops.checks import check
 from ..ops.finite import check_finite
 from ..optim import Optimizer, clip_grad_norm
-from ..storage import Array, read, read_all, write
-from ..value import State, Value
 from .saving import check_kinds
 
 Loss = Callable[..., Any]
@@ -76,17 +75,17 @@ class Step:
 
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""
-        near = beside(rows, X)
+        near = asarray_like(rows, X)
         return self.on_batch(epoch, X[near], y[near], None if weight is None else weight[rows])
 
     def on_batch(self, epoch: Array, x: Array, y: Array, weight: Array) -> Array:
         """Update the weights, and return the objective as it was before."""
         self.zero_grad()  # before and after, so that compiled code never loads or stores one
         objective = self.objective(x, y, weight)
-        number = moved(read(objective, "_data"), "cpu")
+        number = moved(read(objective), "cpu")
         check(epoch, abs(number) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
         objective.backward()
-        write(self._epoch, "_data", epoch)
+        write(self._epoch, DATA, epoch)
         self.update()
         self.zero_grad()
         return number
@@ -101,9 +100,9 @@ class Step:
     def update(self) -> None:
         """Move the weights by the gradients that `backward()` left, if those are finite."""
         params = self.optimizer.params
-        found = zip(self._names, params, read_all(params, "_grad"))
+        found = zip(self._names, params, [read(p, GRAD) for p in params])
         grads = {name: g for name, p, g in found if g is not None and p.requires_grad}
-        check_finite(read(self._epoch, "_data"), grads, BAD_GRADIENT)
+        check_finite(read(self._epoch), grads, BAD_GRADIENT)
         if self.clip_norm is not None:
             clip_grad_norm(self.optimizer.params, self.clip_norm)
         self.optimizer.step()
@@ -135,11 +134,11 @@ class Step:
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
-            write(parameter, "_grad", None)
+            write(parameter, GRAD, None)
 
     def check_finite(self, epoch: int) -> None:
         """An update that overflows in the last step shows in no loss, so look at the weights."""
-        if not all(np.isfinite(read(p, "_data")).all() for p in self.parameters if p.requires_grad):
+        if not all(np.isfinite(read(p)).all() for p in self.parameters if p.requires_grad):
             raise FloatingPointError(DIVERGED.format("The weights became", epoch))
 
     def check_takes_weights(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..value import Value
+from ..core import Value
 from .fingerprints import fingerprint
 from .holders import (
     STREAM,

@@ -1,11 +1,19 @@
-"""Functions that turn a function into its derivative, and tools for checking derivatives."""
+"""Functions of functions: derivatives, batches and loops, and tools for checking derivatives."""
 
+from .batching import vmap
 from .checking import gradcheck
-from .derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from .checkpointing import checkpoint
+from .derivatives import grad, value_and_grad, vjp
+from .extending import primitive
 from .flattening import flatten
+from .forward import jvp
+from .jacobians import hessian, jacobian
+from .looping import while_loop
 from .nans import detect_nan
+from .scanning import scan
 
 __all__ = [
+    "checkpoint",
     "detect_nan",
     "flatten",
     "grad",
@@ -13,6 +21,10 @@ __all__ = [
     "hessian",
     "jacobian",
     "jvp",
+    "primitive",
+    "scan",
     "value_and_grad",
     "vjp",
+    "vmap",
+    "while_loop",
 ]

@@ -1,133 +1,191 @@
-"""Running a tape's graph again on a whole batch of inputs, with one NumPy call for each node.
+"""`vmap`: a function of one sample, run on a whole batch with one NumPy call for each primitive."""
 
-The batch lies along a new last axis. Most operations then keep their settings as they are.
-"""
+from __future__ import annotations
 
-from collections.abc import Callable
-from operator import attrgetter
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from ..ops.arithmetic import cast
-from ..ops.cuda import transfer
-from ..ops.indexing import getitem, scatter
-from ..ops.linalg import solve
-from ..ops.logic import skip_unused, where
-from ..ops.products import matmul
-from ..ops.reductions import total
-from ..ops.scans import cumsum
-from ..ops.shapes import broadcast, concatenate, reshape, stack, transpose
-from ..storage import Array
-from ..value import Value
-from .tape import Tape, as_seen
+from .. import random
+from ..arrays import Array, as_array
+from ..core import DATA, Mode, Primitive, Value, node, switched
+from ..ops.batching import Unbatched, elementwise_rule
+from ..ops.shapes import broadcast
+from ..tracing import example_of, refusal, trees
+from ..tracing.trees import Tree
+from .boundary import Boundary, Wrapper, outward, unless_constant
+from .results import is_module, needs_grad, released, require_function
+
+DIFFERS = (
+    "{} needs the numbers, but under vmap they differ from element to element. Choose with "
+    "np.where, loop with mg.while_loop, or return the value and look at it outside."
+)
+WRITES = (
+    "Under vmap, each element would write other numbers to this one Value. Return them instead. "
+    "For a BatchNorm, call eval() first."
+)
 
 
-class Step:
-    """A node to run again, on `args`, of which the `batched` ones have a last axis of `count`."""
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """`f` for each element along an axis of its arguments, with the results stacked.
 
-    __slots__ = ("args", "batched", "count", "op", "params", "shape")
+    `in_axes` gives that axis, or None for an argument that is the same for all: once, or in a tuple
+    with an item for each argument, nested as it is. Keywords are mapped along axis 0. `out_axes`
+    says where the new axis goes in the results. A random draw differs for each element.
+    """
+    require_function(f)
 
-    def __init__(self, value: Any, args: list[Array], batched: list[bool], count: int) -> None:
-        self.op, self.params, self.shape = value._op, value._params, value.shape
-        self.args, self.batched, self.count = args, batched, count
+    @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        given = trees.leaves((args, kwargs))
+        axes = trees.aligned(in_axes, args, "in_axes", spread=True)
+        axes += [0] * (len(given) - len(axes))
+        stacks = {i: _first(given[i], axis) for i, axis in enumerate(axes) if axis is not None}
+        if len({len(stack) for stack in stacks.values()}) != 1:
+            names = [f"args{p}" for p in trees.paths(args)] + [
+                f"kwargs{p}" for p in trees.paths(kwargs)
+            ]
+            found = ", ".join(f"{names[i]} has {len(stack)}" for i, stack in stacks.items())
+            raise ValueError(
+                f"vmap needs axes of one length to map over, but {found or 'has none'}."
+            )
 
-    def spread(self) -> list[Array]:
-        """The arguments, with a last axis of 1 for each array that is the same for the batch."""
-        return [
-            arg if batched or not getattr(arg, "shape", ()) else arg[..., None]
-            for arg, batched in zip(self.args, self.batched)
+        inner = {i: unless_constant(stack) for i, stack in stacks.items()}
+        with Batch(len(next(iter(stacks.values())))) as batch:
+            for i, stack in stacks.items():
+                tracer = Batched(batch, inner[i], True)
+                given[i] = node(tracer) if isinstance(stack, Value) else tracer
+            args, kwargs = trees.rebuilt((args, kwargs), given)
+            result = f(*args, **kwargs)
+            parts = [batch.numbers(as_array(part)) for part in trees.leaves(result)]
+        places = trees.aligned(out_axes, result, "out_axes", spread=True)
+        return trees.rebuilt(result, map(batch.stacked, parts, places))
+
+    return mapped
+
+
+def _first(x: Any, axis: Any) -> Array:
+    """An argument with the mapped axis first."""
+    if is_module(x):
+        raise TypeError("A module has no axis to map over. Give it None in in_axes.")
+    if not isinstance(axis, int | np.integer):
+        raise TypeError(f"in_axes holds integers and None, not {axis!r}.")
+    x = as_array(x)
+    if not -x.ndim <= axis < x.ndim:
+        raise ValueError(
+            f"vmap cannot map over axis {axis} of an argument of shape {x.shape}. Give it None in "
+            "in_axes if it is the same for all. A list holds separate arguments: pass an array."
+        )
+    return np.moveaxis(x, axis, 0) if axis else x
+
+
+class Batched(Wrapper):
+    """One element of a batch. If it `varies`, `inner` holds them all, along its first axis."""
+
+    __slots__ = ("varies",)
+
+    def __init__(self, batch: Batch, inner: Array, varies: bool) -> None:
+        super().__init__(batch, inner, inner.shape[varies:])
+        self.varies = varies
+
+    @property
+    def example(self) -> Array:
+        whole = example_of(self.inner)
+        if not self.varies:
+            return whole
+        return whole[0] if len(whole) else np.ones(self.shape, self.dtype)[()]
+
+    def __plain__(self, use: str, remedy: str = "") -> Array:
+        if self.varies:
+            raise refusal(DIFFERS.format(use))
+        return outward(self.inner, use)
+
+
+class Batch(Boundary):
+    """The interpreter of `vmap`."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self._counter = size, random.counter()
+        self._streams: Array = None
+
+    def wrap(self, value: Value) -> Batched:
+        return Batched(self, value, False)
+
+    def process(
+        self, op: Primitive, arrays: list[Array], params: dict[str, Any], inside: Mode
+    ) -> Any:
+        args, varying = self._unwrapped(arrays)
+        if not any(varying):
+            return self._wrapped(op(*args, **params), False)
+        if op.batching_rule:
+            return self._wrapped(op.batching_rule(op, varying, *args, **params), True)
+        if op.elementwise and not op.foreign:
+            return self._wrapped(elementwise_rule(op, varying, *args, **params), True)
+        return self._wrapped(self._one_by_one(op, args, varying, params), True)
+
+    def loop(self, function: Callable[..., Any], arrays: Sequence[Array], params: Any) -> Any:
+        """`function`, which may take plain arrays only, on each element in turn."""
+        with switched(interpreter=self.below):
+            args, varying = self._unwrapped(arrays)
+            if not any(varying):
+                return self._wrapped(function(*args, **params), False)
+            return self._wrapped(self._one_by_one(function, args, varying, params), True)
+
+    def stacked(self, x: Array, axis: Any) -> Array:
+        """A result, for the caller of `vmap`."""
+        (x,), (varies,) = self._unwrapped([x])
+        if axis is None and varies:
+            raise ValueError("out_axes has None for a result that differs from element to element.")
+        if axis is not None:
+            x = x if varies else broadcast(x, shape=(self.size, *x.shape))
+            x = np.moveaxis(x, 0, normalize_axis_index(axis, x.ndim, "out_axes")) if axis else x
+        return released(x, needs_grad(x))
+
+    def read(self, value: Value, field: str) -> Array:
+        if value is not self._counter or field != DATA:
+            return super().read(value, field)
+        if self._streams is None:  # each element gets a stream of random numbers of its own
+            with switched(interpreter=self.below):
+                self._streams = Batched(self, random.split(self.size), True)
+        return self._streams
+
+    def write(self, value: Value, field: str, array: Array) -> None:
+        if value is self._counter and field == DATA:
+            self._streams = array
+        else:
+            super().write(value, field, array)
+
+    def leaving(self, array: Array) -> Array:
+        if self.owns(array):
+            raise refusal(WRITES)
+        return array
+
+    def _unwrapped(self, arrays: Sequence[Array]) -> tuple[list[Array], list[bool]]:
+        args, varying = [], []
+        for x in arrays:
+            ours = self.owns(x)
+            args.append(x.inner if ours else x)
+            varying.append(ours and x.varies)
+        return args, varying
+
+    def _wrapped(self, x: Any, varies: bool) -> Any:
+        if type(x) is Unbatched:
+            return self._wrapped(x.array, False)
+        if type(x) is tuple:
+            return tuple(self._wrapped(part, varies) for part in x)
+        x = unless_constant(x)
+        return Batched(self, x, varies) if varies or isinstance(x, Value) else x
+
+    def _one_by_one(self, function: Any, args: Any, varying: list[bool], params: Any) -> Tree:
+        if not self.size:
+            raise ValueError(f"vmap runs {function} for each element, so it needs at least one.")
+        results = [
+            function(*[x[i] if varies else x for x, varies in zip(args, varying)], **params)
+            for i in range(self.size)
         ]
-
-
-@np.errstate(all="ignore")
-def replay(tape: Tape, batch: Array) -> Array:
-    """For a tape of one input, and a batch (*input.shape, count), give (*output.shape, count)."""
-    order = sorted(tape.nodes, key=attrgetter("_birth"))[1:]
-    last_use = {p: value for value in order for p in value._inputs if isinstance(p, Value)}
-    results: dict[Value, Array] = {tape.inputs[0]: batch}
-    for value in order:
-        args, batched = [], []
-        for parent, seen in zip(value._inputs, value._seen[1:]):
-            batched.append(isinstance(parent, Value) and parent in results)
-            if batched[-1]:
-                args.append(results[parent])
-            else:
-                args.append(as_seen(parent, seen) if tape.is_nested else seen)
-        for parent, is_batched in zip(value._inputs, batched):
-            if is_batched and last_use[parent] is value:
-                results.pop(parent, None)  # so that the next results reuse memory that is cached
-        step = Step(value, args, batched, batch.shape[-1])
-        usual = _elementwise if step.op.elementwise and not step.op.foreign else _one_by_one
-        results[value] = _FORMS.get(step.op, usual)(step)
-    return results[tape.output]
-
-
-def _one_by_one(step: Step) -> Array:
-    def run(i: int) -> Array:
-        args = (arg[..., i] if batched else arg for arg, batched in zip(step.args, step.batched))
-        return step.op(*args, **step.params)
-
-    return np.stack([run(i) for i in range(step.count)], -1)
-
-
-def _elementwise(step: Step) -> Array:
-    return step.op(*step.spread(), **step.params)
-
-
-def _new_shape(step: Step) -> Array:
-    return step.op(*step.args, shape=(*step.shape, step.count))
-
-
-def _join(step: Step) -> Array:
-    parts = [
-        arg if batched else broadcast(arg[..., None], shape=(*arg.shape, step.count))
-        for arg, batched in zip(step.args, step.batched)
-    ]
-    return step.op(*parts, **step.params)
-
-
-def _sparing_the_batch(key: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (*key, slice(None)) if ... in key else key
-
-
-def _getitem(step: Step) -> Array:
-    return getitem(*step.args, key=_sparing_the_batch(step.params["key"]))
-
-
-def _scatter(step: Step) -> Array:
-    # Indices stay as they are. So would values that are the same for the whole batch, wrongly.
-    if any(not batched and arg.dtype.kind == "f" for arg, batched in zip(step.args, step.batched)):
-        return _one_by_one(step)
-    keys = tuple(map(_sparing_the_batch, step.params["keys"]))
-    return scatter(*step.args, keys=keys, shape=(*step.shape, step.count))
-
-
-def _more_columns(step: Step) -> Array:
-    """For a matrix that acts on each column of a batched second argument."""
-    a, b = step.args
-    columns = b if b.ndim == 2 else b.reshape(*b.shape[:-2], b.shape[-2] * step.count)
-    return step.op(a, columns).reshape(*step.shape, step.count)
-
-
-def _matmul(step: Step) -> Array:
-    (a, b), (left, right) = step.args, step.batched
-    if left and right:
-        return _one_by_one(step)
-    if right:
-        return _more_columns(step)
-    if b.ndim == 1:
-        return b @ a
-    return b.mT @ a if a.ndim == 2 else b.mT[..., None, :, :] @ a
-
-
-_FORMS: dict[Any, Callable[[Step], Array]] = {
-    **dict.fromkeys([where, cast, transfer, skip_unused, total, cumsum], _elementwise),
-    **dict.fromkeys([reshape, broadcast], _new_shape),
-    **dict.fromkeys([concatenate, stack], _join),
-    transpose: lambda step: transpose(*step.args, axes=(*step.params["axes"], len(step.shape))),
-    getitem: _getitem,
-    scatter: _scatter,
-    matmul: _matmul,
-    solve: _more_columns,  # the graph is linear in the batch, so the matrix is never batched
-}
+        return (
+            tuple(map(np.stack, zip(*results))) if type(results[0]) is tuple else np.stack(results)
+        )

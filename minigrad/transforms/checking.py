@@ -1,17 +1,16 @@
 """Comparing derivatives with finite differences."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array
-from ..devices import beside, moved
-from ..mode import no_grad
-from ..value import node
-from .derivatives import require_function, vjp
-from .tape import packed, released
-from .trees import Tree, leaves, paths, rebuilt
+from ..arrays import as_array, asarray_like, moved
+from ..core import node
+from ..recording import no_grad
+from ..tracing.trees import Tree, leaves, paths, rebuilt
+from .derivatives import vjp
+from .results import released, require_function
 
 # Of a larger array, this many elements are checked, and then all together along random directions.
 _MOST_ELEMENTS = 50
@@ -34,9 +33,9 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
         raise TypeError("gradcheck needs at least one argument that holds numbers.")
 
     def function(*values: Any) -> Any:
-        changed = {i: beside(value, as_array(given[i])) for i, value in zip(varied, values)}
+        changed = {i: asarray_like(value, as_array(given[i])) for i, value in zip(varied, values)}
         result = f(*rebuilt(args, [changed.get(i, leaf) for i, leaf in enumerate(given)]))
-        return packed([moved(as_array(part), "cpu") for part in leaves(result)])
+        return _packed(leaves(result))
 
     points = [np.array(moved(released(as_array(given[i]), False), "cpu"), float) for i in varied]
     names = [f"args{paths(args)[i]}" for i in varied]
@@ -54,6 +53,12 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
             out = _evaluate(function, points)
 
 
+def _packed(parts: Sequence[Any]) -> Any:
+    """One array as it is, or several joined into a vector. On the CPU."""
+    arrays = [moved(as_array(part), "cpu") for part in parts]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
+
+
 def _kind(leaf: Any) -> str:
     try:
         return as_array(leaf).dtype.kind
@@ -68,7 +73,7 @@ def _evaluate(function: Callable[..., Any], points: list[np.ndarray]) -> np.ndar
 
 def _pulled_back(function: Callable[..., Any]) -> Callable[..., Any]:
     """The gradients of `function`, given its arguments and, last, the upstream gradient."""
-    return lambda *args: packed(vjp(function, *args[:-1])[1](args[-1]))
+    return lambda *args: _packed(vjp(function, *args[:-1])[1](args[-1]))
 
 
 def _directions(shape: tuple[int, ...], random: Any) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,23 +1,17 @@
 """A model as a function of one vector, which is how SciPy's optimizers want it."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from ..conversion import as_array
-from ..devices import beside, moved
-from ..mode import current, switched
+from ..arrays import as_array, asarray_like, to_numpy
+from ..core import Value, read
 from ..ops.shapes import cut
-from ..storage import Array, read, write
-from ..value import Primitive, Value
-from .tape import as_value, needs_grad, released
-from .trees import mapped
-
-# A call lends its numbers to the parameters themselves, so calls take turns.
-_turn = threading.RLock()
+from ..tracing import trees
+from .modules import Substitution
+from .results import as_value, needs_grad, released
 
 
 def flatten(model: Any) -> tuple[np.ndarray, Callable[..., Any]]:
@@ -38,48 +32,15 @@ def flatten(model: Any) -> tuple[np.ndarray, Callable[..., Any]]:
         if vector.shape != (ends[-1],):
             raise ValueError(f"The vector must have shape ({ends[-1]},), not {vector.shape}.")
         parts = zip(parameters, cut(as_value(vector), ends, 0))
-        pieces = {p: beside(part.reshape(p.shape).astype(p.dtype), p) for p, part in parts}
+        pieces = {p: asarray_like(part.reshape(p.shape).astype(p.dtype), p) for p, part in parts}
+        with Substitution(pieces):
+            result = Substitution.resolved(model(*args, **kwargs), pieces)
 
         def finished(y: Any) -> Any:
-            if not isinstance(y, Value):
-                return y
-            y = pieces.get(y, y)
-            return released(y, isinstance(vector, Value) or needs_grad(y))
+            if isinstance(y, Value) and not (isinstance(vector, Value) or needs_grad(y)):
+                return released(y, False)
+            return y
 
-        return mapped(finished, _called_with(pieces, lambda: model(*args, **kwargs)))
+        return trees.mapped(finished, result)
 
-    return np.concatenate([moved(read(p, "_data"), "cpu").ravel() for p in parameters]), call
-
-
-def _called_with(pieces: dict[Value, Value], function: Callable[[], Any]) -> Any:
-    """Run `function` while each parameter stands for its piece, however the model reaches it."""
-    mode = current()
-    with _turn, switched(watch=_Rewiring(pieces, mode.watch)):
-        saved = [(p, read(p, "_data") if mode.trace else p._data, p._needs_grad) for p in pieces]
-        try:
-            for parameter, piece in pieces.items():
-                write(parameter, "_data", read(piece, "_data"))
-                parameter._needs_grad = piece._needs_grad
-            return function()
-        finally:
-            for parameter, held, flag in saved:
-                write(parameter, "_data", held)
-                parameter._needs_grad = flag
-
-
-class _Rewiring:
-    """Makes each new node that uses a parameter send its gradient to the piece instead."""
-
-    def __init__(self, pieces: dict[Value, Value], outer: Any) -> None:
-        self.pieces, self.outer = pieces, outer
-
-    def forward(self, op: Primitive, arrays: Sequence[Array], value: Value) -> None:
-        value._inputs = tuple(
-            [self.pieces.get(x, x) if isinstance(x, Value) else x for x in value._inputs]
-        )
-        if self.outer:
-            self.outer.forward(op, arrays, value)
-
-    def backward(self, *step: Any) -> None:
-        if self.outer:
-            self.outer.backward(*step)
+    return np.concatenate([to_numpy(read(p)).ravel() for p in parameters]), call

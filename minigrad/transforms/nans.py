@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import Patch, propagate
+from ..arrays import Array, as_operand, contents
+from ..core import Interpreter, Patch, Primitive, Value, propagate, stop_gradient
 from ..frames import frames, users_frame
-from ..mode import switched
-from ..storage import Array, read
-from ..value import Primitive, Value
+from ..ops.lineage import alias
+from .tangents import tangent_of
 
-_BACKWARD_PASS = inspect.unwrap(propagate).__code__
+_RUNS_RULES = {inspect.unwrap(function).__code__ for function in (propagate, tangent_of)}
 
 
 @contextlib.contextmanager
@@ -23,38 +23,47 @@ def detect_nan() -> Iterator[None]:
 
     The error names the operation and the line that called it, for the backward pass too.
     """
-    with switched(watch=_Detector()), np.errstate(all="ignore"):
+    with NanDetector(), np.errstate(all="ignore"):
         yield
 
 
-class _Detector:
+class NanDetector(Interpreter):
     def __init__(self) -> None:
         # By a node's birth: the user's line, and a reference that forgets it with the node.
         self.lines: dict[int, tuple[str, Any]] = {}
 
-    def forward(self, op: Primitive, arrays: Sequence[Array], value: Value) -> None:
-        fault = _fault(value, arrays)
-        # Inside a rule, a NaN may yet turn out to be unused. `backward` judges the rule's result.
-        if fault and not any(frame.f_code is _BACKWARD_PASS for frame in frames()):
-            given = any(np.isnan(_numbers(array)).any() for array in arrays)
-            verb = "was given" if given else "made"
-            raise FloatingPointError(f"{op.name} {verb} {fault}, at {_users_line()}.")
-        if value._op is not None:
-            lines, birth = self.lines, value._birth
-            lines[birth] = _users_line(), weakref.ref(value, lambda _: lines.pop(birth))
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        found = super().apply(op, args, params)
+        if op is stop_gradient or op is alias:
+            return found
+        for out in found if type(found) is tuple else (found,):
+            fault = _fault(out, args)
+            # Inside a rule, a NaN may yet turn out to be unused. `on_share` judges its result.
+            if fault and not any(frame.f_code in _RUNS_RULES for frame in frames()):
+                verb = "was given" if any(np.isnan(_numbers(x)).any() for x in args) else "made"
+                raise FloatingPointError(f"{op.name} {verb} {fault}, at {_users_line()}.")
+            if isinstance(out, Value) and out.primitive:
+                self._note(out.inputs[0] if type(found) is tuple else out)
+        return found
 
-    def backward(self, node: Value, position: int, g: Array, share: Array) -> None:
-        if fault := _fault(share.values if type(share) is Patch else share, (g, *node._seen[1:])):
-            known = self.lines.get(node._birth)
-            origin = f"at {known[0]}" if known else "before detect_nan began"
+    def on_share(self, node: Value, position: int, g: Array, share: Array) -> None:
+        if fault := _fault(share.values if type(share) is Patch else share, (g, *node.saved[1:])):
+            known = self.lines.get(node.birth)
+            origin = f"at {known[0]}" if known else "outside detect_nan, or within vmap or jvp"
             raise FloatingPointError(
                 f"The gradient of {node.op} for its argument {position} is {fault}. "
                 f"That operation ran {origin}, and the backward pass at {_users_line()}."
             )
 
+    def _note(self, node: Value) -> None:
+        lines, birth = self.lines, node.birth
+        lines[birth] = _users_line(), weakref.ref(node, lambda _: lines.pop(birth, None))
 
-def _numbers(x: Array) -> Array:
-    return read(x, "_data") if isinstance(x, Value) else x
+
+def _numbers(x: Any) -> Array:
+    """0 for what is not known, or is no single array."""
+    numbers = None if x is None or isinstance(x, tuple) else contents(as_operand(x))
+    return 0 if numbers is None or isinstance(numbers, tuple) else numbers
 
 
 def _fault(result: Array, inputs: Sequence[Array]) -> str:

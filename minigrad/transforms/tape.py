@@ -8,203 +8,167 @@ but the inner pass asks only about the node `y`, and the outer pass goes through
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ..backward import propagate, unchanged
-from ..conversion import as_array
-from ..devices import beside, is_cupy, moved, on_one_device
-from ..mode import current, switched
+from ..arrays import Array, asarray_like
+from ..core import (
+    Primitive,
+    Results,
+    Value,
+    current,
+    next_birth,
+    node,
+    propagate,
+    read,
+    switched,
+)
 from ..ops.arithmetic import copy, detached, floats
-from ..ops.shapes import reshaped
-from ..storage import Array, read
-from ..value import Primitive, Value, next_birth, node
-from .trees import Tree, leaves, mapped, rebuilt
-
-NOT_LINEAR = (
-    "Forward mode differentiates the rule of {} by its gradient g, but that rule reads g's "
-    "numbers. Write it in NumPy calls on g itself."
+from ..ops.lineage import as_seen
+from ..tracing import Trace, innermost, trees
+from ..tracing.trees import Tree
+from .forgetting import Forgetting
+from .modules import Substitution, parameters_in, with_modules
+from .results import (
+    as_value,
+    holds_floats,
+    is_module,
+    needs_grad,
+    own,
+    released,
+    split_aux,
+    zeros_like,
 )
 
-# A Value as it was: the gradient goes to the first argument, the numbers come from the second.
-_earlier = Primitive(lambda value, numbers: numbers, unchanged, None, name="earlier", inline=True)
+# The root of a tape with several outputs: its gradient is a tuple of theirs.
+_outputs = Primitive(lambda *ys: ys, joint_rule=lambda g, *saved: g, name="outputs")
 
 
 class Tape:
     """Calls `function(arguments)`, where both the arguments and the result are trees.
 
-    `inputs` are the arguments' leaves, and `output` holds the result's leaves, joined into a
-    vector if there are several. `is_nested` says that something outside needs the result's
-    gradient too, so that what is pulled back must itself record a graph.
+    `inputs` and `outputs` are their leaves, and `nodes` lie between them. `is_nested` says that
+    something outside needs the result's gradient too, so that what is pulled back must itself
+    record a graph.
     """
 
-    __slots__ = ("arguments", "aux", "inputs", "is_nested", "nodes", "output", "result")
-    aux: Tree
-    output: Value
+    __slots__ = ("arguments", "aux", "inputs", "is_nested", "nodes", "outputs", "result", "root")
 
     def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
-        start, recording = next_birth(), current().recording
-        if recording:
-            self._call(function, arguments, has_aux, _entry)
-        else:
-            with switched(recording=True):
-                self._call(function, arguments, has_aux, lambda x: _entry(detached(x)))
-        self.nodes, reaches_outside = _between(self.inputs, self.output, start)
-        self.is_nested = recording and reaches_outside
-        if has_aux:
-            self.aux = mapped(lambda item: self._release_aux(item, start, recording), self.aux)
-
-    def _call(self, function: Any, arguments: Tree, has_aux: bool, enter: Any) -> None:
-        self.arguments = given = mapped(enter, arguments)
-        self.inputs = leaves(given)
+        start, mode = next_birth(), current()
+        has_modules = any(map(is_module, trees.leaves(arguments)))
+        point = parameters_in(arguments) if has_modules else arguments
+        self.arguments = trees.mapped(_entry, point)
+        self.inputs = trees.leaves(self.arguments)
         # The function gets lists and dicts of its own, which it may change.
-        result = function(given if type(given) is Value else rebuilt(given, self.inputs))
-        if has_aux:
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise TypeError("With has_aux=True, the function must return (result, aux).")
-            result, self.aux = result
-        self.result = self.output = result
-        if type(result) is not Value:
-            self.result = mapped(as_value, result)
-            if not (parts := leaves(self.result)):
-                raise TypeError(f"The function must return numbers, but returned {result!r}.")
-            self.output = packed(parts)
+        if has_modules:
+            given, stand_ins = with_modules(arguments, self.arguments)
+        else:
+            given, stand_ins = trees.rebuilt(point, self.inputs), {}
+        # A trace holds no arrays to begin with, and whoever watches the shares wants them all.
+        forgets = not (innermost(Trace) or getattr(mode.interpreter, "on_share", None))
+        forgets = forgets and type(mode.interpreter) is not Forgetting
+        with (
+            nullcontext() if mode.recording else switched(recording=True),
+            Forgetting() if forgets else nullcontext(),
+            Substitution.of(stand_ins),
+        ):
+            result, aux = split_aux(Substitution.resolved(function(given), stand_ins), has_aux)
+            self.result = trees.mapped(as_value, result)
+        self.outputs = trees.leaves(self.result)
+        self.root = self.outputs[0]
+        if len(self.outputs) > 1:
+            self.root = node(Results(), _outputs, self.outputs)
+        self.nodes, reaches_outside = _between(self.inputs, self.root, start)
+        self.is_nested = reaches_outside and bool(mode.recording)
+        self.aux = trees.mapped(lambda item: self._release_aux(item, start), aux)
 
-    def _release_aux(self, item: Any, start: int, recording: bool) -> Any:
+    def _release_aux(self, item: Any, start: int) -> Any:
         if not isinstance(item, Value):
             return item
-        return released(item, recording and _between(self.inputs, item, start)[1])
+        return released(item, _between(self.inputs, item, start)[1])
 
-    def pull(self, seed: Array) -> list[Array]:
-        """The gradient of each input, when `seed` arrives at the output."""
-        seen_by: Any = None
-        seed = beside(seed, self.output)
-        if self.is_nested and current().recording:
-            seed, seen_by = as_value(seed), _as_graph
-        elif isinstance(seed, Value):
-            if seed._needs_grad and current().recording:
-                seen_by = _as_constants
-            else:
-                seed = read(seed, "_data")
-        found = propagate(self.output, seed, self.nodes, seen_by) if self.nodes else {}
-        return [
-            found[x] if x in found else beside(np.zeros(x.shape, x.dtype), x) for x in self.inputs
-        ]
-
-    def transposed(self) -> Tape:
-        """A tape of `pull`. That is linear in its seed, so pulling through it pushes forward."""
-        # Any seed would do, unless it made a gradient zero: that would pass for an unused branch.
-        seed = 2 + np.sin(np.arange(self.output.size)).reshape(self.output.shape)
-        seed = beside(seed.astype(floats(self.output).dtype), self.output)
-        if current().watch or not any(value._op.foreign for value in self.nodes):
-            return Tape(self.pull, seed)
-        with switched(watch=_Linearity()):
-            return Tape(self.pull, seed)
+    def pull(self, seeds: Sequence[Array]) -> list[Array]:
+        """The gradient of each input, when these arrive at the outputs. None stands for zero."""
+        saved_by: Any = None
+        if current().recording and (self.is_nested or any(map(needs_grad, seeds))):
+            saved_by = as_graph if self.is_nested else _as_constants
+            seeds = [g if g is None else as_value(g) for g in seeds]
+        else:
+            seeds = [read(g) if isinstance(g, Value) else g for g in seeds]
+        seed = tuple(seeds) if len(seeds) > 1 else asarray_like(seeds[0], self.root)
+        reaches = self.nodes and seed is not None
+        found = propagate(self.root, seed, self.nodes, saved_by) if reaches else {}
+        return [found[x] if x in found else zeros_like(x) for x in self.inputs]
 
 
-class _Linearity:
-    """Watches for a user's rule that takes `g.item()`, which would give a derivative of zero."""
+def pull_back(
+    function: Callable[..., Any], args: Sequence[Array], seeds: Sequence[Array]
+) -> list[Array]:
+    """For a rule: each argument's gradient, when `seeds` arrive at the list that `function` gives.
 
-    def forward(self, *step: Any) -> None:
-        pass
+    A seed of None stands for zero, and an argument that holds no floats gets None.
+    """
+    is_float = [holds_floats(x) for x in args]
 
-    def backward(self, value: Any, position: int, g: Array, share: Array) -> None:
-        if value._op.foreign and needs_grad(g) and not needs_grad(share) and np.any(share):
-            raise TypeError(NOT_LINEAR.format(value.op))
+    def call(entries: list[Value]) -> list[Array]:
+        outputs = function(*[entry if f else x for entry, x, f in zip(entries, args, is_float)])
+        return [y for y, g in zip(outputs, seeds) if g is not None]
 
-
-def needs_grad(x: Any) -> bool:
-    return isinstance(x, Value) and x._needs_grad
-
-
-def as_value(x: Any) -> Value:
-    if isinstance(x, Value):
-        return x
-    array = as_array(x)
-    return array if isinstance(array, Value) else node(_own(array))
-
-
-def packed(parts: Sequence[Array]) -> Array:
-    """One array as it is, or several joined into a vector."""
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate(on_one_device([reshaped(part, (part.size,)) for part in parts]))
-
-
-def released(x: Array, keep_graph: bool) -> Array:
-    """`x` for the caller: a `Value`, or else plain numbers that share no memory."""
-    if keep_graph:
-        return as_value(x)
-    numbers = read(x, "_data") if isinstance(x, Value) else x
-    if not numbers.shape and is_cupy(numbers):
-        return moved(numbers, "cpu")  # a number, as `v.data` gives and SciPy wants
-    return _own(numbers)
-
-
-def _own(array: Array) -> Array:
-    if type(array) is not np.ndarray:  # nobody can write to a scalar or a tracer
-        return array.copy() if is_cupy(array) else array
-    return array.copy() if array.shape else array[()]
+    if all(g is None for g in seeds):
+        return [zeros_like(x) if f else None for x, f in zip(args, is_float)]
+    tape = Tape(call, [x if f else None for x, f in zip(args, is_float)])
+    found = iter(tape.pull([g for g in seeds if g is not None]))
+    return [next(found) if f else None for f in is_float]
 
 
 def _entry(argument: Any) -> Value:
     x = np.float64(argument) if type(argument) is float else floats(argument)
-    if isinstance(x, Value):
-        if x._needs_grad:
-            return copy(x)
-        numbers = read(x, "_data")
-    else:
-        numbers = _own(x)
+    if not current().recording:
+        x = detached(x)
+    # An operation, and not a read, since an interpreter may know better what `x` is.
+    if isinstance(x, Value) and (x := copy(x)).primitive:
+        return x if x.primitive is copy else node(read(x), copy, (x,), (read(x),) * 2)
+    numbers = read(x) if isinstance(x, Value) else own(x)
     # An inner node even so, since `deepcopy` and `jit` take a leaf for something with no graph.
-    entry = node(numbers)
-    entry._op, entry._inputs, entry._needs_grad = copy, (numbers,), True
-    entry._seen, entry._params, entry._scope = (numbers, numbers), {}, current().scope
-    return entry
+    return node(numbers, copy, (numbers,), (numbers, numbers), scope=current().scope)
 
 
-def _between(inputs: list[Value], output: Value, start: int) -> tuple[set[Any], bool]:
-    """The nodes on a path from an input to the output, and whether a Value older than `start`
-    needs the gradient of an input or of the output too."""
-    entries, is_outside, has_dead_end = set(inputs), False, False
-    for entry in inputs:
-        is_outside = is_outside or isinstance(entry._inputs[0], Value)
-    found = {output} if output._needs_grad else set()
+def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bool]:
+    """The nodes on a path from an input to `root`, and whether a Value older than `start` needs
+    the gradient of an input or of `root` too."""
+    entries, has_dead_end = set(inputs), False
+    is_outside = any(isinstance(entry.inputs[0], Value) for entry in inputs)
+    found = {root} if root.requires_grad else set()
     waiting = list(found)
     for value in waiting:
-        if value._birth < start:
+        if value.birth < start:
             is_outside = has_dead_end = True
-            continue
-        leads_on = False
-        for parent in value._inputs:
-            if isinstance(parent, Value) and parent._needs_grad:
-                leads_on = True
-                if parent not in found:
-                    found.add(parent)
-                    waiting.append(parent)
-        if not leads_on and value not in entries:
-            has_dead_end = True
+        elif value not in entries:
+            leads_on = False
+            for parent in value.inputs:
+                if isinstance(parent, Value) and parent.requires_grad:
+                    leads_on = True
+                    if parent not in found:
+                        found.add(parent)
+                        waiting.append(parent)
+            has_dead_end = has_dead_end or not leads_on
     if has_dead_end:
         found = entries & found
-        for value in sorted(waiting, key=attrgetter("_birth")):
-            if value._birth > start and not found.isdisjoint(value.parents):
+        for value in sorted(waiting, key=attrgetter("birth")):
+            if value.birth > start and not found.isdisjoint(value.parents):
                 found.add(value)
     return found, is_outside
 
 
 def _as_constants(value: Value) -> tuple[Any, ...]:
     """What the forward pass saw. Arrays are wrapped, or each use in a graph would copy them."""
-    return tuple([node(x) if type(x) is np.ndarray else x for x in value._seen])
+    return tuple([node(x) if type(x) is np.ndarray else x for x in value.saved])
 
 
-def _as_graph(value: Value) -> tuple[Any, ...]:
+def as_graph(value: Value) -> tuple[Any, ...]:
     """What the forward pass saw, as Values through which gradients flow on."""
-    return tuple(map(as_seen, (value, *value._inputs), value._seen))
-
-
-def as_seen(source: Any, numbers: Array) -> Any:
-    """`source` with the numbers that it had when an operation used it."""
-    if not (isinstance(source, Value) and source._needs_grad):
-        return node(numbers) if type(numbers) is np.ndarray else numbers
-    return source if read(source, "_data") is numbers else _earlier(source, node(numbers))
+    return tuple(map(as_seen, (value, *value.inputs), value.saved))

@@ -1,6 +1,6 @@
 """Pictures of graphs and models.
 
-A graph goes from `tape` (what was recorded) through `folding` (which values share a box) and
+A graph goes from `ancestry` (what was recorded) through `folding` (which values share a box) and
 `outline` (what the boxes say) to `graph` (the picture) or `steps` (the page). A model goes to
 `neurons` or `layers`.
 """
@@ -8,10 +8,10 @@ A graph goes from `tape` (what was recorded) through `folding` (which values sha
 import os
 from pathlib import Path
 
-from ..mode import current
+from ..core import Value
 from ..nn import Module
 from ..nn.settings import count
-from ..value import Value
+from ..tracing import Trace, innermost
 from .graph import draw_graph
 from .layers import dissect, draw_layers
 from .neurons import columns_of, draw_neurons
@@ -42,7 +42,7 @@ def draw(
     max_nodes = count("max_nodes", max_nodes, least=3)
     if depth is not None:
         depth = count("depth", depth, least=0)
-    if current().trace is not None:
+    if innermost(Trace):
         raise RuntimeError("mg.draw cannot run inside mg.jit. Draw the plain function's result.")
 
     if isinstance(value_or_model, Value):

@@ -6,18 +6,20 @@ a module's `Call`, or `LEFT_OUT`.
 
 from typing import Any
 
-from ..value import Value
+from ..core import Value
+from .ancestry import Ancestry
 from .style import folded
-from .tape import Tape
 
 LEFT_OUT = object()
 ARITHMETIC = ("add", "subtract", "multiply", "negative")
 
 
-def fold(tape: Tape, depth: int | None, max_nodes: int) -> tuple[dict[Value, Any], list[str]]:
+def fold(
+    ancestry: Ancestry, depth: int | None, max_nodes: int
+) -> tuple[dict[Value, Any], list[str]]:
     """Each value's owner, leaves first and then in the order that they ran, and what was folded."""
-    values = [*tape.leaves, *tape.arguments]
-    calls = [tape.calls.get(value, ()) for value in values]
+    values = [*ancestry.leaves, *ancestry.arguments]
+    calls = [ancestry.calls.get(value, ()) for value in values]
     deepest = max(map(len, calls))
     asked = deepest if depth is None else min(depth, deepest)
     few = max(1, max_nodes // 8)
@@ -27,31 +29,31 @@ def fold(tape: Tape, depth: int | None, max_nodes: int) -> tuple[dict[Value, Any
             v: c[level] if len(c) > level else formulas.get(v, v) for v, c in zip(values, calls)
         }
 
-    if _fits(tape, owners := owners_at(asked, {}), max_nodes):
+    if _fits(ancestry, owners := owners_at(asked, {}), max_nodes):
         return owners, []
-    formulas = _formulas(tape, few)
+    formulas = _formulas(ancestry, few)
     for level in range(asked, -1, -1):
-        if _fits(tape, owners := owners_at(level, formulas), max_nodes):
+        if _fits(ancestry, owners := owners_at(level, formulas), max_nodes):
             break
     else:
-        owners = _ending(tape, owners, few)
+        owners = _ending(ancestry, owners, few)
     return owners, [folded(level, max_nodes)] * (level < asked)
 
 
-def _fits(tape: Tape, owners: dict[Value, Any], max_nodes: int) -> bool:
+def _fits(ancestry: Ancestry, owners: dict[Value, Any], max_nodes: int) -> bool:
     """Whether there are few enough boxes, and arrows: those are what a layout takes long on."""
     if len(set(owners.values())) > max_nodes:
         return False
-    pairs = {(owners[p], owners[op]) for op in tape.arguments for p in tape.parents(op)}
+    pairs = {(owners[p], owners[op]) for op in ancestry.arguments for p in ancestry.parents(op)}
     return sum(source is not target for source, target in pairs) <= 2 * max_nodes
 
 
-def _formulas(tape: Tape, few: int) -> dict[Value, Any]:
+def _formulas(ancestry: Ancestry, few: int) -> dict[Value, Any]:
     """Owners that make one box of a scalar neuron: its weights, products, sums and activation."""
-    calls = tape.calls.get
+    calls = ancestry.calls.get
     owners: dict[Value, Any] = {}
     user: dict[Value, Any] = {}  # the only box that uses a value, or None if there are several
-    for value, arguments in reversed(tape.arguments.items()):
+    for value, arguments in reversed(ancestry.arguments.items()):
         owner = user.get(value)
         plain = value.op in ARITHMETIC and not (value.label or value.shape)
         if owner is None or not plain or calls(value) != calls(owner):
@@ -61,7 +63,7 @@ def _formulas(tape: Tape, few: int) -> dict[Value, Any]:
             if isinstance(parent, Value) and user.setdefault(parent, owner) is not owner:
                 user[parent] = None
 
-    scalars = [leaf for leaf in tape.leaves if leaf._needs_grad and not leaf.shape]
+    scalars = [leaf for leaf in ancestry.leaves if leaf.requires_grad and not leaf.shape]
     if len(scalars) > few:
         alone = {v: user[v] for v in scalars if user[v] is not None and calls(v) == calls(user[v])}
         if len(scalars) - len(alone) > few:  # as in a batch, where every sample uses every weight
@@ -70,15 +72,17 @@ def _formulas(tape: Tape, few: int) -> dict[Value, Any]:
     return owners
 
 
-def _ending(tape: Tape, owners: dict[Value, Any], few: int) -> dict[Value, Any]:
+def _ending(ancestry: Ancestry, owners: dict[Value, Any], few: int) -> dict[Value, Any]:
     """Keep the last boxes; then the leaves that they use, and those that have a name."""
     kept: set[Any] = set()
     used: list[Value] = []
-    for operation in reversed(tape.arguments):
+    for operation in reversed(ancestry.arguments):
         if owners[operation] not in kept and len(kept) == few:
             break
         kept.add(owners[operation])
-        used += [parent for parent in tape.parents(operation) if not parent._op]
-    leaves = [leaf for leaf in dict.fromkeys(used + tape.named_leaves()) if owners[leaf] is leaf]
+        used += [parent for parent in ancestry.parents(operation) if not parent.primitive]
+    leaves = [
+        leaf for leaf in dict.fromkeys(used + ancestry.named_leaves()) if owners[leaf] is leaf
+    ]
     kept.update(leaves[:few])
     return {value: owner if owner in kept else LEFT_OUT for value, owner in owners.items()}

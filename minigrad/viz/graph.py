@@ -7,14 +7,13 @@ from typing import Any
 import graphviz
 import numpy as np
 
-from ..devices import moved
-from ..storage import Array, read
-from ..value import Value
+from ..arrays import Array, moved
+from ..core import GRAD, Value, read
 from . import style
+from .ancestry import Call
 from .outline import Box, Outline
 from .picture import Picture
 from .style import ALARM, CARDS, COLUMNS, GREY, INK, PAPER, cell, number, table, tag
-from .tape import Call
 
 # From the smallest gradient to the largest. Each is darker than the last, and takes dark text.
 HEAT = ("#fff7e3", "#feeab8", "#fdd585", "#fbbb55", "#f49d37")
@@ -28,8 +27,8 @@ def draw_graph(
     """The outline's picture. `gradient(value)` is what to show, if not its `grad`; None is zero."""
     gradients = {}
     for box in outline.boxes:
-        if (value := box.value) is not None and value._needs_grad:
-            found = gradient(value) if gradient else read(value, "_grad")
+        if (value := box.value) is not None and value.requires_grad:
+            found = gradient(value) if gradient else read(value, GRAD)
             gradients[box] = np.zeros(value.shape) if found is None else moved(found, "cpu")
     if not any(g.any() for g in gradients.values()):
         gradients = {}  # before backward(), rows of zeros would only be clutter
@@ -128,7 +127,7 @@ def _card(outline: Outline, box: Box, gradient: Array, scale: Scale) -> dict[str
     if (value := box.value) is not None:
         if value.shape:
             rows.append(style.row("shape", str(value.shape)))
-        rows.append([cell("data", GREY), _numbers(outline.tape.data(value), f"{box.id}-data")])
+        rows.append([cell("data", GREY), _numbers(outline.ancestry.data(value), f"{box.id}-data")])
     if gradient is not None:
         fill = scale.colour(_size(gradient))
         rows.append([cell("grad", GREY), _numbers(gradient, f"{box.id}-grad", fill)])

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..value import Value
+from ..core import Value
+from .ancestry import Ancestry, Call
 from .folding import ARITHMETIC, LEFT_OUT, fold
 from .style import count, number, shorten
-from .tape import Call, Tape
 
 FORMULAS = {
     "add": "{} + {}",
@@ -57,35 +57,36 @@ class Outline:
     """At most `max_nodes` boxes for the graph of `result`, each after those that it uses."""
 
     def __init__(self, result: Value, depth: int | None, max_nodes: int) -> None:
-        self.tape = tape = Tape(result)
-        owners, self.notes = fold(tape, depth, max_nodes)
+        self.ancestry = ancestry = Ancestry(result)
+        owners, self.notes = fold(ancestry, depth, max_nodes)
 
         boxes: dict[Any, Box] = {}
         self.box_of: dict[Value, Box] = {}
         for value, owner in owners.items():
             if owner not in boxes:
-                calls = () if owner is LEFT_OUT else tape.calls.get(value, ())
+                calls = () if owner is LEFT_OUT else ancestry.calls.get(value, ())
                 groups = calls[: calls.index(owner)] if isinstance(owner, Call) else calls
                 boxes[owner] = Box(f"n{len(boxes)}", owner, groups)
             self.box_of[value] = box = boxes[owner]
             box.members.append(value)
-        for operation, arguments in tape.arguments.items():
+        for operation, arguments in ancestry.arguments.items():
             box = self.box_of[operation]
             for parent in arguments:
                 if isinstance(parent, Value) and (source := self.box_of[parent]) is not box:
                     box.inputs[parent] = source.outputs[parent] = None
         self.box_of[result].outputs[result] = None
         self.boxes = sorted(
-            boxes.values(), key=lambda box: box.members[-1]._birth if box.members[-1]._op else -1
+            boxes.values(),
+            key=lambda box: box.members[-1].birth if box.members[-1].primitive else -1,
         )
 
         shown = [value for box in self.boxes for value in box.outputs]
-        self.names = self._name(shown + tape.named_leaves())
-        for value, where in tape.nan_origins():
+        self.names = self._name(shown + ancestry.named_leaves())
+        for value, where in ancestry.nan_origins():
             box = self.box_of[value]
             place = "here" if box.owner is value else f"inside, at {value.op or 'a leaf'}"
             box.alarm = f"NaN {'gradient ' * (where == 'grad')}began {shorten(place)}"
-        if not (result._op or result._needs_grad):
+        if not (result.primitive or result.requires_grad):
             self.notes.append("No graph was recorded: a constant, or a result of no_grad or jit.")
         if any(isinstance(box.owner, Value) and not box.is_single for box in self.boxes):
             self.notes.append(f"Sums and products are folded, to fit max_nodes={max_nodes}.")
@@ -97,7 +98,7 @@ class Outline:
 
     def kind(self, box: Box) -> str:
         if isinstance(box.owner, Value):
-            return "result" if box.owner is self.tape.result else self._role(box.owner)
+            return "result" if box.owner is self.ancestry.result else self._role(box.owner)
         return "left out" if box.owner is LEFT_OUT else "module"
 
     def title(self, box: Box) -> str:
@@ -106,9 +107,9 @@ class Outline:
             return f"{count(len(box.members), 'node')} left out"
         names = _listed([self.names[value] for value in box.outputs])
         if isinstance(box.owner, Call):
-            inputs = [value for value in box.inputs if value not in self.tape.parameter_names]
+            inputs = [value for value in box.inputs if value not in self.ancestry.parameter_names]
             return f"{names} = {shorten(box.owner.name)}({_listed([*map(self._term, inputs)])})"
-        return f"{names} = {self._formula(box.owner)}" if box.owner._op else names
+        return f"{names} = {self._formula(box.owner)}" if box.owner.primitive else names
 
     def contents(self, box: Box) -> list[str]:
         """What a box that stands for many values holds."""
@@ -127,12 +128,16 @@ class Outline:
         return [*lines, f"giving {_listed([*map(self._term, box.outputs)])}"]
 
     def _role(self, value: Value) -> str:
-        if value._op:
+        if value.primitive:
             return "operation"
-        return "parameter" if value._needs_grad or value in self.tape.parameter_names else "input"
+        return (
+            "parameter"
+            if value.requires_grad or value in self.ancestry.parameter_names
+            else "input"
+        )
 
     def _given_name(self, value: Value) -> str:
-        path = self.tape.parameter_names.get(value, "")
+        path = self.ancestry.parameter_names.get(value, "")
         # A layer's own label, "weight", says less than "layers.0.weight".
         return shorten(path if str(value.label) in ("", path.rpartition(".")[2]) else value.label)
 
@@ -140,7 +145,7 @@ class Outline:
         """Labels and the models' names. The others are numbered: in1, p1, v1, v2."""
         names = {value: self._given_name(value) for value in values}
         taken = set(names.values())
-        names[self.tape.result] = names[self.tape.result] or "result"
+        names[self.ancestry.result] = names[self.ancestry.result] or "result"
         counters: dict[str, Any] = defaultdict(lambda: naturals(1))
         for value in values:
             prefix = NAME_PREFIXES[self._role(value)]
@@ -154,24 +159,26 @@ class Outline:
         if not isinstance(argument, Value):
             return number(argument[()] if hasattr(argument, "shape") else argument)
         if (name := self.names.get(argument)) is None:  # a weight that is folded into its user
-            return number(self.tape.data(argument), 3)
+            return number(self.ancestry.data(argument), 3)
         last = name.rpartition(".")[2]
-        from_model = name == self.tape.parameter_names.get(argument) and last.isidentifier()
+        from_model = name == self.ancestry.parameter_names.get(argument) and last.isidentifier()
         return shorten(last if from_model else name, 20)
 
     def _formula(self, operation: Value, reach: int = 2) -> str:
         """The operation, with those that are folded into it written out `reach` deep."""
-        name, params = str(operation.op), operation._params
+        name, params = str(operation.op), operation.params
         terms = []
-        for position, argument in enumerate(self.tape.arguments[operation]):
+        for position, argument in enumerate(self.ancestry.arguments[operation]):
             if not self._is_inside(argument, operation):
                 terms.append(self._term(argument))
-            elif not reach and any(self._is_inside(p, argument) for p in argument._inputs):
+            elif not reach and any(self._is_inside(p, argument) for p in argument.inputs):
                 terms.append("…")
             else:
                 text = shorten(self._formula(argument, max(0, reach - 1)))
                 terms.append(f"({text})" if _binds_tighter(name, position, argument.op) else text)
-        if operation._op and operation._op.foreign:  # its name and keywords mean nothing here
+        if (
+            operation.primitive and operation.primitive.foreign
+        ):  # its name and keywords mean nothing here
             return f"{shorten(name)}({_listed(terms)})"
         if name == "getitem":
             arrays = iter(terms[1:])
@@ -181,13 +188,16 @@ class Outline:
             return FORMULAS[name].format(*[f"({t})" if t[0] == "−" else t for t in terms])
         if (axis := params.get("axis")) is not None:
             axes = axis if isinstance(axis, tuple) else (axis,)
-            if len(axes) < np.ndim(operation._seen[1]):
+            if len(axes) < np.ndim(operation.saved[1]):
                 terms.append(f"axis={axes[0] if len(axes) == 1 else axes}")
         return f"{shorten(name)}({_listed(terms)})"
 
     def _is_inside(self, argument: Any, user: Value) -> bool:
         """Whether `argument` is an operation in the same box as `user`."""
-        return bool(getattr(argument, "_op", None)) and self.box_of[argument] is self.box_of[user]
+        return (
+            bool(getattr(argument, "primitive", None))
+            and self.box_of[argument] is self.box_of[user]
+        )
 
 
 def _binds_tighter(outer: str, position: int, inner: str | None) -> bool:

@@ -10,12 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backward import Patch, propagate, unchanged
-from ..devices import beside, moved
-from ..mode import switched
+from ..arrays import Array, asarray_like, moved
+from ..core import GRAD, Interpreter, Patch, Value, propagate, read, unchanged
 from ..ops.indexing import assemble
-from ..storage import Array, read
-from ..value import Value
 from . import style
 from .graph import draw_graph
 from .outline import Box, Outline
@@ -27,18 +24,15 @@ LARGEST_GRID = 8  # rows or columns
 GATES = ("relu", "where")
 
 
-class Recorder:
+class Recorder(Interpreter):
     """Watches a backward pass, and keeps what each box sends to the values that it uses."""
 
     def __init__(self, outline: Outline) -> None:
         self.box_of = outline.box_of
         self.sent: dict[Box, list[tuple[Value, int, Array]]] = defaultdict(list)
 
-    def forward(self, *_: Any) -> None:
-        pass
-
-    def backward(self, node: Value, position: int, upstream: Array, share: Array) -> None:
-        box, parent = self.box_of[node], node._inputs[position]
+    def on_share(self, node: Value, position: int, g: Array, share: Array) -> None:
+        box, parent = self.box_of[node], node.inputs[position]
         if self.box_of[parent] is not box:
             self.sent[box].append((parent, position, share))
 
@@ -46,22 +40,22 @@ class Recorder:
 @np.errstate(all="ignore")
 def draw_steps(outline: Outline) -> Picture:
     """The picture of one fresh backward pass, with the page that steps through it as its `page`."""
-    result, recorder = outline.tape.result, Recorder(outline)
+    result, recorder = outline.ancestry.result, Recorder(outline)
     steps = [_step("start", "The inputs and parameters", "Press → to run the forward pass.")]
-    computed = [box for box in outline.boxes if box.members[-1]._op]
+    computed = [box for box in outline.boxes if box.members[-1].primitive]
     steps += [_forward(outline, box) for box in computed]
 
     gradients: dict[Value, Array] = {}
-    if result._needs_grad:
+    if result.requires_grad:
         seed, story = (
-            beside(np.ones(result.shape, result.dtype)[()], result),
+            asarray_like(np.ones(result.shape, result.dtype)[()], result),
             "A value's derivative by itself is 1.",
         )
         if result.size != 1:
-            given = read(result, "_grad")
-            seed = given if result._op and given is not None and given.any() else seed
+            given = read(result, GRAD)
+            seed = given if result.primitive and given is not None and given.any() else seed
             story = "The result is an array. L is the sum of its elements, each times this number."
-        with switched(watch=recorder):
+        with recorder:
             gradients = propagate(result, seed)
         box, start = outline.box_of[result], _term(_slope(outline, result), "gradient", seed)
         steps.append(_step("backward", "Start the backward pass", story, box, [[start]]))
@@ -70,7 +64,7 @@ def draw_steps(outline: Outline) -> Picture:
         reached = [box for box in computed if any(value in gradients for value in box.outputs)]
         for box in reversed(reached):
             steps.append(_backward(outline, box, gradients, recorder.sent[box], totals))
-        found = [v for v in outline.tape.leaves if v in gradients and v in outline.names]
+        found = [v for v in outline.ancestry.leaves if v in gradients and v in outline.names]
         lines = [[_term(_slope(outline, v), "gradient", gradients[v])] for v in found[:MOST_LINES]]
         story = "This is what backward() adds to each parameter's grad."
         steps.append(_step("done", "The gradients", story, lines=lines))
@@ -91,11 +85,11 @@ def _step(phase: str, title: str, story: str, box: Box | None = None, lines: Any
 
 
 def _forward(outline: Outline, box: Box) -> Any:
-    seen = {value: outline.tape.data(value) for value in box.inputs}
+    seen = {value: outline.ancestry.data(value) for value in box.inputs}
     if box.is_single:  # a parameter may have changed between two of its uses
-        pairs = zip(outline.tape.arguments[box.owner], box.owner._seen[1:])
+        pairs = zip(outline.ancestry.arguments[box.owner], box.owner.saved[1:])
         seen = {value: array for value, array in pairs if isinstance(value, Value)}
-    made = {value: outline.tape.data(value) for value in box.outputs}
+    made = {value: outline.ancestry.data(value) for value in box.outputs}
     line: list[Any] = []
     for role, arrays in (("input", seen), ("output", made)):
         terms = [_term(outline.names[v], role, arrays[v]) for v in list(arrays)[:MOST_LINES]]
@@ -145,7 +139,7 @@ def _backward(
 
 def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[Any]:
     """The left side of "upstream times local derivative = share", for one argument."""
-    op, parent = node._op, node._inputs[position]
+    op, parent = node.primitive, node.inputs[position]
     assert op is not None
     upstream = _term(_slope(outline, node), "upstream", g)
     name = f"∂{outline.names[node]}/∂{outline.names[parent]}"
@@ -156,18 +150,18 @@ def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[
     kind = "" if op.foreign else op.name
     rule = op.rules[position] if op.rules else None
     if rule and (op.elementwise or kind in GATES or rule is unchanged):
-        slopes = rule(np.ones_like(g)[()], *node._seen, **node._params)
+        slopes = rule(np.ones_like(g)[()], *node.saved, **node.params)
         local = np.broadcast_to(slopes, node.shape)
         equals = "=" if parent.size == node.size else "summed ="
         return product("×" if node.size == 1 else "⊙", local, equals=equals)
     if (
         kind in ("matmul", "affine")
         and position < 2
-        and node._seen[2].ndim == 2
-        and node._seen[1].ndim in (1, 2)
+        and node.saved[2].ndim == 2
+        and node.saved[1].ndim in (1, 2)
     ):
-        other = outline.names[outline.tape.arguments[node][1 - position]]
-        local = np.atleast_2d(node._seen[2 - position]).T
+        other = outline.names[outline.ancestry.arguments[node][1 - position]]
+        local = np.atleast_2d(node.saved[2 - position]).T
         line = product("@", local, f": {other}ᵀ")
         return line if position == 0 else [*line[2::-1], "="]
     if node.size == 1 or 0 < node.size <= LARGEST_GRID >= parent.size:
@@ -183,9 +177,9 @@ def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[
 
 def _share(outline: Outline, node: Value, position: int, g: Array) -> Array:
     """What the backward pass sends to one argument of `node`, were `g` to arrive there."""
-    parent, recorder = node._inputs[position], Recorder(outline)
-    with switched(watch=recorder):
-        propagate(node, beside(g[()], node), among={parent})
+    parent, recorder = node.inputs[position], Recorder(outline)
+    with recorder:
+        propagate(node, asarray_like(g[()], node), among={parent})
     sent = recorder.sent[outline.box_of[node]]
     return moved(_sum([share for _, place, share in sent if place == position], parent), "cpu")
 
@@ -197,7 +191,7 @@ def _sum(shares: list[Array], parent: Value) -> Array:
 
 
 def _slope(outline: Outline, value: Value) -> str:
-    result = outline.tape.result
+    result = outline.ancestry.result
     return f"∂{outline.names[result] if result.size == 1 else 'L'}/∂{outline.names[value]}"
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Array
+from ..arrays import Array
 from .picture import Picture
 
 INK, GREY, PAPER, PALE = "#1f2328", "#757575", "#ffffff", "#e8eaed"

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...conversion import as_array
-from ...devices import moved
+from ...arrays import as_array, moved
 from ...extras import require
-from ...mode import no_grad
+from ...recording import no_grad
 from ..style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, shorten
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...devices import is_cupy, moved
-from ...mode import no_grad
+from ...arrays import is_on_device, moved
 from ...nn.columns import check_columns, trained_columns
 from ...nn.evaluation import evaluating
 from ...nn.module import input_device
+from ...recording import no_grad
 from ..style import INK, PAPER
 from . import axes, colour, legend, literal, numbers
 
@@ -34,7 +34,7 @@ def boundary(
     check_columns(X, trained_columns(model).get("X"), "X")
     points = numbers(X)
     with no_grad():
-        labels = np.asarray(y.get() if is_cupy(y) else y)
+        labels = np.asarray(y.get() if is_on_device(y) else y)
     if labels.ndim == 2:  # a column, or one-hot rows
         labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
     if points.shape[1:] != (2,) or labels.shape != points.shape[:1] or not len(points):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...storage import read
+from ...core import GRAD, read
 from ..style import BLUE, number
 from . import axes, literal, numbers
 
@@ -24,7 +24,7 @@ def gradients(model: Any, ax: Axes | None = None) -> Axes:
         raise TypeError(f"Gradients by layer need an nn.Module, not {type(model).__name__}.")
     layers = defaultdict(list)
     for name, parameter in dict(model.named_parameters()).items():
-        grad = read(parameter, "_grad")
+        grad = read(parameter, GRAD)
         flat = np.zeros(parameter.size) if grad is None else numbers(grad).ravel()
         layers[name.rpartition(".")[0] or name].append(flat)
     flats = [np.concatenate(parts) for parts in layers.values()]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...mode import no_grad
-from ...value import Value
+from ...core import DATA, Value, held, hold
+from ...recording import no_grad
 from ..style import GREY, INK, PAPER
 from . import axes, colour, legend, literal, numbers
 
@@ -147,7 +147,7 @@ def _losses(
 ) -> list[float]:
     if parameters is None:
         return [numbers(loss(point)).item() for point in points]
-    before = [parameter._data for parameter in parameters]
+    before = [held(parameter, DATA) for parameter in parameters]
     ends = np.cumsum([parameter.size for parameter in parameters])
     found = []
     try:
@@ -157,5 +157,5 @@ def _losses(
             found.append(numbers(loss()).item())
     finally:
         for parameter, data in zip(parameters, before):
-            parameter._data = data
+            hold(parameter, DATA, data)
     return found

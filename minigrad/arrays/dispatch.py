@@ -1,0 +1,279 @@
+"""NumPy's operators, methods and functions, all routed through one table that `ops` fills."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from .devices import Array, device_of, to_numpy
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# From a NumPy function, or the name of something that NumPy lacks, to our version of it.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+UNSUPPORTED = (
+    "minigrad does not support {}. Compose it from supported functions, "
+    "or give it a derivative with mg.primitive."
+)
+WRITES_TO_ARRAY = (
+    "minigrad does not support {} with out=, which `array += value` also uses: a plain array "
+    "cannot hold a graph. Write `array = array + value`, or wrap the call in mg.primitive."
+)
+IMMUTABLE = "Values do not change in place. Write `v = v.at[i].set(x)` or `v = v.at[i].add(x)`."
+
+
+def implements(*keys: Any) -> Callable[[Function], Function]:
+    """Register a function as our version of these NumPy functions."""
+
+    def register(function: Function) -> Function:
+        FUNCTIONS.update(dict.fromkeys(keys, function))
+        return function
+
+    return register
+
+
+def _operator(key: Any) -> Callable[[Any, Any], Any]:
+    return lambda self, other: FUNCTIONS[key](self, other)
+
+
+def _reflected(key: Any) -> Callable[[Any, Any], Any]:
+    return lambda self, other: FUNCTIONS[key](other, self)
+
+
+def _equality(key: Any) -> Callable[[Any, Any], Any]:
+    """`v == None` and `v == "text"` are plainly false, as for any object."""
+
+    def compare(self: Any, other: Any) -> Any:
+        numeric = isinstance(other, int | float | list | tuple) or hasattr(other, "__array__")
+        return FUNCTIONS[key](self, other) if numeric else NotImplemented
+
+    return compare
+
+
+def _unary(key: Any) -> Callable[[Any], Any]:
+    def method(self: Any) -> Any:
+        return FUNCTIONS[key](self)
+
+    name = f"mg.{key}" if isinstance(key, str) else f"np.{key.__name__}"
+    method.__doc__ = f"Same as `{name}(self)`."
+    return method
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(function, (), (self, *args), kwargs)
+
+    method.__doc__ = f"Same as `np.{function.__name__}(self, ...)`."
+    return method
+
+
+class ArrayLike:
+    """Everything that makes an object usable where an array is."""
+
+    __slots__ = ()
+    __pandas_priority__ = 5000  # `frame * v` is ours to compute
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> str:
+        """Where the numbers lie: "cpu", or "cuda" if they are a CuPy array."""
+        return device_of(self)
+
+    def __contents__(self) -> Array:
+        """What holds its numbers, which may be another `ArrayLike`. None if they are not known."""
+        raise NotImplementedError
+
+    def __plain__(self, use: str) -> Array:
+        """The bare numbers, or an error if `use` would lose something by taking them."""
+        raise NotImplementedError
+
+    def __as_array__(self) -> Array:
+        return self
+
+    @property
+    def _mask(self) -> np.bool_:
+        """`numpy.ma` takes any object's `_data` without asking, but it looks here too."""
+        self.__plain__("A masked array (fill its gaps first, with array.filled(number))")
+        return np.False_
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes: 0 for a scalar."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self.shape)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
+            return FUNCTIONS[ufunc](*args)
+        if method == "__call__" and not kwargs and (name := _scipy_name(ufunc)) in FUNCTIONS:
+            return FUNCTIONS[name](*args)
+        if method == "outer" and not kwargs and ufunc in FUNCTIONS:
+            return FUNCTIONS["outer"](ufunc, *args)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        written = args[:1] if method == "at" else kwargs.get("out", ())
+        if any(isinstance(target, ArrayLike) for target in written):
+            raise TypeError(f"{_name(function)} cannot write to a Value (out=). {IMMUTABLE}")
+        if function is not ufunc and function in FUNCTIONS and not written:
+            return self.__array_function__(function, (), args, kwargs)
+        refusal = WRITES_TO_ARRAY.format(_name(function)) if written else _refusal(function, kwargs)
+        return function(*_stripped(args, refusal), **_stripped(kwargs, refusal))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        ours = FUNCTIONS.get(function)
+        if ours is None:
+            refusal = _refusal(function, ())
+        else:
+            if kwargs.get("out", ...) is None:
+                del kwargs["out"]
+            try:
+                return ours(*args, **kwargs)
+            except TypeError:
+                refusal = _unaccepted(function, ours, args, kwargs)
+                if not refusal:
+                    raise
+        # Where there is no graph to lose, NumPy's own function will do.
+        return function(*_stripped(args, refusal), **_stripped(kwargs, refusal))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        use = "Converting to a NumPy array (np.asarray(v), np.array([a, b]), A.dot(v), out[i] = v)"
+        return np.array(to_numpy(self.__plain__(use)), dtype)
+
+    def __float__(self) -> float:
+        return float(self.__plain__("Converting to a float (float(v), math.exp(v), out[i] = v)"))
+
+    def __int__(self) -> int:
+        return int(self.__plain__("Converting to an int"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        rounded = FUNCTIONS[np.round](self, ndigits or 0)
+        return int(rounded) if ndigits is None else rounded
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar has no len() and cannot be iterated.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError(IMMUTABLE)
+
+    __hash__ = object.__hash__
+    __getitem__ = _operator("getitem")
+    __add__, __radd__ = _operator(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
+    __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
+    __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
+    __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
+    __and__, __rand__ = _operator(np.bitwise_and), _reflected(np.bitwise_and)
+    __or__, __ror__ = _operator(np.bitwise_or), _reflected(np.bitwise_or)
+    __xor__, __rxor__ = _operator(np.bitwise_xor), _reflected(np.bitwise_xor)
+    __rshift__, __rrshift__ = _operator(np.right_shift), _reflected(np.right_shift)
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
+    relu, sigmoid = _unary("relu"), _unary("sigmoid")
+    T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
+    real, conj, conjugate = property(_unary(np.real)), _unary(np.conj), _unary(np.conj)
+    at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
+
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
+    all, any = _method(np.all), _method(np.any)
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
+    clip, round, dot = _method(np.clip), _method(np.round), _method(np.dot)
+    ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
+    swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
+    diagonal, trace, nonzero = _method(np.diagonal), _method(np.trace), _method(np.nonzero)
+    astype = _method(np.astype)
+
+    def copy(self, order: str | None = "C") -> Any:
+        """The same numbers and shape, as one more step of the graph. No `order` changes those."""
+        if order not in ("C", "F", "A", "K", None):
+            raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}.")
+        return FUNCTIONS[np.positive](self)
+
+    def to(self, device: str) -> Any:
+        """The same numbers on "cpu" or "cuda": itself, or a copy that gradients flow through."""
+        return FUNCTIONS["to"](self, device)
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Any:
+        """The same elements in `shape`: a tuple or separate sizes, of which one may be -1."""
+        shape = shape[0] if len(shape) == 1 else shape
+        return self.__array_function__(np.reshape, (), (self, shape), kwargs)
+
+    def transpose(self, *axes: Any) -> Any:
+        """With its axes in the order of `axes`, a tuple or separate numbers, or else reversed."""
+        return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def _scipy_name(ufunc: np.ufunc) -> str:
+    """The key of one of SciPy's ufuncs, or "" for another library's, whatever it is called."""
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return f"scipy.special.{ufunc.__name__}" if is_scipys else ""
+
+
+def _name(function: Any) -> str:
+    """As its user knows it: numpy.add.reduce, numpy.linalg.svd, or erf for a ufunc of SciPy's."""
+    name, owner = function.__name__, getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{name}"
+    module = "numpy" if getattr(np, name, None) is function else getattr(function, "__module__", "")
+    return f"{module}.{name}" if module else name
+
+
+def _refusal(function: Any, arguments: Any) -> str:
+    listed = ", ".join(f"{argument}=" for argument in arguments)
+    return UNSUPPORTED.format(f"{_name(function)} with {listed}" if listed else _name(function))
+
+
+def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
+    """A refusal that names the arguments which `ours` does not take, or "" if it takes them all."""
+    signature = inspect.signature(ours)
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        unknown = [name for name in kwargs if name not in signature.parameters]
+        if unknown:
+            return _refusal(function, unknown)
+        return UNSUPPORTED.format(f"{_name(function)} with arguments beyond {signature}")
+    return ""
+
+
+def _stripped(item: Any, refusal: str) -> Any:
+    """`item` with read-only NumPy arrays in place of `ArrayLike`s."""
+    if isinstance(item, ArrayLike):
+        array = np.asarray(to_numpy(item.__plain__(f"{refusal} Using it here"))).view()
+        array.flags.writeable = False
+        return array
+    if type(item) in (list, tuple):
+        return type(item)(_stripped(part, refusal) for part in item)
+    if type(item) is dict:
+        return {key: _stripped(part, refusal) for key, part in item.items()}
+    return item

@@ -1,0 +1,1 @@
+"""From statements to kernels: fused loop nests, each with its addresses and its tiling."""

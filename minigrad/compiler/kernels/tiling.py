@@ -1,0 +1,236 @@
+"""Choose how a kernel walks its elements, by a rough count of the cycles that each way takes.
+
+A kernel works on one tile of rows by columns at a time, and its vectors run along the columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+from ..llvm.elementary import FORMS
+from ..llvm.machine import Target
+from ..lowering.memory import View
+from ..lowering.statements import Kernel, Operand
+
+LATENCY = 4  # cycles before an accumulator can be added to again
+NEAR = 4  # lanes that span up to this many vectors are read by one wide load and a shuffle
+CACHE_BYTES = 256 * 1024  # what a core's second-level cache can be trusted to keep
+TALLEST, WIDEST = 12, 4  # the rows of a reduction's tile, and the vectors in each
+ENOUGH_UNITS = 64  # to share evenly among threads
+
+
+class Tiling(NamedTuple):
+    cycles: float
+    lanes: int
+    column_axis: int | None
+    columns: int
+    row_axis: int | None
+    rows: int
+    along_depth: bool = False  # the reduction's vectors run along the reduced axis instead
+    # A short axis that each vector holds whole, for every one of its `lanes` columns.
+    inner_axis: int | None = None
+
+
+def size(kernel: Kernel, axis: int | None) -> int:
+    return 1 if axis is None else kernel.shape[axis]
+
+
+def stride(operand: Operand, axis: int | None) -> int:
+    return 0 if axis is None else operand.strides[axis]
+
+
+def lane_offsets(
+    kernel: Kernel, operand: Operand, axis: int | None, lanes: int, inner_axis: int | None
+) -> list[int]:
+    inner = [i * stride(operand, inner_axis) for i in range(size(kernel, inner_axis))]
+    return [lane * stride(operand, axis) + offset for lane in range(lanes) for offset in inner]
+
+
+def is_near(offsets: list[int]) -> bool:
+    return min(offsets) == 0 and max(offsets) < NEAR * len(offsets)
+
+
+def blocks(length: int, block: int) -> int:
+    return -(-length // block)
+
+
+@lru_cache(maxsize=4096)
+def best_tiling(kernel: Kernel, target: Target) -> Tiling:
+    return min(_candidates(kernel, target), key=lambda tiling: tiling.cycles)
+
+
+def is_ordered(kernel: Kernel) -> bool:
+    """Whether the kernel may write to one place several times."""
+    return kernel.accumulate or kernel.operands[kernel.stores[-1][0]].offsets is not None
+
+
+def overlaps(kernel: Kernel, tiling: Tiling) -> bool:
+    """Whether a row ends in a whole vector, pulled back to fit, instead of a shorter one.
+
+    That takes half the code, which then suits any width. But some elements are computed twice.
+    """
+    if kernel.in_place or is_ordered(kernel) or tiling.columns < tiling.lanes:
+        return False
+    return size(kernel, tiling.column_axis) >= tiling.lanes * (4 if tiling.along_depth else 1)
+
+
+def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
+    """The loops over tiles as (axis, count), outermost first, and how many threads may split."""
+    tiled = [(tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)]
+    if kernel.reduction and _panel_bytes(kernel, tiling) > CACHE_BYTES:
+        tiled.reverse()  # down the rows first, so that at least one block of columns stays in cache
+    taken = (tiling.row_axis, tiling.column_axis, tiling.inner_axis)
+    nest = [(axis, n) for axis, n in enumerate(kernel.shape) if axis not in taken]
+    outer = len(nest)
+    nest += [(axis, blocks(kernel.shape[axis], n)) for axis, n in tiled if axis is not None]
+
+    target = kernel.operands[kernel.stores[-1][0]]
+    if target.offsets is not None:  # two threads might write to one place
+        return nest, 0
+    if kernel.accumulate:
+        spans = [(n - 1) * abs(step) for n, step in zip(kernel.shape, target.strides)]
+        return nest, int(
+            outer > 0 and abs(target.strides[nest[0][0]]) > sum(spans) - spans[nest[0][0]]
+        )
+    shared = 0
+    while shared < len(nest) and prod(count for _, count in nest[:shared]) < ENOUGH_UNITS:
+        shared += 1
+    return nest, shared
+
+
+@lru_cache(maxsize=4096)
+def effort(kernel: Kernel, target: Target) -> float:
+    """The cycles that a kernel takes, with those spent on fetching its operands."""
+    sizes = kernel.shape + kernel.depth
+    fetched = sum(
+        operand.dtype.itemsize * prod(n for n, step in zip(sizes, operand.strides) if step)
+        for operand in kernel.operands
+    )
+    return best_tiling(kernel, target).cycles + fetched / 8
+
+
+def copy_cycles(view: View, target: Target) -> float:
+    """What it costs to copy an array into another order."""
+    size = view.size * view.dtype.itemsize
+    return size / target.vector_bytes * (6 if size < CACHE_BYTES else 20)
+
+
+def _panel_bytes(kernel: Kernel, tiling: Tiling) -> int:
+    """How much of the factors every block of rows reads again."""
+    factors = [kernel.operands[i] for i in kernel.body[0][2]]
+    again = sum(f.dtype.itemsize for f in factors if not stride(f, tiling.row_axis))
+    return again * size(kernel, tiling.column_axis) * prod(kernel.depth)
+
+
+def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
+    dtypes = [dtype for _, dtype, _ in kernel.body]
+    main = dtypes[:1] if kernel.reduction else [d for d in dtypes if d.kind == "f"] or dtypes
+    lanes = target.vector_bytes // max(4, min(dtype.itemsize for dtype in main))
+    axes: list[int | None] = [*range(len(kernel.shape))][::-1] or [None]
+
+    if kernel.reduction == "flip":
+        source = kernel.operands[kernel.body[0][2][0]]
+        row_axis: Any = source.strides.index(1, 0, len(kernel.shape) - 1)
+        rows, cycles = min(lanes, kernel.shape[row_axis]), 6 * prod(kernel.shape) / lanes
+        yield Tiling(cycles, lanes, axes[0], lanes, row_axis, rows)
+        return
+
+    destination = kernel.operands[kernel.stores[-1][0]]
+    if destination.offsets is not None:  # writes to one place must keep their order
+        axes = axes[:1]
+        if kernel.accumulate and stride(kernel.operands[destination.offsets], axes[0]):
+            lanes = 1
+    for column_axis in axes:
+        if not kernel.reduction:
+            yield _elementwise(kernel, lanes, column_axis)
+            continue
+        finish = _finishing_cycles(kernel, column_axis, lanes)
+        for row_axis in [axis for axis in axes if axis != column_axis] or [None]:
+            yield from _reductions(kernel, target, finish, lanes, column_axis, row_axis)
+
+    indexed = any(operand.offsets is not None for operand in kernel.operands)
+    plain = len(axes) > 1 and not (kernel.reduction or kernel.accumulate or indexed)
+    if plain and (together := lanes // kernel.shape[-1]) > 1:  # a vector holds several short rows
+        yield _elementwise(kernel, together, axes[1], inner_axis=axes[0])
+
+
+def _elementwise(
+    kernel: Kernel, lanes: int, column_axis: int | None, inner_axis: int | None = None
+) -> Tiling:
+    others = [axis for axis in range(len(kernel.shape)) if axis not in (column_axis, inner_axis)]
+    row_axis = others[-1] if others else None
+    height, width = size(kernel, row_axis), size(kernel, column_axis)
+    # Whole rows, unless there are too few to share. Order matters to an indexed write.
+    whole = height >= ENOUGH_UNITS or kernel.operands[kernel.stores[-1][0]].offsets is not None
+    columns = lanes * (blocks(width, lanes) if whole else 64)
+    cycles = _finishing_cycles(kernel, column_axis, lanes, inner_axis)
+    rows = _even(height, 1 + 1024 // width)
+    return Tiling(cycles, lanes, column_axis, columns, row_axis, rows, inner_axis=inner_axis)
+
+
+def _reductions(
+    kernel: Kernel, target: Target, finish: float, lanes: int, column: int | None, row: int | None
+) -> Iterator[Tiling]:
+    factors = [kernel.operands[i] for i in kernel.body[0][2]]
+    height, width, depth = size(kernel, row), size(kernel, column), prod(kernel.depth)
+    outer = prod(kernel.shape) // (height * width)
+
+    def round_cycles(rows: int, vectors: int, axis: int | None, used: int) -> float:
+        """One step along the reduced axes, for a whole tile."""
+        loads = sum(
+            (rows if stride(f, row) else 1)
+            * (vectors * _access_cycles(kernel, f, axis, used) if stride(f, axis) else 0.5)
+            for f in factors
+        )
+        return max(rows * vectors / 2, loads, LATENCY) + loads / 8
+
+    for vectors in range(1, min(WIDEST, blocks(width, lanes)) + 1):
+        rows = _even(height, min(TALLEST, (target.registers - vectors - 2) // vectors))
+        full, rest = divmod(width, vectors * lanes)
+        cycles = full * round_cycles(rows, vectors, column, lanes)
+        if rest:
+            cycles += round_cycles(rows, blocks(rest, lanes), column, min(rest, lanes))
+        total = outer * blocks(height, rows) * (depth * cycles + 20 * (full + bool(rest)))
+        yield Tiling(total + finish, lanes, column, vectors * lanes, row, rows)
+
+    if kernel.depth:
+        rows, last = _even(height, 8), kernel.depth[-1]
+        rounds = depth // last * blocks(last, lanes)
+        cycles = rounds * round_cycles(rows, 1, -1, min(last, lanes)) + 5 * rows
+        total = outer * blocks(height, rows) * width * cycles
+        columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
+        yield Tiling(total + finish, lanes, column, columns, row, rows, along_depth=True)
+
+
+def _even(length: int, most: int) -> int:
+    """The block size, up to `most`, that covers `length` with the least to spare."""
+    return blocks(length, blocks(length, most))
+
+
+def _finishing_cycles(
+    kernel: Kernel, axis: int | None, lanes: int, inner_axis: int | None = None
+) -> float:
+    """The cost of everything but the reduction itself."""
+    width = size(kernel, axis)
+
+    def access(number: int) -> float:
+        return _access_cycles(kernel, kernel.operands[number], axis, min(width, lanes), inner_axis)
+
+    each = sum(access(args[0]) for op, _, args in kernel.body if op == "load")
+    each += sum(2 * access(number) for number, _ in kernel.stores)
+    each += sum(FORMS[op].cycles if op in FORMS else 0.25 for op, _, _ in kernel.body)
+    rows = prod(kernel.shape) // (width * size(kernel, inner_axis))
+    return rows * (blocks(width, lanes) * each + 1)
+
+
+def _access_cycles(
+    kernel: Kernel, operand: Operand, axis: int | None, lanes: int, inner_axis: int | None = None
+) -> float:
+    offsets = lane_offsets(kernel, operand, axis, lanes, inner_axis)
+    gathered = operand.offsets is not None and stride(kernel.operands[operand.offsets], axis)
+    if gathered or not is_near(offsets):
+        return 3 * len(offsets)
+    return 0.5 if max(offsets) < len(offsets) else blocks(max(offsets) + 1, len(offsets))

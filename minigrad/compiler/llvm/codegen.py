@@ -1,0 +1,230 @@
+"""Write a kernel as LLVM IR.
+
+For each tile, the reduction is done in registers and left in a small scratch array. The rest of
+the body (a bias, an activation, a weight update) then runs on it, before anything is stored.
+
+LLVM takes far longer than all other stages. So a kernel's function reads its sizes from the table
+of steps, and the same machine code serves another batch size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+
+from ..kernels.tiling import TALLEST, WIDEST, best_tiling, is_ordered, loops, overlaps, size
+from ..lowering.statements import Kernel
+from .access import Pointers, Writer, load, store
+from .elementary import FORMS
+from .machine import Target
+from .tiles import tile_function
+from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
+
+# A step names an operand by one number: its slot in the high bits, its byte offset in the rest.
+OFFSET_BITS = 40
+
+# A kernel's function, and the words that it reads after its operands. A name stands for an address.
+Routine = list[int | str]
+Position = dict[int | None, Index]  # of a tile: its number along each axis that has a loop
+
+
+def module(
+    kernels: list[Kernel], target: Target, compiled: dict[bytes, str] | None = None
+) -> tuple[Module, list[Routine]]:
+    """The IR that these kernels need besides the `compiled` functions, and how to call each."""
+    unit = Module(target.vector_bytes, compiled or {})
+    written = [KernelWriter(kernel, best_tiling(kernel, target)).write() for kernel in kernels]
+    return unit, [[unit.define(w) if isinstance(w, Function) else w for w in ws] for ws in written]
+
+
+@lru_cache(maxsize=4096)
+def units(kernel: Kernel, target: Target) -> int:
+    """Into how many independent pieces the kernel's work is divided."""
+    nest, shared = loops(kernel, best_tiling(kernel, target))
+    return prod(count for _, count in nest[:shared])
+
+
+class KernelWriter(Writer):
+    def write(self) -> list[int | Function]:
+        """`function(operands, slots, begin, end)`, which does those units, and then its words."""
+        code = self.code
+        self.words: list[int | Function] = []
+        if self.factors:
+            tile_bytes = TALLEST * WIDEST * self.tiling.lanes * self.dtype.itemsize
+            code.do(f"%scratch = alloca i8, i64 {tile_bytes}, align 64")
+        pointers = {i: self.operand_address(i) for i in range(len(self.kernel.operands))}
+        self.scalars = self.load_scalars(pointers)
+        nest, shared = loops(self.kernel, self.tiling)
+        # The first axis is most often the batch, unless the kernel updates weights.
+        self.open_axes = () if self.kernel.in_place else (0,)
+        counts = {axis: count for axis, count in nest if count > 1 or axis in self.open_axes}
+        outer = [axis for axis, _ in nest[:shared] if axis in counts]
+        inner = [axis for axis, _ in nest[shared:] if axis in counts]
+
+        def unit(number: Vector) -> None:
+            position: Position = {}
+            for axis in reversed(outer[1:]):
+                count = self.along(axis, counts[axis])
+                position[axis], number = number % count, number // count
+            descend(inner, {**position, outer[0]: number})
+
+        def descend(axes: list[int], position: Position) -> None:
+            if axes:
+                count = self.along(axes[0], counts[axes[0]])
+                code.loop(0, count, lambda i: descend(axes[1:], {**position, axes[0]: i}))
+            else:
+                self.tile(pointers, position)
+
+        if outer:
+            code.loop(Vector(code, "%begin", INT, 0), Vector(code, "%end", INT, 0), unit)
+        else:
+            descend(inner, {})
+        parameters = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end"]
+        return [code.function(parameters), *self.words]
+
+    def given(self, word: int | Function) -> Vector:
+        """A number, or a function's address, that the code reads as it runs."""
+        at = self.code.advance("%operands", INT, len(self.kernel.operands) + len(self.words))
+        self.words.append(word)
+        return self.code.value(f"load i64, ptr {at}", INT)
+
+    def along(self, axis: int | None, number: int) -> Index:
+        """A number that depends on the length of this axis."""
+        return self.given(number) if axis in self.open_axes else number
+
+    def operand_address(self, number: int) -> str:
+        code = self.code
+        word = code.value(f"load i64, ptr {code.advance('%operands', INT, number)}", INT)
+        base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, word >> OFFSET_BITS)}")
+        return code.advance(base, BYTE, word & (2**OFFSET_BITS - 1))
+
+    def load_scalars(self, pointers: Pointers) -> dict[int, Vector]:
+        """The operands that are the same everywhere. LLVM would load them for each vector."""
+        lanes, axis = self.tiling[1:3]
+        lanes, operands = min(lanes, size(self.kernel, axis)), self.kernel.operands
+        return {
+            i: self.load(pointers, i, axis, lanes)
+            for op, _, (i, *_) in self.kernel.body
+            if op == "load" and operands[i].offsets is None and not any(operands[i].strides)
+        }
+
+    def tile(self, pointers: Pointers, position: Position) -> None:
+        code, kernel = self.code, self.kernel
+        lanes, column_axis, columns, row_axis = self.tiling[1:5]
+        for axis, index in position.items():
+            if axis not in (row_axis, column_axis):
+                pointers = self.moved(pointers, axis, index)
+        top, skipped, height = self.rows(position.get(row_axis))
+        pointers, width = self.columns(
+            self.moved(pointers, row_axis, top), position.get(column_axis)
+        )
+        used = {i for op, _, args in kernel.body if op == "load" for i in args}
+        pointers = {i: p for i, p in pointers.items() if i in used or i not in self.factors}
+        pointers = self.moved(pointers, row_axis, skipped)
+        scratch = self.in_scratch(skipped, 0) if self.factors else ""
+
+        def finish(at: Pointers, row: Index, column: Index, lanes: int) -> None:
+            self.finish(at, scratch and self.in_scratch(row, column, scratch), lanes)
+
+        def by_row(i: Index) -> None:
+            at = self.moved(pointers, row_axis, i)
+            self.across(width, lambda j, n: finish(self.moved(at, column_axis, j), i, j, n))
+
+        def by_column(j: Index, n: int) -> None:
+            at = self.moved(pointers, column_axis, j)
+            code.loop(0, height, lambda i: finish(self.moved(at, row_axis, i), i, j, n))
+
+        # A loop of few rounds is slow, so it goes outside, unless the order of writes matters.
+        few = min(size(kernel, column_axis), columns) <= WIDEST * lanes
+        if few and column_axis == len(kernel.shape) - 1 and not is_ordered(kernel):
+            self.across(width, by_column)
+        else:
+            code.loop(0, height, by_row)
+
+    def across(self, width: Index, visit: Callable[[Index, int], None]) -> None:
+        """Call `visit(column, lanes)` for each vector in a row of a tile."""
+        code, (lanes, axis, columns) = self.code, self.tiling[1:4]
+        rest = self.last_width() % lanes
+        if overlaps(self.kernel, self.tiling) and (rest or axis in self.open_axes):
+            last, vectors = width - lanes, (width + (lanes - 1)) // lanes
+            code.loop(0, vectors, lambda j: visit(least(j * lanes, last), lanes))
+            return
+        if min(size(self.kernel, axis), columns) >= lanes:
+            code.when(
+                not rest or width >= lanes,
+                lambda: code.loop(0, width // lanes, lambda j: visit(j * lanes, lanes)),
+            )
+        if rest:
+            code.when(width % lanes != 0, lambda: visit(width - rest, rest))
+
+    def rows(self, block: Index | None) -> tuple[Index, Index, Index]:
+        """A tile's first row, how many rows to skip, and how many are left.
+
+        The last tile is pulled back to fit, and skips the rows that were done before.
+        """
+        axis, rows = self.tiling[4:6]
+        height = size(self.kernel, axis)
+        if block is None or not (height % rows or axis in self.open_axes):
+            return (0 if block is None else block * rows), 0, rows
+        step = self.along(axis, rows)
+        wanted = block * step
+        top = least(wanted, self.along(axis, height - rows))
+        skipped = wanted - top
+        return top, skipped, step - skipped
+
+    def columns(self, pointers: Pointers, block: Index | None) -> tuple[Pointers, Index]:
+        """Reduce a tile. Returns where its operands start, and its width."""
+        axis, columns = self.tiling[2:4]
+        width, narrow = size(self.kernel, axis), self.last_width()
+        if block is None or not (width % columns or axis in self.open_axes):
+            pointers = pointers if block is None else self.moved(pointers, axis, block * columns)
+            if self.factors:
+                self.fill(pointers, self.filler(narrow))
+            return pointers, narrow
+        step, last = self.along(axis, columns), self.along(axis, width - narrow)
+        left = block * step
+        is_last = left >= last
+        pointers = self.moved(pointers, axis, where(is_last, last, left))
+        if self.factors:
+            fillers = [self.filler(n) for n in (narrow, min(columns, width))]
+            self.fill(pointers, where(is_last, *fillers))
+        return pointers, where(is_last, self.along(axis, narrow), step)
+
+    def last_width(self) -> int:
+        """The last tile is narrower. If it may, it is pulled back to hold whole vectors."""
+        lanes, axis, columns = self.tiling[1:4]
+        width = size(self.kernel, axis)
+        rest = (width - 1) % columns + 1
+        return min(width, rest + -rest % lanes) if overlaps(self.kernel, self.tiling) else rest
+
+    def filler(self, width: int) -> Vector:
+        return self.given(tile_function(self.kernel, self.tiling, width))
+
+    def fill(self, pointers: Pointers, address: Vector) -> None:
+        function = self.code.emit(f"inttoptr {address} to ptr")
+        factors = [f"ptr {pointers[i]}" for i in dict.fromkeys(self.factors)]
+        depth = self.given(self.kernel.depth[0] if self.kernel.depth else 1)
+        self.code.do(f"call void {function}(ptr %scratch, {depth}, {', '.join(factors)})")
+
+    def finish(self, pointers: Pointers, scratch: str, lanes: int) -> None:
+        """Run the body on one vector. All loads come first, so an update may be in place."""
+        axis, inner_axis, values = self.tiling.column_axis, self.tiling.inner_axis, []
+        for op, dtype, arguments in self.kernel.body:
+            if op == "reduce":
+                values.append(load(self.code, scratch, dtype, [*range(lanes)]))
+            elif op == "load" and arguments[0] in self.scalars:
+                scalar, n = self.scalars[arguments[0]], lanes * size(self.kernel, inner_axis)
+                values.append(scalar if scalar.lanes == n else scalar.shuffle(range(n)))
+            elif op == "load":
+                values.append(self.load(pointers, arguments[0], axis, lanes))
+            elif op == "cast":
+                values.append(values[arguments[0]].astype(dtype))
+            else:
+                values.append(FORMS[op].emit(*[values[i] for i in arguments]))
+        for operand, step in self.kernel.stores:
+            value = values[step]
+            if self.kernel.accumulate and operand == self.kernel.stores[-1][0]:
+                value = FORMS["add"].emit(self.load(pointers, operand, axis, lanes), value)
+            pointer, offsets = self.locate(pointers, operand, axis, lanes)
+            store(self.code, pointer, value, offsets)

@@ -1,0 +1,161 @@
+"""Write the function that reduces one tile in registers: the heart of a matrix product.
+
+It is a function of its own so that nothing else competes with its accumulators for registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from ..kernels.tiling import Tiling, stride
+from ..lowering.statements import Kernel
+from .access import Pointers, Writer, store
+from .elementary import FORMS
+from .vector import INT, Function, Index, Vector, where
+
+
+def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
+    """`function(scratch, depth, *factors)`, for tiles of this width.
+
+    `depth` is the length of the first reduced axis.
+    """
+    # Only what the function depends on, so that other sizes find it written.
+    operands = kernel.operands[: max(kernel.body[0][2]) + 1]
+    depth = kernel.depth if tiling.along_depth or not kernel.depth else (0, *kernel.depth[1:])
+    bare = Kernel((0,) * len(kernel.shape), depth, operands, kernel.body[:1], (), kernel.reduction)
+    return _written(bare, tiling._replace(cycles=0), width)
+
+
+@lru_cache(maxsize=256)
+def _written(kernel: Kernel, tiling: Tiling, width: int) -> Function:
+    return TileWriter(kernel, tiling).write(width)
+
+
+class TileWriter(Writer):
+    def write(self, width: int) -> Function:
+        self.depth: list[Any] = [Vector(self.code, "%depth", INT, 0), *self.kernel.depth[1:]]
+        pointers = {i: f"%factor{n}" for n, i in enumerate(dict.fromkeys(self.factors))}
+        if self.kernel.reduction == "flip":
+            self.fill_flipped(pointers, width)
+        elif self.tiling.along_depth:
+            self.code.loop(0, width, lambda column: self.fill_column(pointers, column))
+        else:
+            self.fill_rows(pointers, width)
+        parameters = ["ptr %scratch", "i64 %depth", *[f"ptr {name}" for name in pointers.values()]]
+        return self.code.function(parameters)
+
+    def fill_rows(self, pointers: Pointers, width: int) -> None:
+        """With one accumulator for each vector of the tile."""
+        lanes = self.tiling.lanes
+        cells = [
+            (row, column, min(lanes, width - column))
+            for row in range(self.tiling.rows)
+            for column in range(0, width, lanes)
+        ]
+        totals = self.over_depth(
+            pointers,
+            len(self.kernel.depth),
+            lambda at, totals: self.combine(at, cells, self.tiling.column_axis, totals),
+            [self.code.constant(self.identity(), self.dtype, used) for _, _, used in cells],
+        )
+        for (row, column, _), total in zip(cells, totals):
+            store(self.code, self.in_scratch(row, column), total)
+
+    def fill_column(self, pointers: Pointers, column: Index) -> None:
+        """With one accumulator for each row, whose lanes are combined at the end."""
+        code, length, rows = self.code, self.kernel.depth[-1], range(self.tiling.rows)
+        lanes = min(self.tiling.lanes, 1 << (length - 1).bit_length())
+        full, rest = divmod(length, lanes)
+
+        def along_last(at: Pointers, totals: list[Vector]) -> list[Vector]:
+            def add(start: Index, used: int, totals: Any) -> list[Vector]:
+                cells = [(row, 0, used) for row in rows]
+                return self.combine(self.moved(at, -1, start), cells, -1, totals)
+
+            def add_whole(count: Index) -> list[Vector]:
+                return code.loop(0, count, lambda k, *sums: add(k * lanes, lanes, sums), totals)
+
+            if full < 4 or len(self.depth) > 1:
+                return add(full * lanes, rest, add_whole(full)) if rest else add_whole(full)
+            # For any length: the last vector is pulled back, and only its new lanes count.
+            done, last = (self.depth[0] - 1) // lanes, self.depth[0] - lanes
+            before = add_whole(done)
+            is_new = code.table(range(lanes), INT) >= (done * lanes - last).spread(lanes)
+            return [where(is_new, *pair) for pair in zip(add(last, lanes, before), before)]
+
+        pointers = self.moved(pointers, self.tiling.column_axis, column)
+        start = [code.constant(self.identity(), self.dtype, lanes) for _ in rows]
+        totals = self.over_depth(pointers, len(self.kernel.depth) - 1, along_last, start)
+        for row, total in zip(rows, totals):
+            while half := total.lanes // 2:
+                halves = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
+                total = FORMS[self.kernel.reduction].emit(*halves)
+            store(code, self.in_scratch(row, column), total)
+
+    def fill_flipped(self, pointers: Pointers, width: int) -> None:
+        """Read the tile by columns, and transpose it by interleaving them again and again."""
+        lanes, column_axis, _, row_axis, rows = self.tiling[1:6]
+        columns = [self.moved(pointers, column_axis, column) for column in range(width)]
+        vectors = [self.load(at, self.factors[0], row_axis, rows).padded(lanes) for at in columns]
+        vectors += [vectors[0].like(0)] * (lanes - width)
+        zipped = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+        for _ in range(lanes.bit_length() - 1):
+            pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :])
+            vectors = [
+                a.shuffle(half, b) for a, b in pairs for half in (zipped[:lanes], zipped[lanes:])
+            ]
+        for row in range(rows):
+            store(self.code, self.in_scratch(row, 0), vectors[row])
+
+    def over_depth(
+        self, pointers: Pointers, count: int, body: Callable[..., Any], totals: Any, done: int = 0
+    ) -> list[Vector]:
+        """Thread `totals` through `body`, in loops over the first `count` reduced axes."""
+        if done == count:
+            return body(pointers, totals)
+
+        def inner(k: Index, *totals: Vector) -> list[Vector]:
+            at = self.moved(pointers, len(self.kernel.shape) + done, k)
+            return self.over_depth(at, count, body, totals, done + 1)
+
+        return self.code.loop(0, self.depth[done], inner, totals)
+
+    def combine(
+        self, pointers: Pointers, cells: list[tuple[int, int, int]], axis: int | None, totals: Any
+    ) -> list[Vector]:
+        """Add one more term to the accumulator of each cell, which is (row, column, lanes)."""
+        loaded: dict[tuple[int, int, int], Vector] = {}
+
+        def factor(number: int, row: int, column: int, lanes: int) -> Vector:
+            operand = self.kernel.operands[number]
+            offset = row * stride(operand, self.tiling.row_axis) + column * stride(operand, axis)
+            if (number, offset, lanes) not in loaded:
+                at = {number: self.code.advance(pointers[number], operand.dtype, offset)}
+                loaded[number, offset, lanes] = self.load(at, number, axis, lanes).astype(
+                    self.dtype
+                )
+            return loaded[number, offset, lanes]
+
+        results = []
+        for cell, total in zip(cells, totals):
+            a, *b = [factor(i, *cell).padded(total.lanes, self.identity()) for i in self.factors]
+            if b and self.dtype.kind == "f":
+                results.append(a.intrinsic("fmuladd", b[0], total))
+            else:
+                results.append(FORMS[self.kernel.reduction].emit(total, a * b[0] if b else a))
+        return results
+
+    def identity(self) -> Any:
+        """What the reduction starts from."""
+        if self.kernel.reduction == "add":
+            return 0
+        if self.dtype.kind in "iu":
+            lowest, highest = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        else:
+            lowest, highest = (-inf, inf) if self.dtype.kind == "f" else (False, True)  # type: ignore[assignment]
+        return lowest if self.kernel.reduction == "maximum" else highest

@@ -1,0 +1,1 @@
+"""From a `Program` to statements over strided views of memory."""

@@ -1,0 +1,239 @@
+"""The operations on views that `lower` is written in, and the statements that they add up to."""
+
+from __future__ import annotations
+
+from functools import lru_cache, partial
+from itertools import accumulate
+from math import prod
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ...ops import checks, indexing, shapes
+from ...tracing import Equation, TraceError, Var
+from ..llvm.machine import Target
+from .memory import Shape, View, fresh, merge_axes
+from .statements import Call, Map, Reduce, Statement
+
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
+DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
+CHUNK = 512  # terms of a long sum that are added in one go
+_shape = attrgetter("shape")
+broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
+class Listing:
+    """The statements so far, and the view that holds each variable."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.statements: list[Statement] = []
+        self.views: dict[Var, View] = {}
+        self.makers: dict[Var, Equation] = {}
+        self.numbers: set[Var] = set()  # the results of arithmetic on Python's numbers
+        self._known: dict[Any, View] = {}  # constants and results, so that none is made twice
+        self._checked: set[View] = set()
+
+    def view(self, arg: Any, dtype: np.dtype | None = None) -> View:
+        """Where a primitive's argument is. A constant is stored as `dtype`, if one is given."""
+        if type(arg) is Var:
+            return self.views[arg]
+        array = np.asarray(arg)
+        require_supported(array.dtype)
+        bits = array.reshape(-1).view(f"u{array.itemsize}") if array.ndim else None
+        if bits is not None and bits.size and bits[0] == bits[-1] and (bits == bits[0]).all():
+            return self.view(array.flat[0], dtype).broadcast(array.shape)
+        # The trace keeps its arrays alive, so their ids stay theirs.
+        key = (
+            id(arg) if array.ndim else array.tobytes(),
+            array.dtype,
+            "" if dtype is None else dtype.char,
+        )
+        if key not in self._known:
+            with np.errstate(all="ignore"):
+                stored = array if dtype is None else array.astype(dtype, copy=False)
+            self._known[key] = fresh(array.shape, stored.dtype, stored)
+        return self._known[key]
+
+    def counting(self, n: int, dtype: np.dtype) -> View:
+        """The constant 0, 1, ..., n - 1."""
+        if (n, dtype) not in self._known:
+            self._known[n, dtype] = fresh((n,), dtype, np.arange(n, dtype=dtype))
+        return self._known[n, dtype]
+
+    def map(self, op: str, dtype: np.dtype, *operands: View, dtypes: Any = None) -> View:
+        """`op` on operands, broadcast together and converted to `dtypes`: by default, `dtype`."""
+        dtypes = dtypes or (dtype,) * len(operands)
+        if not any(map(_shape, operands)):
+            target = fresh((), dtype)
+            self.statements.append(Map(op, target, operands, dtypes))
+            return target
+        key = (op, dtype, operands, dtypes)
+        if key not in self._known:
+            shape = broadcast_shapes(*map(_shape, operands))
+            spread = [
+                # What is repeated is converted once, outside the loop.
+                (self.cast(view, wanted) if view.size < prod(shape) else view).broadcast(shape)
+                for view, wanted in zip(operands, dtypes)
+            ]
+            self._known[key] = fresh(shape, dtype)
+            if 0 not in shape:
+                self.statements.append(Map(op, self._known[key], tuple(spread), dtypes))
+        return self._known[key]
+
+    def cast(self, view: View, dtype: np.dtype) -> View:
+        if view.dtype == dtype:
+            return view
+        if (view, dtype) not in self._known:
+            self._known[view, dtype] = self.map("copy", dtype, view)
+        return self._known[view, dtype]
+
+    def store(self, target: View, source: View, accumulate: bool = False) -> None:
+        if source.size == 1:
+            source = View(source.memory, source.start, (), ())
+        elif len(source.shape) > len(target.shape):  # NumPy drops leading axes of size 1
+            source = self.reshape(source, source.shape[-len(target.shape) :])
+        operands = (source.broadcast(target.shape),)
+        if target.size:
+            self.statements.append(Map("copy", target, operands, (target.dtype,), accumulate))
+
+    def dense(self, view: View) -> View:
+        """A copy in row-major order."""
+        sizes = [(n, stride) for n, stride in zip(view.shape, view.strides) if n > 1]
+        if len(sizes) < 2 or sizes[-1][1] <= 1 or all(stride != 1 for _, stride in sizes):
+            return self.map("copy", view.dtype, view)
+        return self.reduce("flip", view.dtype, 0, view)
+
+    def reshape(self, view: View, shape: Shape) -> View:
+        return view.reshape(shape) or self.reshape(self.dense(view), shape)
+
+    def reduce(self, op: str, dtype: np.dtype, depth: int, *operands: View) -> View:
+        """Combine the product of the operands over their last `depth` axes."""
+        full = operands[0].shape
+        shape, reduced = full[: len(full) - depth], full[len(full) - depth :]
+        if 0 in reduced:
+            return self.view(0, dtype).broadcast(shape)
+        key = (op, dtype, depth, operands)
+        if key in self._known:
+            return self._known[key]
+        operands = tuple(_merged(operands, len(shape)))
+        depth, count = len(operands[0].shape) - len(shape), _chunks(shape, operands)
+        if depth > 1 and count > operands[0].shape[len(shape)]:
+            result = self.reduce(op, dtype, 1, self.reduce(op, dtype, depth - 1, *operands))
+        elif count > 1:
+            partials = self._reduce_chunks(op, dtype, count, len(shape), operands)
+            result = self.reduce(op, dtype, 1, partials.transpose([*range(1, len(shape) + 1), 0]))
+        else:
+            result = fresh(shape, dtype)
+            self.statements.append(Reduce(op, result, operands))
+        self._known[key] = result
+        return result
+
+    def _reduce_chunks(
+        self, op: str, dtype: np.dtype, count: int, axis: int, operands: tuple[View, ...]
+    ) -> View:
+        """Reduce each of `count` chunks of the first reduced axis, and what they leave over."""
+        full = operands[0].shape
+        chunk, rest = divmod(full[axis], count)
+        partials = fresh((count + bool(rest), *full[:axis]), dtype)
+        shape = (count, *full[:axis], chunk, *full[axis + 1 :])
+        chunks = [
+            View(v.memory, v.start, shape, (chunk * v.strides[axis], *v.strides)) for v in operands
+        ]
+        self.statements.append(Reduce(op, sliced(partials, slice(count)), tuple(chunks)))
+        if rest:
+            tails = [sliced(view, *shapes.along(axis, slice(-rest, None))) for view in operands]
+            self.statements.append(Reduce(op, sliced(partials, count), tuple(tails)))
+        return partials
+
+    def check(self, x: View, ok: View, **params: Any) -> None:
+        """Unless `ok` holds everywhere, let the `check` primitive raise its error."""
+        # Only once: a backward pass repeats the checks of its indices, and after the last check
+        # gradients can be written straight to where they belong.
+        if ok.size and ok not in self._checked:
+            self._checked.add(ok)
+            passed = self.reduce("minimum", BOOL, len(ok.shape), ok) if ok.shape else ok
+            function = partial(checks.check.forward, **params)
+            self.statements.append(Call("check", fresh((), BOOL), (x, ok), function, passed, ""))
+
+    def locate(self, view: View, key: indexing.Key, arrays: list[Any]) -> View:
+        """The elements `view[key]`, by NumPy's rules, once the index arrays have been checked."""
+        if not arrays:
+            return sliced(view, *key)
+        picks = [i for i, part in enumerate(key) if part is indexing.ARRAY or type(part) is int]
+        skipped = len(view.shape) - sum(part is not None and part is not ... for part in key)
+        axes = list(accumulate((skipped if part is ... else 1 for part in key), initial=0))
+        whole = sliced(view, *[slice(None) if i in picks else part for i, part in enumerate(key)])
+
+        start, offsets, remaining = whole.start, self.view(0, INT), iter(arrays)
+        for i in picks:
+            n, stride = whole.shape[axes[i]], whole.strides[axes[i]]
+            if key[i] is indexing.ARRAY:
+                axis = axes[i] - key[:i].count(None)
+                position = self._position(self.view(next(remaining)), n, axis)
+                step = self.map("multiply", INT, position, self.view(stride, INT))
+                offsets = self.map("add", INT, offsets, step)
+            else:
+                start += key[i] % n * stride
+
+        rest = [axis for axis in range(len(whole.shape)) if axis not in [axes[i] for i in picks]]
+        adjacent = picks[-1] - picks[0] == len(picks) - 1
+        at = axes[picks[0]] if adjacent else 0  # where NumPy puts the index's own axes
+
+        def around(middle: Shape, others: Any) -> Shape:
+            return (*[others[a] for a in rest[:at]], *middle, *[others[a] for a in rest[at:]])
+
+        shape, zeros = around(offsets.shape, whole.shape), (0,) * len(whole.shape)
+        index = View(offsets.memory, 0, shape, around(offsets.strides, zeros))
+        strides = around((0,) * len(offsets.shape), whole.strides)
+        return View(whole.memory, start, shape, strides, index)
+
+    def _position(self, index: View, n: int, axis: int) -> View:
+        """`index`, checked against a length of `n` and counted from the front."""
+        # A copy, which nobody can change between the check and the use.
+        index, length = self.map("copy", INT, index), self.view(n, INT)
+        negative = self.map("less", BOOL, index, self.view(0, INT), dtypes=(INT, INT))
+        wrapped = self.map("add", INT, index, length)
+        position = self.map("where", INT, negative, wrapped, index, dtypes=(BOOL, INT, INT))
+        unsigned = np.dtype(np.uint64)  # under which a negative position is a huge one
+        ok = self.map("less", BOOL, position, self.view(n, unsigned), dtypes=(unsigned, unsigned))
+        message = f"index {{}} is out of bounds for axis {axis} with size {n}"
+        self.check(index, ok, message=message, error=IndexError)
+        return position
+
+
+def require_supported(dtype: np.dtype) -> None:
+    if dtype not in DTYPES:
+        raise TraceError(f"jit does not compile {dtype}. Convert to float32 or float64 first.")
+
+
+def _merged(operands: tuple[View, ...], kept: int) -> list[View]:
+    """The operands with as few reduced axes as their strides allow."""
+    depth, strides = merge_axes(operands[0].shape[kept:], [v.strides[kept:] for v in operands])
+    return [
+        View(v.memory, v.start, v.shape[:kept] + depth, v.strides[:kept] + steps)
+        for v, steps in zip(operands, strides)
+    ]
+
+
+def _chunks(shape: Shape, operands: tuple[View, ...]) -> int:
+    """Into how many chunks to cut a reduction.
+
+    A chunk fits the cache and rounds less than the whole. And a core that takes a chunk of a batch
+    reads just the rows that it wrote itself.
+    """
+    full, first = operands[0].shape, operands[0]
+    depth = full[len(shape) :]
+    if not depth or prod(full) < 64 * CHUNK:
+        return 1
+    # Long enough that the partial results are small beside the operands.
+    length = CHUNK * (1 + prod(shape[-2:]) // 2**14) * (1 if len(shape) in (1, 2) else 8)
+    count = -(-prod(depth) // length)
+    if len(operands) == 1 and first.strides[len(shape)] == max(first.strides) and depth[0] >= 32:
+        count = max(count, 2)
+    return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
+
+
+def sliced(view: View, *key: Any) -> View:
+    return view.through(lambda array: array[key if ... in key else (*key, ...)])

@@ -1,0 +1,264 @@
+"""Turn each primitive of a trace into statements over strided views.
+
+Reshaping, transposing, broadcasting and slicing cost nothing here: they only change strides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...arrays import FUNCTIONS
+from ...core import Primitive, stop_gradient
+from ...ops import arithmetic, checks, indexing, logic, products, reductions, shapes, windows
+from ...ops.finite import finite
+from ...tracing import Equation, Program, Var, number
+from ..kernels.fuse import kernel_of
+from ..kernels.tiling import best_tiling, copy_cycles
+from ..llvm import elementary
+from ..llvm.machine import Target
+from . import assertions
+from .listing import BOOL, FLOAT, INT, Listing, broadcast_shapes, require_supported, sliced
+from .memory import View, fresh
+from .statements import Call, Reduce
+
+# From this size on, a product outgrows the caches, and BLAS's packing of its factors wins.
+BLAS_SIDE, BLAS_PRODUCT = 1024, 2**32
+
+
+def lower(program: Program, target: Target) -> Listing:
+    """The statements that compute each equation of a decomposed program."""
+    ir = Listing(target)
+    for var in program.inputs:
+        require_supported(var.dtype)
+        ir.views[var] = fresh(var.shape, var.dtype)
+    for node in assertions.numbers_first(program):
+        for var in node.results:
+            require_supported(var.dtype)
+        if len(node.results) > 1 or node.op.foreign:
+            view = _no_native_form(ir, node)
+        elif 0 in node.shape and node.op is not indexing.getitem:
+            view = fresh(node.shape, node.dtype)
+        else:
+            view = LOWERINGS.get(node.op, _no_native_form)(ir, node)
+        ir.views[node.results[0]], ir.makers[node.results[0]] = view, node
+        assertions.check_as_python(ir, node)
+    return ir
+
+
+def _no_native_form(ir: Listing, node: Equation, reason: str = "it has no native form") -> View:
+    op, params, args = node.op, node.params, node.args
+    waiting: list[Any] = []  # the results that later calls will fetch
+
+    def function(*arrays: np.ndarray) -> Any:
+        remaining = iter(arrays)
+        given = [next(remaining) if type(arg) is Var else arg for arg in args]
+        given = [x.item() if getattr(arg, "is_number", False) else x for x, arg in zip(given, args)]
+        found = op.forward(*given, **params)
+        first, *waiting[:] = found if type(found) is tuple else (found,)
+        return first
+
+    operands = tuple(ir.views[arg] for arg in args if type(arg) is Var)
+    reason = "it is a user's primitive" if op.foreign else reason
+    for i, var in enumerate(node.results):
+        ir.views[var] = target = fresh(var.shape, var.dtype)
+        call: Any = (operands, function) if i == 0 else ((), lambda: waiting.pop(0))
+        ir.statements.append(Call(op.name, target, call[0], call[1], ir.view(False), reason))
+    return ir.views[node.results[0]]
+
+
+def _elementwise(ir: Listing, node: Equation) -> View:
+    name, dtype = node.op.name, node.dtype
+    if name in elementary.COMPARISONS:
+        dtype = np.result_type(*[getattr(arg, "example", arg) for arg in node.args])
+        if any(getattr(arg, "dtype", None) == np.uint64 for arg in node.args):
+            return _no_native_form(ir, node, "no one type holds both uint64 and negative numbers")
+        dtype = dtype if dtype.kind == "f" else INT  # so that `small >= -1` and `small < 300` hold
+    elif name in elementary.FLOAT_TESTS:
+        dtype = node.args[0].dtype if node.args[0].dtype.kind == "f" else FLOAT
+    if dtype.kind not in elementary.FORMS[name].kinds:
+        return _no_native_form(ir, node, f"it has no native form for {dtype}")
+    dtypes = (BOOL, dtype, dtype) if name == "where" else (dtype,) * len(node.args)
+    operands = [ir.view(arg, wanted) for arg, wanted in zip(node.args, dtypes)]
+    return ir.map(name, node.dtype, *operands, dtypes=dtypes)
+
+
+def _power(ir: Listing, node: Equation) -> View:
+    """The usual exponents need no call to `pow`."""
+    base, exponent = node.args
+    if type(exponent) not in (int, float) or node.dtype.kind != "f":
+        return _elementwise(ir, node)
+    x, one = ir.cast(ir.view(base), node.dtype), ir.view(1, node.dtype)
+    if exponent in (0.5, -0.5):
+        result = ir.map("sqrt", node.dtype, x)
+    elif abs(exponent) in range(1, 9):
+        result = x
+        for _ in range(int(abs(exponent)) - 1):
+            result = ir.map("multiply", node.dtype, result, x)
+    else:
+        return _elementwise(ir, node)
+    return result if exponent > 0 else ir.map("divide", node.dtype, one, result)
+
+
+def _reduction(op: str, ir: Listing, node: Equation) -> View:
+    x, axes = ir.view(node.args[0]), sorted(node.params["axis"])
+    order = [axis for axis in range(len(x.shape)) if axis not in axes] + axes
+    return ir.reshape(ir.reduce(op, node.dtype, len(axes), x.transpose(order)), node.shape)
+
+
+def _position_of(op: str, ir: Listing, node: Equation) -> View:
+    """`argmax` and `argmin`: the least position that holds the extreme, or a NaN."""
+    x, axis = ir.view(node.args[0]), node.params["axis"]
+    if axis is None or not x.shape:
+        x, axis = ir.reshape(x, (x.size,)), 0
+    axis, n = axis % len(x.shape), x.shape[axis]
+    order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
+    extreme = ir.reduce(op, x.dtype, 1, x.transpose(order)).with_axis(axis)
+    equal = ir.map("equal", BOOL, x, extreme, dtypes=(x.dtype,) * 2)
+    wins = ir.map("logical_or", BOOL, equal, ir.map("not_equal", BOOL, x, x, dtypes=(x.dtype,) * 2))
+    dtype = np.promote_types(np.min_scalar_type(n), np.uint32)
+    places = sliced(ir.counting(n, dtype), ..., *[None] * (len(x.shape) - 1 - axis))
+    places = ir.map("where", dtype, wins, places, ir.view(n, dtype), dtypes=(BOOL, dtype, dtype))
+    first = ir.reduce("minimum", dtype, 1, places.transpose(order))
+    return ir.reshape(ir.cast(first, node.dtype), node.shape)
+
+
+def _matmul(ir: Listing, node: Equation) -> View:
+    sizes = (*node.shape[-2:], node.args[0].shape[-1])
+    if node.dtype.kind == "f" and min(sizes) >= BLAS_SIDE and prod(sizes) >= BLAS_PRODUCT:
+        return _no_native_form(ir, node, "BLAS is faster at this size")
+    a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
+    a = a if len(a.shape) > 1 else a.with_axis(0)
+    b = b if len(b.shape) > 1 else b.with_axis(1)
+    if len(b.shape) == 2:  # a stack of matrices times one matrix is one tall product
+        a = a.reshape((prod(a.shape[:-1]), a.shape[-1])) or a
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1], a.shape[-1])
+
+    def swapped(view: View) -> View:
+        return view.transpose([*range(len(view.shape) - 2), -1, -2])
+
+    def factors(a: View, b: View) -> tuple[View, View]:
+        rows, columns = a.with_axis(-2), swapped(b).with_axis(-3)
+        return rows.broadcast(shape), columns.broadcast(shape)
+
+    def cycles(a: View, b: View) -> float:
+        kernel, _ = kernel_of([Reduce("add", fresh(shape[:-1], node.dtype), factors(a, b))])
+        return best_tiling(kernel, ir.target).cycles
+
+    if a.size and b.size:
+        # Copying a factor into another order can cost less than reading it across the grain.
+        flat_a, flat_b = fresh(swapped(a).shape, a.dtype), fresh(swapped(b).shape, b.dtype)
+        copy_a, copy_b = copy_cycles(a, ir.target), copy_cycles(b, ir.target)
+        ways = {
+            "as is": cycles(a, b),
+            "b by rows": cycles(a, fresh(b.shape, b.dtype)) + copy_b,
+            "a by columns": cycles(swapped(flat_a), b) + copy_a,
+            "b by columns": cycles(a, swapped(flat_b)) + copy_b,  # for a layer of few outputs
+        }
+        match min(ways, key=ways.__getitem__):
+            case "b by rows":
+                b = ir.dense(b)
+            case "a by columns":
+                a = swapped(ir.dense(swapped(a)))
+            case "b by columns":
+                b = swapped(ir.dense(swapped(b)))
+    return ir.reshape(ir.reduce("add", node.dtype, 1, *factors(a, b)), node.shape)
+
+
+def _join(ir: Listing, node: Equation) -> View:
+    """`stack` and `concatenate`: each part is copied into its place."""
+    result, axis, start = fresh(node.shape, node.dtype), node.params["axis"], 0
+    for arg in node.args:
+        part = ir.view(arg, node.dtype)
+        if node.op is shapes.stack:
+            part = part.with_axis(axis)
+        ir.store(
+            View(result.memory, start * result.strides[axis], part.shape, result.strides), part
+        )
+        start += part.shape[axis]
+    return result
+
+
+def _filled(ir: Listing, node: Equation, source: Any) -> View:
+    result = fresh(node.shape, node.dtype)
+    ir.store(result, ir.view(source, node.dtype))
+    return result
+
+
+def _getitem(ir: Listing, node: Equation) -> View:
+    x, *arrays = node.args
+    found = ir.locate(ir.view(x), node.params["key"], arrays)
+    return ir.map("copy", node.dtype, found) if arrays else found
+
+
+def _scatter(ir: Listing, node: Equation) -> View:
+    result = _filled(ir, node, 0)
+    for values, key, arrays in indexing.pieces(node.args, node.params["keys"]):
+        ir.store(ir.locate(result, key, arrays), ir.view(values), accumulate=True)
+    return result
+
+
+def _assign(ir: Listing, node: Equation) -> View:
+    x, values, *arrays = node.args
+    result = _filled(ir, node, x)
+    ir.store(ir.locate(result, node.params["key"], arrays), ir.view(values, node.dtype))
+    return result
+
+
+def _unless_masked(lowering: Callable[..., View], first: int, ir: Listing, node: Equation) -> View:
+    if any(getattr(arg, "dtype", None) == BOOL for arg in node.args[first:]):
+        return _no_native_form(ir, node, "it is indexed by a mask")
+    return lowering(ir, node)
+
+
+def _windows(view: View, params: dict[str, Any]) -> View:
+    layout = {name: params[name] for name in ("size", "stride", "dilation")}
+    return view.through(partial(windows.windows.forward, **layout))
+
+
+def _overlap_add(ir: Listing, node: Equation) -> View:
+    result = _filled(ir, node, 0)
+    ir.store(_windows(result, node.params), ir.view(node.args[0]), accumulate=True)
+    return result
+
+
+def _check(ir: Listing, node: Equation) -> View:
+    x, ok = ir.view(node.args[0]), ir.view(node.args[1], BOOL)
+    ir.check(x, ok, **node.params)
+    return x
+
+
+def _same(ir: Listing, node: Equation) -> View:
+    return ir.cast(ir.view(node.args[0]), node.dtype)
+
+
+_NATIVE = [op for op in FUNCTIONS.values() if getattr(op, "name", "") in elementary.FORMS]
+LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
+    **dict.fromkeys([*_NATIVE, logic.where], _elementwise),  # type: ignore[list-item]
+    **dict.fromkeys([arithmetic.copy, arithmetic.cast, arithmetic.truncate], _same),
+    **dict.fromkeys([number, stop_gradient], _same),
+    arithmetic.power: _power,
+    reductions.total: partial(_reduction, "add"),
+    reductions.largest: partial(_reduction, "maximum"),
+    reductions.smallest: partial(_reduction, "minimum"),
+    reductions.place_of_largest: partial(_position_of, "maximum"),
+    reductions.place_of_smallest: partial(_position_of, "minimum"),
+    products.matmul: _matmul,
+    shapes.reshape: lambda ir, node: ir.reshape(ir.view(node.args[0]), node.shape),
+    shapes.transpose: lambda ir, node: ir.view(node.args[0]).transpose(node.params["axes"]),
+    shapes.broadcast: lambda ir, node: ir.view(node.args[0]).broadcast(node.shape),
+    shapes.concatenate: _join,
+    shapes.stack: _join,
+    indexing.getitem: partial(_unless_masked, _getitem, 1),
+    indexing.scatter: partial(_unless_masked, _scatter, 1),
+    indexing.assign: partial(_unless_masked, _assign, 2),
+    windows.windows: lambda ir, node: _windows(ir.view(node.args[0]), node.params),
+    windows.overlap_add: _overlap_add,
+    checks.check: _check,
+    finite: assertions.lower_check_finite,
+}

@@ -1,0 +1,1 @@
+"""Running machine code: the table of steps, its threads, and what a call does around it."""

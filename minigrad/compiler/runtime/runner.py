@@ -1,0 +1,197 @@
+"""A plan with its machine code and its memory, ready to run."""
+
+from __future__ import annotations
+
+import ctypes
+from contextvars import copy_context
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ...core import switched
+from ...tracing import TraceError
+from ..kernels.plan import Plan
+from ..kernels.tiling import effort
+from ..llvm import codegen
+from ..llvm.machine import Library, Target
+from ..lowering.memory import View, aligned
+from ..lowering.statements import Call, Kernel
+from . import driver
+from .driver import POOL_OF_THREADS
+from .pacing import Pacer
+
+# Moving data to another core is slow. It pays only in a program with a step of many cycles; but
+# there, smaller steps are shared too, since their data is already spread over the cores.
+CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 80_000, 8_000
+CYCLES_AT_ONCE = 2e8  # in a scan, between two chances for Ctrl-C
+MOST_KERNELS = 4096  # kept for later programs
+
+
+class _Kernels(Library):
+    """The machine code of the kernels compiled so far."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.functions: dict[bytes, str] = {}
+        self.routines: dict[Kernel, list[int]] = {}  # with addresses in place of names
+
+
+_libraries: dict[Target, _Kernels] = {}
+
+
+def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[_Kernels, int]:
+    """A library that has these kernels, and how many of them needed new machine code."""
+    library = _libraries.get(target)
+    if library is None or len(library.routines) > MOST_KERNELS:
+        library = _libraries[target] = _Kernels(target)  # a full one lives while programs use it
+    missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in library.routines]
+    if not missing:
+        return library, 0
+    module, routines = codegen.module(missing, target, library.functions)
+    if module.names:
+        library.add(str(module))
+        library.functions.update(module.names)
+    for kernel, routine in zip(missing, routines):
+        library.routines[kernel] = [
+            library.address(w) if isinstance(w, str) else w for w in routine
+        ]
+    new = set(module.names.values())
+    return library, sum(not new.isdisjoint(routine) for routine in routines)
+
+
+class Runner:
+    """Point its slots at arrays, then `run` it. It has one arena, so one thread may use it."""
+
+    def __init__(self, plan: Plan, slots: int, target: Target) -> None:
+        # Equal kernels are mostly the same object, and ids are far quicker to hash.
+        kernels = {
+            id(step.action): step.action for step in plan.steps if type(step.action) is Kernel
+        }
+        self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
+        efforts = {key: effort(kernel, target) for key, kernel in kernels.items()}
+        cycles = sum(efforts.get(id(step.action), 0) + 10 for step in plan.steps)
+        self._runs_at_once = 1 + int(CYCLES_AT_ONCE // (cycles + 1))
+        self.paused = False  # for Python code, which must not start this program again
+        large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
+        limit = driver.thread_limit() if large else 1
+        frames = {key: self._frame(kernel, target, limit) for key, kernel in kernels.items()}
+        self.threads = max([head[-1] for head, _ in frames.values()], default=1)
+
+        words: list[int] = []
+        self._calls: dict[int, Call] = {}
+        for action, views, _ in plan.steps:
+            if type(action) is Call:
+                self._calls[len(words)] = action
+                words += [0, 4, action.skip_if.memory.slot, _byte_offset(action.skip_if)]
+            else:
+                head, tail = frames[id(action)]
+                words += head
+                words += [(v.memory.slot << codegen.OFFSET_BITS) + _byte_offset(v) for v in views]
+                words += tail
+        self._table = np.array(words, np.int64)
+
+        self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
+        self._slots, self._strides = (ctypes.c_int64 * slots)(), (ctypes.c_int64 * slots)()
+        self.point(0, aligned((plan.arena_bytes,), np.dtype(np.uint8)))
+        for memory in plan.constants:
+            self._array(View(memory, 0, (memory.size,), (1,)))[...] = np.ravel(memory.constant)  # type: ignore[arg-type]
+            memory.constant = None
+
+        self._first = self._table.ctypes.data
+        self._context = context = (ctypes.c_int64 * 8)()
+        context[driver.POSITION] = context[driver.FIRST] = self._first
+        context[driver.END] = self._end = self._first + self._table.nbytes
+        context[driver.SLOTS] = ctypes.addressof(self._slots)
+        context[driver.STRIDES] = ctypes.addressof(self._strides)
+        # Alone, it finds a pool of its own that is always taken.
+        self._no_pool = ctypes.c_int64(1)
+        self._pools = (ctypes.addressof(self._no_pool), POOL_OF_THREADS.memory.ctypes.data)
+        context[driver.POOL] = self._pools[False]
+        self._pacer = Pacer(cycles) if self.threads > 1 else None
+        self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
+
+    def _frame(self, kernel: Kernel, target: Target, limit: int) -> tuple[list[int], list[int]]:
+        """The words of a step that come before its operands, and those that come after."""
+        address, *sizes = self._code.routines[kernel]
+        units = codegen.units(kernel, target)
+        worth = int(effort(kernel, target) // CYCLES_PER_THREAD)
+        threads = max(1, min(limit, units, worth))
+        return [address, 4 + len(kernel.operands) + len(sizes), units, threads], sizes
+
+    def point(self, slot: int, array: Any) -> None:
+        """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
+        self._arrays[slot] = array
+        if array.flags.writeable and array.size:  # the same address, in a quarter of the time
+            self._slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array))
+        else:
+            self._slots[slot] = array.ctypes.data
+
+    def run(self, rows: int = 0) -> None:
+        """Run once or, for `advance`, for each of the next `rows` of the stacks."""
+        if pacer := self._pacer:
+            started, self._context[driver.POOL] = perf_counter(), self._pools[pacer.shared]
+            self._wake_helpers()
+        # From the end of the table, the driver moves the slots on before it starts again.
+        self._context[driver.POSITION] = self._end if rows else self._first
+        while self._run(self._address):
+            self.paused = True
+            try:
+                copy_context().run(self._call_numpy)  # Ctrl-C cannot leave its modes switched on
+            finally:
+                self.paused = False
+            self._wake_helpers()
+        if pacer:
+            pacer.report(rows or 1, perf_counter() - started)
+
+    def move_along(self, stacks: dict[int, np.ndarray]) -> None:
+        """From now on, each of these slots moves along its array's first axis in `advance`."""
+        self._context[driver.MOVING] = max(stacks) + 1
+        for slot, stack in stacks.items():
+            self.point(slot, stack)
+            self._strides[slot] = stride = stack.nbytes // len(stack)
+            self._slots[slot] -= stride
+
+    def release(self, slots: list[int]) -> None:
+        """Let go of the arrays of these slots, which must be pointed again before the next run."""
+        for slot in slots:
+            self._arrays[slot] = None
+
+    def advance(self, count: int) -> None:
+        """Run for the next `count` rows of the stacks."""
+        while count:
+            rows = min(count, self._runs_at_once, self._pacer.left if self._pacer else count)
+            self._context[driver.REPEATS] = rows
+            self.run(rows)
+            count -= rows
+
+    def _wake_helpers(self) -> None:
+        if self._pacer and self._pacer.shared:
+            POOL_OF_THREADS.wake(self.threads)
+
+    def _call_numpy(self) -> None:
+        call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
+        with switched(recording=False), np.errstate(all="ignore"):
+            result = call.function(*[self._array(view).copy()[()] for view in call.operands])
+        if call.reason:
+            result, target = np.asarray(result), call.target
+            if result.shape != target.shape or result.dtype != target.dtype:
+                raise TraceError(
+                    f"{call.op} gave {result.dtype}{list(result.shape)}, but when traced it gave "
+                    f"{target.dtype}{list(target.shape)}. Under jit, data must not decide shapes."
+                )
+            self._array(target)[...] = result
+        self._context[driver.POSITION] += 4 * 8
+
+    def _array(self, view: View) -> np.ndarray:
+        slot, itemsize = view.memory.slot, view.dtype.itemsize
+        owner = self._arrays[slot]
+        if owner is None or not view.size:
+            return np.empty(view.shape, view.dtype)
+        scanned = self._slots[slot] - owner.ctypes.data if self._strides[slot] else 0
+        strides = [stride * itemsize for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, owner, scanned + _byte_offset(view), strides)
+
+
+def _byte_offset(view: View) -> int:
+    return view.memory.offset + view.start * view.memory.dtype.itemsize

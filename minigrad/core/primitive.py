@@ -1,0 +1,131 @@
+"""`Primitive`: an operation with its derivative. Calling one on a `Value` adds to the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import float32, float64, ndarray
+
+from ..arrays import FUNCTIONS, Array, as_operand, evaluate_elsewhere
+from .backward import Patch
+from .mode import current
+from .storage import DATA, load
+from .value import Value, node
+
+Rule = Callable[..., Array]
+
+_NUMBERS = {float, int, bool, float64, float32}
+_USUAL = {ndarray, float64, float32}
+
+
+class Primitive:
+    """A function of arrays, `forward(*args, **params)`, and a rule for each argument.
+
+    `rule(g, out, *args, **params)` turns the gradient `g` of the result `out` into the gradient of
+    that argument. If `forward` returns a tuple of results, `g` and `out` are tuples too.
+    """
+
+    def __init__(
+        self,
+        forward: Callable[..., Array],
+        *rules: Rule | None,
+        name: str = "",
+        joint_rule: Callable[..., Sequence[Array | None]] | None = None,
+        elementwise: bool = False,
+        selects: bool = False,
+        linear: bool = False,
+        inline: bool = False,
+        foreign: bool = False,
+        batching_rule: Callable[..., Any] | None = None,
+        forward_rule: Callable[..., Any] | None = None,
+    ) -> None:
+        self.forward, self.rules, self.name = forward, rules, name or forward.__name__
+        self.joint_rule = joint_rule  # for any number of arguments: gives all of their gradients
+        self.differentiable = any(rules) or joint_rule is not None
+        self.elementwise = elementwise
+        self.selects = selects  # its rules only pick elements of `g`, and so cannot make a NaN
+        # What the transforms need to know.
+        self.linear = linear  # in its arguments of floats, taken together
+        self.inline = inline  # `forward` is made of other primitives, and so decomposes this one
+        self.foreign = foreign  # a user's
+        self.batching_rule, self.forward_rule = batching_rule, forward_rule
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        interpreter = current().interpreter
+        return interpreter.apply(self, args, params) if interpreter else self.record(args, params)
+
+    def record(self, args: Sequence[Any], params: dict[str, Any], interpreter: Any = None) -> Any:
+        """Compute the result, and make it a node of the graph if any argument is a `Value`.
+
+        NumPy computes it, unless an interpreter offers to `read` the arguments and `evaluate` it.
+        """
+        arrays = []
+        any_value = any_array = needs_grad = unusual = False
+        for arg in args:
+            if isinstance(arg, Value):
+                any_value, needs_grad, array = True, needs_grad or arg._needs_grad, arg._data
+                if interpreter or type(array) not in _USUAL:
+                    array = interpreter.read(arg, DATA) if interpreter else load(arg, DATA)
+                    unusual = True
+            elif type(array := arg) not in _NUMBERS:
+                if as_operand(arg) is not arg:  # a list, say, which may hold Values
+                    return self(*map(as_operand, args), **params)
+                any_array, unusual = True, unusual or type(arg) is not ndarray
+            arrays.append(array)
+
+        mode = current()
+        tracked = needs_grad and self.differentiable and mode.recording
+        if any_array and tracked:  # the graph keeps a plain array, and the user may refill theirs
+            arrays = list(map(_snapshot, args, arrays))
+        if interpreter:
+            out = interpreter.evaluate(self, arrays, params)
+        elif unusual:
+            out = evaluate_elsewhere(self, arrays, params)
+        else:
+            out = self.forward(*arrays, **params)
+        if not any_value:
+            return out
+
+        if type(out) is not float64:
+            if type(out) is tuple:
+                return self._record_several(out, args, arrays, params, tracked)
+            if type(out) is ndarray and not out.shape:
+                out = out[()]
+        if tracked:
+            return node(out, self, args, (out, *arrays), params, mode.scope)
+        return node(out, scope=mode.scope)
+
+    def _record_several(self, outs: Any, args: Any, arrays: Any, params: Any, tracked: bool) -> Any:
+        """One node for the operation, and one for each result, which picks its own from it."""
+        outs, scope = Results(outs), current().scope
+        whole = node(outs, self, args, (outs, *arrays), params, scope)
+        return tuple(
+            node(out, result, (whole,), (out, outs), {"index": i}, scope)
+            if tracked and out.dtype.kind == "f"
+            else node(out, scope=scope)
+            for i, out in enumerate(outs)
+        )
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+
+class Results(tuple[Array, ...]):
+    """What the node of a primitive with several results holds."""
+
+    shape, dtype = (), np.dtype(object)
+
+
+result = Primitive(
+    lambda outs, index: outs[index], lambda g, out, outs, index: Patch(g, index), name="result"
+)
+stop_gradient = Primitive(lambda x: x, name="stop_gradient", elementwise=True)
+FUNCTIONS["stop_gradient"] = stop_gradient
+
+
+def _snapshot(arg: Any, array: Array) -> Array:
+    if type(arg) is ndarray:
+        return arg.copy("K")
+    return array if isinstance(arg, Value) or np.isscalar(arg) else arg.copy()

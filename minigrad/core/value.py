@@ -1,0 +1,271 @@
+"""`Value`, a number or array that remembers how it was made."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import float64, ndarray
+
+from ..arrays import FUNCTIONS, Array, ArrayLike, array_repr, as_array, asarray_like, to_numpy
+from .backward import propagate
+from .mode import current
+from .storage import DATA, GRAD, Buffer, lend, read, write
+
+if TYPE_CHECKING:
+    from .primitive import Primitive
+
+CUTS_GRAPH = (
+    "{} would cut this Value from its graph. To keep the gradient, use NumPy's functions "
+    "(np.exp(v), np.stack([a, b]), A @ v, out.at[i].set(v)). To read it, use v.item() or v.data."
+)
+NOTHING_TRAINABLE = (
+    "This value depends on nothing that needs a gradient. Was it computed under mg.no_grad(), "
+    "or only from plain arrays, .data or Values with requires_grad=False?"
+)
+
+# A value is always younger than its inputs, so age gives the order of the backward pass.
+next_birth = functools.partial(next, itertools.count())
+_new = object.__new__
+
+
+class Value(ArrayLike):
+    """A scalar or an array that records the operations applied to it.
+
+    `data` is a number, a nested list or an array, and is copied; a list of `Value`s is stacked.
+    Integers become float64, unless `requires_grad` is false. `label` names it in pictures.
+    """
+
+    __slots__ = (
+        *("_data", "_grad", "_needs_grad", "label", "__weakref__"),
+        *("birth", "inputs", "params", "primitive", "saved", "scope"),
+    )
+    _data: Array
+    _grad: Array  # None stands for zero
+    _needs_grad: bool
+    label: str
+    primitive: Primitive | None  # the operation that made it: None for a leaf
+    inputs: tuple[Any, ...]  # that operation's arguments: Values and constants
+    params: dict[str, Any]  # its keyword arguments
+    saved: tuple[Array, ...]  # its result and arguments, as the arrays that it saw
+    scope: tuple[Any, ...]  # the modules that were running
+    birth: int
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return node(None, scope=current().scope, kind=cls)
+
+    def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
+        self.label, self._needs_grad = label, bool(requires_grad)
+        if type(data) is float:
+            self._data = float64(data)
+            return
+        source = as_array(data)
+        if not requires_grad:
+            source = _without_gradient(source)
+        elif isinstance(source, Value):
+            # Made from other Values: become one more step of their graph.
+            step = source if source is not data else source.copy()
+            self.primitive, self.inputs, self.params = step.primitive, step.inputs, step.params
+            self.saved, self.birth, source = step.saved, next_birth(), read(step)
+        dtype = source.dtype.newbyteorder("=")
+        if dtype.kind == "f" or requires_grad:
+            dtype = np.dtype(np.float32 if dtype.char in "ef" else float64)
+        self._data = _own_copy(source, dtype)
+
+    def backward(self, grad: Any = None) -> None:
+        """Add this value's derivative to the `grad` of every leaf that it depends on.
+
+        A value of more than one element needs `grad`, the gradient that arrives at it.
+        """
+        if not self._needs_grad:
+            raise RuntimeError(NOTHING_TRAINABLE)
+        if grad is not None:
+            seed = shaped_like(self, grad, "grad")
+        elif self.size == 1:
+            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+        else:
+            raise ValueError(
+                f"backward() on shape {self.shape} needs a gradient of that shape. "
+                "Pass one, or reduce the value first: v.sum().backward()."
+            )
+        # Finish the pass first, so that a rule which fails changes no leaf's gradient.
+        gradients = propagate(self, asarray_like(seed, self))
+        interpreter = current().interpreter
+        for value, gradient in gradients.items():
+            if not value.primitive and (interpreter or value._grad is not None):
+                before = read(value, GRAD)
+                gradient = gradient if before is None else before + gradient
+            if interpreter:
+                interpreter.write(value, GRAD, gradient)
+            else:
+                value._grad = gradient
+
+    @property
+    def data(self) -> Any:
+        """The numbers: a float for a scalar, else an array. Writable."""
+        if type(self._data) is float64 and not current().interpreter:
+            return float(self._data)
+        return lend(self, DATA)
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if type(data) is float and type(self._data) is float64 and not current().interpreter:
+            self._data = float64(data)
+        else:
+            write(self, DATA, shaped_like(self, data, "data"))
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward()` left here, with this value's shape and dtype. Writable."""
+        if type(self._grad) is float64 and not current().interpreter:
+            return float(self._grad)
+        if (self._grad is None or current().interpreter) and read(self, GRAD) is None:
+            write(self, GRAD, shaped_like(self, 0, "grad"))
+        return lend(self, GRAD)
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        is_zero = grad is None or (isinstance(grad, (int, float)) and grad == 0)
+        write(self, GRAD, None if is_zero else shaped_like(self, grad, "grad"))
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether `backward()` reaches this value. Set it to False to freeze a parameter."""
+        interpreter = current().interpreter
+        return interpreter.requires_grad(self) if interpreter else self._needs_grad
+
+    @requires_grad.setter
+    def requires_grad(self, flag: bool) -> None:
+        if flag and (self.dtype.kind != "f" or isinstance(self, State)):
+            kind = f"{type(self).__name__} of {self.dtype}"
+            raise TypeError(f"A {kind} has no gradient. Use Value(v.data) instead.")
+        if self.requires_grad != bool(flag):
+            self._needs_grad = bool(flag)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis: () for a scalar."""
+        return self._data.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The NumPy type of the elements."""
+        return self._data.dtype
+
+    @property
+    def op(self) -> str | None:
+        """The name of the operation that made this value, or None for a leaf."""
+        return self.primitive.name if self.primitive else None
+
+    @property
+    def parents(self) -> tuple[Value, ...]:
+        """The `Value`s among that operation's arguments."""
+        return tuple(parent for parent in self.inputs if isinstance(parent, Value))
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return _without_gradient(self).item()
+
+    def tolist(self) -> Any:
+        """The numbers, as nested Python lists."""
+        return _without_gradient(self).tolist()
+
+    def detach(self) -> Value:
+        """The same numbers, with no graph and no gradient."""
+        return FUNCTIONS["stop_gradient"](self)
+
+    def __contents__(self) -> Array:
+        return self._data.array if type(self._data) is Buffer else self._data
+
+    def __plain__(self, use: str) -> Array:
+        if self._needs_grad and current().recording:
+            raise TypeError(CUTS_GRAPH.format(use))
+        array = read(self)
+        return array.__plain__(use) if isinstance(array, ArrayLike) else array
+
+    def __bool__(self) -> bool:
+        return bool(read(self))
+
+    def __index__(self) -> int:
+        return operator.index(to_numpy(read(self)))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return array_repr(type(self).__name__, _without_gradient(self), label=self.label)
+
+    def __copy__(self) -> Value:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Value:
+        if self.primitive and current().recording:
+            raise TypeError(CUTS_GRAPH.format("copy.deepcopy (unlike v.copy())"))
+        twin = Value.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return _without_gradient(self), read(self, GRAD), self.label, self._needs_grad
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, grad, label, requires_grad = state
+        Value.__init__(self, data, label, requires_grad=requires_grad)
+        self._grad = grad
+
+
+class State(Value):
+    """Numbers that change from step to step without being trained, such as a running mean.
+
+    Assign to `data` to change it. A module's `state_dict()` holds it and `parameters()` does not.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, label: str = "") -> None:
+        super().__init__(data, label, requires_grad=False)
+
+
+def node(
+    data: Array,
+    primitive: Primitive | None = None,
+    inputs: Any = (),
+    saved: tuple[Array, ...] = (),
+    params: dict[str, Any] = {},  # noqa: B006 (never written to)
+    scope: tuple[Any, ...] = (),
+    kind: type[Value] = Value,
+) -> Value:
+    """Make a `Value` around an array that nobody writes to. With no primitive, it is a constant."""
+    value = _new(kind)
+    value._data, value._grad, value.label = data, None, ""
+    value.primitive, value.inputs, value.saved = primitive, inputs, saved
+    value.params, value.scope, value.birth = params, scope, next_birth()
+    value._needs_grad = primitive is not None
+    return value
+
+
+def shaped_like(value: Value, data: Any, name: str) -> Array:
+    """A copy of `data` that `value` could hold. A single number fills the shape."""
+    array = _without_gradient(as_array(data))
+    if array.dtype.kind == "f" and value.dtype.kind != "f":
+        raise TypeError(f"This Value holds {value.dtype}, not floats. Create it from a float.")
+    if array.shape != value.shape:
+        if array.shape:
+            raise ValueError(f"{name} must have shape {value.shape}, not {array.shape}.")
+        array = np.broadcast_to(array, value.shape)
+    return _own_copy(asarray_like(array, value), value.dtype)
+
+
+def _without_gradient(x: Array) -> Array:
+    """The numbers of `x`, through which no transform that is running can differentiate."""
+    if isinstance(x, ArrayLike):
+        x = FUNCTIONS["stop_gradient"](x)
+    return read(x) if isinstance(x, Value) else x
+
+
+def _own_copy(array: Array, dtype: np.dtype) -> Array:
+    copy = array.astype(dtype)
+    return copy[()] if type(copy) is ndarray and not copy.shape else copy

@@ -1,0 +1,29 @@
+"""From a Python function to a `Program`: tracers, the trace, and guards on what it assumed."""
+
+from . import trees
+from .errors import TraceError, refusal, users_line
+from .program import Equation, Loop, Program, Var, reached_in_loop
+from .trace import OnGpu, Trace, Traced, peek
+from .tracer import NUMBERS, Tracer, example_of, innermost, is_number, number
+
+__all__ = [
+    "NUMBERS",
+    "Equation",
+    "Loop",
+    "OnGpu",
+    "Program",
+    "Trace",
+    "TraceError",
+    "Traced",
+    "Tracer",
+    "Var",
+    "example_of",
+    "innermost",
+    "is_number",
+    "number",
+    "peek",
+    "reached_in_loop",
+    "refusal",
+    "trees",
+    "users_line",
+]

@@ -1,0 +1,328 @@
+"""The interpreter that writes a `Program`: it runs a function once, on stand-ins for its arrays.
+
+The trace sits underneath the autodiff: a `Value`'s numbers are tracers, so the forward pass, the
+rules of the backward pass and the optimizer's update all land in one list of equations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from math import prod
+from typing import Any, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ..arrays import Array, is_on_device
+from ..core import (
+    DATA,
+    FLAG,
+    Buffer,
+    Interpreter,
+    Primitive,
+    Value,
+    current,
+    held,
+    hold,
+    next_birth,
+    read,
+    stop_gradient,
+    switched,
+)
+from ..cores import SMALL_PRODUCT, blas_on_one_core
+from ..ops import arithmetic, indexing, logic, products, shapes
+from ..ops.transfer import transfer
+from .errors import TraceError, refusal, users_line
+from .program import Atom, Equation, Loop, Program, Var
+from .tracer import NUMBERS, Tracer, example_of, innermost, number
+
+NEEDS_NUMBERS = (
+    "{} needs the numbers, but under jit they are not known until the compiled code runs. {}"
+)
+LOOK_OUTSIDE = "Choose with np.where, or return the value and look at it outside."
+MASK = (
+    "Indexing with a mask gives a shape that depends on the data, which jit cannot compile. "
+    "Use np.where(mask, x, 0) instead."
+)
+ESCAPED = (
+    "This array was made inside a jitted function and kept, or inside a loop or transform within "
+    "one. Return it from there instead."
+)
+CAUGHT = "The function catches an error that depends on the data, which compiled code cannot: {!r}"
+
+_VIEWS = (shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem)
+
+Field = tuple[Value, str]  # a Value's DATA or GRAD
+
+
+class OnGpu(TraceError):
+    """The function works on the GPU. That is so while `hold()` is true and `values` stay put."""
+
+    def __init__(self) -> None:
+        super().__init__('Only what runs on the CPU can be traced. Call model.to("cpu") first.')
+        self.values: list[Value] = []
+        self.hold: Callable[[], bool] = bool
+
+
+class Traced(Tracer):
+    """Stands for `variable`. From its `example`, NumPy tells the shapes and dtypes of what follows."""
+
+    __slots__ = ("example", "variable")
+
+    def __init__(self, trace: Trace, example: Any) -> None:
+        is_number = type(example) in NUMBERS
+        shape, dtype = ((), NUMBERS[type(example)]) if is_number else (example.shape, example.dtype)
+        super().__init__(trace, shape, dtype, is_number)
+        self.example, self.variable = example, Var(shape, dtype, is_number)
+
+    def __contents__(self) -> None:
+        return None
+
+    def __plain__(self, use: str, remedy: str = "") -> NoReturn:
+        if not self.interpreter.running:
+            raise refusal(ESCAPED)
+        raise refusal(NEEDS_NUMBERS.format(use, remedy + LOOK_OUTSIDE))
+
+    def __repr__(self) -> str:
+        if trace := innermost(Trace):  # good for a message, and for nothing else
+            trace.outermost.shown = trace.outermost.shown or users_line() or " "
+        return f"<traced {self.variable}>"
+
+
+class Trace(Interpreter):
+    """The primitives that a function applied, and what it read from and wrote to older `Value`s.
+
+    Those `Value`s are left as they are, so a failed trace changes nothing and other threads can
+    go on using them. A `nested` trace is of a loop's body, which may use the tracers around it.
+    """
+
+    def __init__(self, nested: bool = False) -> None:
+        self.inputs: list[Var] = []
+        self.equations: list[Equation] = []
+        self.reads: dict[Field, Traced] = {}
+        self.writes: dict[Field, Array] = {}
+        self.needs_grad: dict[Value, bool] = {}  # as each older Value was when first met
+        self.made: WeakValueDictionary[int, Value] = WeakValueDictionary()  # the newer leaves
+        self.failure: TraceError | None = None
+        self.shown = ""  # the first line that made text of a tracer
+        self.outermost: Trace = innermost(Trace).outermost if nested else self
+        self.start, self.running = next_birth(), True
+        # Whether the examples are numbers that the function really meets. No loop is run for them.
+        self._is_real = not nested
+        self._outer_tracers: dict[int, tuple[Var, Tracer]] = {}
+        self._loans: dict[Field, Traced] = {}
+        self._constants: dict[int, np.ndarray] = {}
+
+    def __exit__(self, *error: Any) -> None:
+        self.running = False
+        super().__exit__()
+        if self.failure and not error[0]:
+            raise self.failure
+
+    def input(self, example: Any) -> Traced:
+        if is_on_device(example):
+            self.give_up()
+        tracer = Traced(self, example)
+        self.inputs.append(tracer.variable)
+        return tracer
+
+    def program(self, outputs: Sequence[Array]) -> Program:
+        atoms = list(map(self.atom, outputs))  # which may add inputs
+        return Program(self.inputs, self.equations, atoms)
+
+    def atom(self, x: Array) -> Atom:
+        """What stands for an array or a `Value` in the program."""
+        if type(x) is not Traced or x.interpreter is not self:
+            x = self.read(x, DATA) if isinstance(x, Value) else x
+            if type(x) is np.ndarray:
+                return self._constant(x)
+            if not isinstance(x, Tracer):
+                return self.give_up() if is_on_device(x) else x
+        if x.overwritten or x.base is not None:
+            x.check_usable()
+        if x.interpreter is self:
+            return x.variable
+        if self.outermost is self or not x.interpreter.running:
+            raise refusal(ESCAPED)
+        if id(x) not in self._outer_tracers:
+            self._outer_tracers[id(x)] = self.input(x.example).variable, x
+        return self._outer_tracers[id(x)][0]
+
+    def captured(self) -> list[tuple[Var, Array]]:
+        """After a nested trace: each input that the function reached by itself, and what it is."""
+        found: list[tuple[Var, Array]] = list(self._outer_tracers.values())
+        for (value, name), tracer in self.reads.items():
+            source = value if name == DATA else read(value, name)
+            found.append((tracer.variable, tracer.variable.example if source is None else source))
+        return found
+
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        return op.record(args, params, self)
+
+    def evaluate(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
+        if op is transfer:
+            self.give_up()
+        for x in arrays:
+            if isinstance(x, Tracer):
+                break
+        else:
+            if any(map(is_on_device, arrays)):
+                self.give_up()
+            # A user's may read anything, so it runs at every call. A loop may be long.
+            if not (op.foreign or isinstance(op, Loop)):
+                return _computed(op, arrays, params)
+        # `skip_unused` follows most rules, so it stays one step: scalar programs trace much faster.
+        if not op.inline or op is logic.skip_unused:
+            return self._equation(op, arrays, params)
+
+        args, outer = list(map(self.atom, arrays)), self.equations
+        self.equations = parts = list[Equation]()
+        try:
+            out = op.forward(*arrays, **params)
+            if not (parts and type(out) is Traced and out.variable is parts[-1].results[0]):
+                out = self._equation(arithmetic.copy, [out], {})
+        finally:
+            self.equations = outer
+        outer.append(Equation(op, args, params, (out.variable,), bool(current().recording), parts))
+        return out
+
+    def _equation(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
+        args = list(map(self.atom, arrays))
+        examples = [x.example if type(arg) is Var else x for x, arg in zip(arrays, args)]
+        is_view = op in _VIEWS and type(args[0]) is Var and not any(i.shape for i in args[1:])
+        if is_view:
+            examples[0] = np.asarray(examples[0])
+        if op is indexing.getitem and any(type(a) is Var and a.dtype == bool for a in args[1:]):
+            raise refusal(MASK)
+
+        example = self._example(op, examples, args, params)
+        if type(example) is tuple:
+            out: Any = tuple([Traced(self, part) for part in example])
+            results = tuple([tracer.variable for tracer in out])
+        else:
+            out = Traced(self, example)
+            results = (out.variable,)
+            if is_view and out.shape:
+                out.base = arrays[0].root
+        self.equations.append(Equation(op, args, params, results, bool(current().recording)))
+        return out
+
+    def _example(self, op: Primitive, examples: list[Any], args: Any, params: Any) -> Any:
+        if isinstance(op, Loop):
+            self._is_real = False
+            return op.examples(*examples, **params)
+        if self._is_real:
+            try:
+                return _computed(op, examples, params)
+            except Exception as error:
+                self.failure = self.failure or TraceError(CAUGHT.format(error) + users_line())
+                raise
+        with np.errstate(all="ignore"):
+            with suppress(Exception):  # if the numbers are to blame, the compiled code will say so
+                return _computed(op, examples, params)
+            return _computed(op, [_harmless(a) if type(a) is Var else a for a in args], params)
+
+    def give_up(self) -> NoReturn:
+        """The function works on the GPU. That stands even if it catches the error."""
+        self.failure = self.outermost.failure = OnGpu()
+        raise self.failure
+
+    def is_older(self, value: Value) -> bool:
+        """Whether `value` was there before the trace. If so, note whether it is frozen."""
+        if value.birth > self.start:
+            if value.primitive is None:
+                self.made[value.birth] = value
+            return False
+        self.needs_grad.setdefault(value, held(value, FLAG))
+        return True
+
+    def requires_grad(self, value: Value) -> bool:
+        self.is_older(value)
+        return super().requires_grad(value)
+
+    def read(self, value: Value, field: str) -> Array:
+        if not self.is_older(value):
+            return held(value, field)
+        key = (value, field)
+        if key in self.writes:
+            return self.writes[key]
+        if key not in self.reads:
+            found = peek(value, field) if self.outermost is self else super().read(value, field)
+            if found is None:
+                found = Var(value.shape, value.dtype).example
+            self.reads[key] = self.input(example_of(found))
+        return self.reads[key]
+
+    def write(self, value: Value, field: str, array: Array) -> None:
+        if self._loans:
+            self._loans.pop((value, field), None)
+        if self.is_older(value):
+            self.writes[value, field] = array
+        else:
+            hold(value, field, array)
+
+    def lend(self, value: Value, field: str) -> Array:
+        array = self.read(value, field)
+        if not array.shape:
+            return stop_gradient(array) if array.dtype == np.float32 else number(array)
+        if (value, field) not in self._loans:
+            self._loans[value, field] = self._equation(stop_gradient, [array], {})
+        self._loans[value, field].check_usable()
+        return self._loans[value, field]
+
+    def check_not_overwritten(self, arguments: Sequence[Any]) -> None:
+        """Uncompiled, `x += ...` would have changed the caller's array, or a Value's."""
+        outer = [tracer for _, tracer in self._outer_tracers.values()]
+        for array in [*arguments, *self._loans.values(), *outer]:
+            if isinstance(array, Tracer):
+                array.check_usable()
+
+    def restore_frozen(self) -> bool:
+        """Put each older Value's `requires_grad` back, and say whether any had changed."""
+        flipped = {v: flag for v, flag in self.needs_grad.items() if held(v, FLAG) != flag}
+        for value, flag in flipped.items():
+            hold(value, FLAG, flag)
+        return bool(flipped)
+
+    def _constant(self, array: np.ndarray) -> np.ndarray:
+        """A snapshot, since the function may refill the array; one for all uses if it does not."""
+        known = self._constants.get(id(array))
+        if known is None or _fingerprint(known) != _fingerprint(array):
+            known = self._constants[id(array)] = array.astype(array.dtype.newbyteorder("="), "C")
+        return known
+
+
+def peek(value: Value, field: str) -> Array:
+    """What a field holds now, with no copy. A gradient of None gives zeros."""
+    stored = held(value, field)
+    if isinstance(stored, Tracer):
+        raise refusal(ESCAPED)
+    if stored is None:
+        return np.zeros(value.shape, value.dtype)[()]
+    return stored.array[()] if type(stored) is Buffer else stored
+
+
+def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.tobytes()
+
+
+def _harmless(var: Var) -> Any:
+    """An example that is in range as an index, true as a check, and regular as a matrix."""
+    if var.is_number:
+        return var.dtype.type(1).item()
+    if var.dtype.kind == "f" and var.ndim > 1 and var.shape[-1] == var.shape[-2]:
+        return np.broadcast_to(np.eye(var.shape[-1], dtype=var.dtype), var.shape)
+    return np.full(var.shape, var.dtype.kind in "fb", var.dtype)[()]
+
+
+def _computed(op: Primitive, arrays: list[Any], params: dict[str, Any]) -> Array:
+    if op is products.matmul:
+        a, b = map(np.asarray, arrays)
+        if a.size * b.size > SMALL_PRODUCT * prod(a.shape[-1:]):
+            with blas_on_one_core():
+                return op.forward(a, b)
+    if not op.foreign:
+        return op.forward(*arrays, **params)
+    with switched(interpreter=None):  # a user's may itself use Values, or call a jitted function
+        return op.forward(*arrays, **params)

@@ -1,0 +1,256 @@
+"""`Tracer`, which stands for an array under a transform, and behaves as that array would."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABCMeta
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..arrays import FUNCTIONS, Array, ArrayLike
+from ..core import Primitive, Value, current, read, stop_gradient
+from ..frames import OUR_FOLDER
+from .errors import refusal, users_line
+
+PLAIN_TABLE = (
+    "If this is `table[i]` with a plain array as the table, pass that array as an argument, "
+    "or write Value(table, requires_grad=False)[i]."
+)
+IN_PLACE = (
+    "jit and vmap cannot follow this change of an array in place. Write `x = x + y`, or "
+    "`x = np.zeros_like(y).at[i].set(z)`, and assign to `v.data` to change a Value."
+)
+ONLY_NUMBERS = (
+    "Under jit or vmap, a data frame or a subclass of ndarray is only its numbers, without its own "
+    "arithmetic. Use frame.to_numpy() or np.asarray(array), outside the function."
+)
+
+NUMBERS = {float: np.dtype(float), int: np.dtype(int), bool: np.dtype(bool)}
+
+
+class _Number(Primitive):
+    """Gives a Python number, which unlike a NumPy scalar does not widen float32."""
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        (x,) = args
+        return super().__call__(read(x.detach()) if isinstance(x, Value) else x)
+
+
+number = _Number(
+    lambda x: np.asarray(x).item(), name="number", batching_rule=lambda op, _, x: stop_gradient(x)
+)
+
+
+def is_number(x: Any) -> bool:
+    """Whether `x` is a Python number, or stands for one."""
+    return type(x) in NUMBERS or (isinstance(x, Tracer) and x.is_number)
+
+
+def example_of(x: Array) -> Array:
+    """Plain numbers of the shape and dtype of `x`."""
+    x = x.__contents__() if isinstance(x, Value) else x
+    return x.example if isinstance(x, Tracer) else x
+
+
+def innermost(kind: type) -> Any:
+    """The innermost interpreter of this class that is running, or None."""
+    interpreter = current().interpreter
+    while interpreter and not isinstance(interpreter, kind):
+        interpreter = interpreter.below
+    return interpreter
+
+
+def _in_place(function: np.ufunc) -> Callable[[Any, Any], Any]:
+    """`x += y` gives a new tracer. That is only right if nobody looks at the old one again."""
+
+    def method(self: Tracer, other: Any) -> Any:
+        _check_plain([other])
+        result = FUNCTIONS[function](self, other)
+        if not self.shape:
+            return result
+        if isinstance(result, Value) or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise refusal(IN_PLACE)
+        self.root.overwritten = users_line()
+        return np.broadcast_to(result, self.shape).astype(self.dtype)
+
+    return method
+
+
+def _keeping_numbers(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator that, like Python's, gives a Python number when it is given only those."""
+
+    def operator(*operands: Any) -> Any:
+        result = method(*operands)
+        return number(result) if all(map(is_number, operands)) else result
+
+    return operator
+
+
+def _check_plain(operands: Any) -> None:
+    """Uncompiled, the result would be a `Series`, say, whose `sum` skips NaN."""
+    for kind in map(type, operands):
+        is_subclass = issubclass(kind, np.ndarray) and kind not in (np.ndarray, np.memmap)
+        if is_subclass or kind.__module__.startswith("pandas"):
+            raise refusal(ONLY_NUMBERS)
+
+
+def _on_plain_operands(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def operator(self: Tracer, other: Any) -> Any:
+        if not isinstance(other, Tracer):
+            _check_plain([other])
+        return method(self, other)
+
+    return operator
+
+
+def _unsupported(name: str) -> property:
+    """An attribute that only the real thing has. `hasattr` must not pass over it in silence."""
+
+    def get(self: Tracer) -> NoReturn:
+        if hasattr(self.plain_type, name) and not _in_our_code():
+            raise refusal(f"jit and vmap do not support `.{name}`. Use NumPy's functions instead.")
+        raise AttributeError(f"{self.dtype}{list(self.shape)} has no attribute {name!r}.")
+
+    return property(get)
+
+
+def _in_our_code(depth: int = 2) -> bool:
+    """Whether our code called the function that asks."""
+    return sys._getframe(depth).f_code.co_filename.startswith(OUR_FOLDER)
+
+
+class Tracer(ArrayLike):
+    """A subclass holds what its `interpreter` needs to know, and an `example` of its numbers."""
+
+    __slots__ = ("_dtype", "_shape", "base", "interpreter", "is_number", "overwritten")
+    example: Any
+
+    def __init__(self, interpreter: Any, shape: Any, dtype: Any, is_number: bool = False) -> None:
+        self.interpreter, self._shape, self._dtype = interpreter, shape, dtype
+        self.is_number = is_number
+        self.base: Tracer | None = None  # the array of which this is a view
+        self.overwritten = ""  # the line that did it
+
+    @property
+    def has_derivative(self) -> bool:
+        """Whether a transform or a graph outside differentiates through it."""
+        return False
+
+    @property
+    def root(self) -> Tracer:
+        return self if self.base is None else self.base
+
+    def check_usable(self) -> None:
+        if self.root.overwritten:
+            raise refusal(IN_PLACE, self.root.overwritten)
+
+    @property
+    def plain_type(self) -> type:
+        if self.is_number:
+            return type(self.example)
+        if self.device != "cpu":  # whose library must go on seeing that this is no array
+            return type(self)
+        return np.ndarray if self.shape else self.dtype.type
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The user's `isinstance(x, np.ndarray)` must take the branch that it takes on arrays."""
+        caller, real = sys._getframe(1), self.plain_type
+        if caller.f_code is ABCMeta.__instancecheck__.__code__ and not _in_our_code(3):
+            asked = caller.f_locals["cls"]  # such as `Iterable`, which looks at our own type too
+            if issubclass(Tracer, asked) and not issubclass(real, asked):
+                raise refusal(f"jit cannot answer isinstance(x, {asked.__name__}). Ask np.ndim(x).")
+        return type(self) if _in_our_code() else real
+
+    def __hash__(self) -> int:
+        if current().interpreter:
+            self.__plain__("Using data as a key, or in a set,")
+        return id(self)
+
+    def __as_array__(self) -> Tracer:
+        return self.astype(self.dtype) if self.is_number else self
+
+    def __plain__(self, use: str, remedy: str = "") -> Array:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        remedy = PLAIN_TABLE if self.dtype.kind in "iu" else "Join arrays with np.stack."
+        return np.array(self.__plain__("Converting to a NumPy array", f"{remedy} "), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.__plain__("Branching on data (if, while, and, or, max, min)"))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind == "f":  # no refusal: NumPy 2.0's `**` tries this first
+            raise TypeError(f"{self.dtype}{list(self.shape)} cannot be used as one integer.")
+        remedy = f"For the slice `x[i : i + n]`, write x[i + np.arange(n)]. {PLAIN_TABLE} "
+        return int(self.__plain__("Using data as a Python integer", remedy))
+
+    def item(self) -> Any:
+        return self.__plain__("item()").item()
+
+    def tolist(self) -> Any:
+        return self.__plain__("tolist()").tolist()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.__plain__("Formatting"), spec) if spec else repr(self)
+
+    def conj(self) -> Tracer:
+        return self  # as NumPy's does for real numbers, with no copy
+
+    conjugate = conj
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def __setitem__(self, *_: Any) -> NoReturn:
+        raise refusal(IN_PLACE)
+
+    shape: Any = property(attrgetter("_shape"), __setitem__)
+    dtype: Any = property(attrgetter("_dtype"), __setitem__)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        _check_plain(args)
+        may_share = function is np.astype and not kwargs.get("copy", True)
+        if may_share and self.dtype == (args[1] if args[1:] else kwargs["dtype"]):
+            return self  # not a copy, so a write to it is a write to this
+        return super().__array_function__(function, types, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs or method == "at":
+            raise refusal(IN_PLACE)
+        _check_plain(args)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__, __irshift__ = _in_place(np.bitwise_xor), _in_place(np.right_shift)
+
+    __eq__, __ne__ = _keeping_numbers(ArrayLike.__eq__), _keeping_numbers(ArrayLike.__ne__)
+    __lt__, __le__ = _keeping_numbers(ArrayLike.__lt__), _keeping_numbers(ArrayLike.__le__)
+    __gt__, __ge__ = _keeping_numbers(ArrayLike.__gt__), _keeping_numbers(ArrayLike.__ge__)
+    __abs__ = _keeping_numbers(ArrayLike.__abs__)
+
+    def __deepcopy__(self, memo: Any = None) -> Tracer:
+        return self.copy()
+
+    __copy__ = __deepcopy__
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.lower()} {self.dtype}{list(self.shape)}>"
+
+
+for _name in {*dir(np.ndarray), *dir(float), *dir(int)} - {*dir(Tracer)}:
+    if not _name.startswith("_"):
+        setattr(Tracer, _name, _unsupported(_name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Tracer, _method, _on_plain_operands(getattr(Tracer, _method)))
+for _method in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Tracer, _method, _on_plain_operands(getattr(Tracer, _method)))

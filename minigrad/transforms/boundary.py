@@ -1,0 +1,130 @@
+"""What `vmap` and `jvp` have in common: each primitive runs again below, on what tracers wrap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..arrays import Array, ArrayLike
+from ..core import (
+    DATA,
+    MODE,
+    Interpreter,
+    Mode,
+    Primitive,
+    Value,
+    current,
+    held,
+    next_birth,
+    node,
+    read,
+    stop_gradient,
+)
+from ..tracing import Tracer
+
+
+class Wrapper(Tracer):
+    """A tracer around `inner`: an array, another tracer, or a `Value` of the world outside."""
+
+    __slots__ = ("inner",)
+    interpreter: Boundary
+
+    def __init__(self, interpreter: Boundary, inner: Array, shape: tuple[int, ...]) -> None:
+        super().__init__(interpreter, shape, inner.dtype)
+        self.inner = inner
+
+    def __contents__(self) -> Array:
+        return self.inner
+
+    @property
+    def has_derivative(self) -> bool:
+        """Whether a transform or a graph outside may differentiate through it."""
+        return isinstance(self.inner, Value) or getattr(self.inner, "has_derivative", False)
+
+
+class Boundary(Interpreter):
+    """The graph that counts is recorded below it. Inside, an older `Value` is a mere constant.
+
+    So a `grad` inside records a graph of its own, whose numbers are tracers.
+    """
+
+    def __enter__(self) -> Self:
+        self.start, self.running = next_birth(), True
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self.running = False
+        super().__exit__()
+
+    def wrap(self, value: Value) -> Wrapper:
+        """A tracer for what this transform does not vary."""
+        raise NotImplementedError
+
+    def process(
+        self, op: Primitive, arrays: list[Array], params: dict[str, Any], inside: Mode
+    ) -> Any:
+        """The primitive's result, where some arrays are our tracers. This runs below."""
+        raise NotImplementedError
+
+    def owns(self, x: Any) -> bool:
+        return isinstance(x, Wrapper) and x.interpreter is self
+
+    def numbers(self, x: Any) -> Array:
+        """What stands for `x` in here: for a `Value`, a tracer or a plain array."""
+        if not isinstance(x, Value):
+            return x
+        if x.birth < self.start and self.requires_grad(x):
+            return self.wrap(x)
+        return self.read(x, DATA)
+
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        start = self.start
+        args = [
+            node(self.numbers(x)) if isinstance(x, Value) and x.birth < start else x for x in args
+        ]
+        return op.record(args, params, self)
+
+    def evaluate(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
+        inside, ours = current(), False
+        for x in arrays:
+            if self.owns(x):
+                ours = True
+                x.check_usable()
+        token = MODE.set(
+            Mode(self.outside.recording and inside.recording, self.below, inside.scope)
+        )
+        try:
+            return self.process(op, arrays, params, inside) if ours else op(*arrays, **params)
+        finally:
+            MODE.reset(token)
+
+    def write(self, value: Value, field: str, array: Array) -> None:
+        if value.birth < self.start and self.owns(array):
+            array = self.leaving(stop_gradient(array))
+        super().write(value, field, array)
+
+    def leaving(self, array: Array) -> Array:
+        """What to write to an older `Value`, given an array that has no derivative."""
+        return array
+
+    def lend(self, value: Value, field: str) -> Array:
+        if not self.owns(numbers := held(value, field)):
+            return super().lend(value, field)
+        if self.owns(numbers := stop_gradient(numbers)):
+            return numbers
+        lent = super().lend(node(numbers), DATA)
+        if type(lent) is np.ndarray:
+            lent.flags.writeable = False  # it is a copy, so a write would be lost
+        return lent
+
+
+def unless_constant(x: Array) -> Array:
+    """A result from below: a `Value` only if it needs a gradient, or else its numbers."""
+    return read(x) if isinstance(x, Value) and not x.requires_grad else x
+
+
+def outward(x: Array, use: str) -> Array:
+    """The plain numbers of what a tracer wraps."""
+    return x.__plain__(use) if isinstance(x, ArrayLike) else x

@@ -1,0 +1,117 @@
+"""`checkpoint`: trade time for memory, by running a function again in the backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, contents, to_numpy
+from ..core import (
+    Interpreter,
+    Primitive,
+    Results,
+    Value,
+    current,
+    next_birth,
+    node,
+    read,
+    result,
+    switched,
+)
+from ..ops.arithmetic import copy
+from ..tracing import trees
+from .modules import Substitution
+from .results import as_value, needs_grad, own, require_function
+from .tape import pull_back
+
+NOT_REPEATED = (
+    "{} gave another result when checkpoint ran it again, so its gradient would be wrong. Draw "
+    "random numbers from mg.random, and change nothing else that it reads before backward()."
+)
+
+
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, but its graph is one node: the backward pass computes its insides again.
+
+    It then sees the numbers that each `Value` had, and the same draws from `mg.random`.
+    """
+    require_function(f)
+
+    @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if not current().recording:
+            return f(*args, **kwargs)
+        kept = trees.mapped(own, (args, kwargs))  # the caller may refill an array
+        with _Witness() as witness:
+            output = f(*args, **kwargs)
+        parts = trees.leaves(output)
+        made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
+        if not made:
+            return output
+        outs, before, count = Results(read(parts[i]) for i in made), witness.before, len(parts)
+
+        def again(*numbers: Array) -> list[Array]:
+            with Substitution(dict(zip(before, map(_stand_in, numbers)))):
+                args, kwargs = trees.mapped(own, kept)
+                found = trees.leaves(f(*args, **kwargs))
+            if len(found) != count or not all(_agree(found[i], y) for i, y in zip(made, outs)):
+                raise RuntimeError(NOT_REPEATED.format(getattr(f, "__name__", f)))
+            return [found[i] for i in made]
+
+        op = Primitive(
+            again, joint_rule=lambda g, out, *xs: pull_back(again, xs, g), name="checkpoint"
+        )
+        inputs, scope = tuple(before.values()), current().scope
+        whole = node(outs, op, inputs, (outs, *map(read, inputs)), scope=scope)
+        for index, i in enumerate(made):
+            parts[i] = node(
+                outs[index], result, (whole,), (outs[index], outs), {"index": index}, scope
+            )
+        return trees.rebuilt(output, parts)
+
+    return checkpointed
+
+
+class _Witness(Interpreter):
+    """Notes each older `Value` that a function touches, as it was `before` the function did."""
+
+    def __init__(self) -> None:
+        self.start = next_birth()
+        self.before: dict[Value, Value] = {}
+
+    def _note(self, value: Any) -> None:
+        if isinstance(value, Value) and value.birth < self.start and value not in self.before:
+            with switched(recording=True):
+                self.before[value] = super().apply(copy, (value,), {})
+
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        for arg in args:
+            self._note(arg)
+        return super().apply(op, args, params)
+
+    def read(self, value: Value, field: str) -> Array:
+        self._note(value)
+        return super().read(value, field)
+
+    def write(self, value: Value, field: str, array: Array) -> None:
+        self._note(value)
+        super().write(value, field, array)
+
+    def lend(self, value: Value, field: str) -> Array:
+        self._note(value)
+        return super().lend(value, field)
+
+
+def _stand_in(numbers: Array) -> Value:
+    """A node of its own, since the function may assign to its `data`."""
+    return copy(as_value(numbers))
+
+
+def _agree(new: Array, old: Array) -> bool:
+    new, old = to_numpy(contents(new)), to_numpy(contents(old))
+    if new is None or old is None:  # under jit, whose guards see to this
+        return True
+    return new.shape == old.shape and np.allclose(new, old, 1e-4, 1e-8, equal_nan=True)

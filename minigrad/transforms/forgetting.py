@@ -1,0 +1,91 @@
+"""Under a transform, the graph keeps only the large arrays that its rules will read.
+
+A `Value` holds its inputs, and they hold their numbers. So the node of a large result is made
+hollow, and the function gets an `alias` of it that has the numbers. Later nodes link to the hollow
+one, and the numbers go when the function drops the alias.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, device_of, moved
+from ..core import Interpreter, Primitive, Value, node
+from ..ops.lineage import alias, maker
+
+LARGE = 512  # elements
+_LAYOUT = ("shape", "ndim", "size", "dtype")
+
+
+class Forgetting(Interpreter):
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        value = super().apply(op, args, params)
+        if type(value) is not Value or value.primitive is not op or op is alias:
+            return value
+        for array in (saved := value.saved):
+            if getattr(array, "size", 0) > LARGE:
+                break
+        else:
+            return value
+
+        wanted = [isinstance(x, Value) and x.requires_grad for x in value.inputs]
+        rules = [op.joint_rule] if op.joint_rule else [r for r, w in zip(op.rules, wanted) if w]
+        reads = not op.linear  # a linear primitive's rules read only indices
+        kept = [
+            array
+            if reads and any(_reads(rule, position) for rule in rules if rule)
+            else hollow(array)
+            for position, array in enumerate(saved, 1)
+        ]
+        inputs = tuple(map(_link, value.inputs, wanted, kept[1:]))
+        if value.size <= LARGE:
+            return node(saved[0], op, inputs, tuple(kept), params, value.scope)
+        inner = node(kept[0], op, inputs, tuple(kept), params, value.scope)
+        return node(saved[0], alias, (inner, None), (saved[0],) * 3, scope=value.scope)
+
+
+def _link(source: Any, needs_grad: bool, kept: Array) -> Any:
+    return maker(source) if needs_grad else kept
+
+
+def hollow(array: Array) -> Array:
+    """In place of a large array of floats, NaN in its shape, which takes no memory."""
+    if getattr(array, "size", 0) <= LARGE or array.dtype.kind != "f":
+        return array
+    return _nans(array.shape, array.dtype, device_of(array))
+
+
+@lru_cache(maxsize=256)
+def _nans(shape: tuple[int, ...], dtype: np.dtype, device: str) -> Array:
+    return np.broadcast_to(moved(np.array(np.nan, dtype), device), shape)
+
+
+def _reads(rule: Any, position: int) -> bool:
+    """Whether a rule may read the numbers of the argument at this position."""
+    code = getattr(rule, "__code__", None)
+    if code is None or "locals" in code.co_names:
+        return True
+    keywords = code.co_kwonlyargcount
+    name = code.co_varnames[
+        position if position < code.co_argcount else code.co_argcount + keywords
+    ]
+    return name in _names_read(code)
+
+
+@lru_cache(maxsize=1024)
+def _names_read(code: CodeType) -> frozenset[str]:
+    """The variables that this code uses for more than their shape and dtype."""
+    names = set(code.co_cellvars)
+    for this, following in pairwise(dis.get_instructions(code)):
+        if this.opcode in dis.haslocal:
+            *others, last = this.argval if isinstance(this.argval, tuple) else (this.argval,)
+            asks_layout = following.opname == "LOAD_ATTR" and following.argval in _LAYOUT
+            names.update(others if asks_layout else [*others, last])
+    return frozenset(names)

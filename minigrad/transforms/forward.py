@@ -1,0 +1,120 @@
+"""`jvp`: forward mode. Each array travels with its tangent, so nothing is kept for later."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..arrays import Array
+from ..core import Mode, Primitive, Value, current, node, switched
+from ..ops.arithmetic import floats
+from ..tracing import example_of, trees
+from .boundary import Boundary, Wrapper, outward, unless_constant
+from .modules import Substitution, parameters_in, with_modules
+from .results import (
+    as_value,
+    directions,
+    needs_grad,
+    released,
+    require_function,
+    split_aux,
+    zeros_like,
+)
+from .tangents import tangent_of
+
+CUTS_TANGENT = (
+    "{} would cut this Value from its derivative. To keep it, use NumPy's functions "
+    "(np.exp(v), np.stack([a, b]), A @ v, out.at[i].set(v)). To read it, use v.item() or v.data."
+)
+
+
+def jvp(
+    f: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`f(*primals)`, and its derivative in the direction `tangents`, which is shaped like it.
+
+    `primals` and `tangents` are tuples of the same shapes. With `has_aux`, `aux` comes third.
+    """
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
+    require_function(f)
+    point = trees.mapped(lambda x: as_value(floats(x)), parameters_in(primals))
+    pairs = zip(trees.leaves(point), directions(tangents, point, "The tangent"))
+    seeds = [(unless_constant(x), unless_constant(t)) for x, t in pairs]
+
+    with Forward() as forward, switched(recording=True):
+        duals = trees.rebuilt(point, [node(Dual(forward, x, t)) for x, t in seeds])
+        arguments, stand_ins = with_modules(primals, duals)
+        with Substitution.of(stand_ins):
+            result, aux = split_aux(f(*arguments), has_aux)
+            result, aux = Substitution.resolved((result, aux), stand_ins)
+        outputs = [forward.split(forward.numbers(as_value(y))) for y in trees.leaves(result)]
+        notes = [forward.numbers(x) for x in trees.leaves(aux)]
+
+    keep_graph = any(needs_grad(x) for pair in outputs for x in pair)
+    ys = trees.rebuilt(result, [released(y, keep_graph) for y, _ in outputs])
+    ts = trees.rebuilt(
+        result, [released(zeros_like(y) if t is None else t, keep_graph) for y, t in outputs]
+    )
+    if not has_aux:
+        return ys, ts
+
+    def release(item: Any, numbers: Any) -> Any:
+        if not (isinstance(item, Value) or forward.owns(item)):
+            return item
+        return released(x := forward.split(numbers)[0], needs_grad(x))
+
+    return ys, ts, trees.rebuilt(aux, map(release, trees.leaves(aux), notes))
+
+
+class Dual(Wrapper):
+    """An array, `inner`, with its tangent. None stands for a tangent of zero."""
+
+    __slots__ = ("tangent",)
+
+    def __init__(self, forward: Forward, inner: Array, tangent: Array) -> None:
+        super().__init__(forward, inner, inner.shape)
+        self.tangent = tangent
+
+    @property
+    def example(self) -> Array:
+        return example_of(self.inner)
+
+    @property
+    def has_derivative(self) -> bool:
+        return True
+
+    def __plain__(self, use: str, remedy: str = "") -> Array:
+        if self.tangent is not None and self.interpreter.running and current().recording:
+            raise TypeError(CUTS_TANGENT.format(use))
+        return outward(self.inner, use)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+
+class Forward(Boundary):
+    """The interpreter of `jvp`."""
+
+    def wrap(self, value: Value) -> Dual:
+        return Dual(self, value, None)
+
+    def split(self, x: Array) -> tuple[Array, Array]:
+        return (x.inner, x.tangent) if self.owns(x) else (x, None)
+
+    def process(
+        self, op: Primitive, arrays: list[Array], params: dict[str, Any], inside: Mode
+    ) -> Any:
+        args, tangents = zip(*map(self.split, arrays))
+        out, tangent = op(*args, **params), None
+        if op.differentiable and inside.recording and any(t is not None for t in tangents):
+            tangent = tangent_of(op, tangents, out, args, params)
+        if type(out) is tuple:
+            return tuple(map(self._wrapped, out, tangent or [None] * len(out)))
+        return self._wrapped(out, tangent)
+
+    def _wrapped(self, out: Array, tangent: Array) -> Array:
+        out = unless_constant(out)
+        if tangent is None and not isinstance(out, Value):
+            return out
+        return Dual(self, out, unless_constant(tangent))

@@ -1,0 +1,98 @@
+"""Jacobians and Hessians: `vmap` of a pass through a tape, back by rows or forth by columns."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from ..arrays import Array, asarray_like
+from ..ops.shapes import reshaped
+from ..tracing import trees
+from ..tracing.trees import Tree
+from .batching import vmap
+from .derivatives import Argnums, Function, gradient, taped
+from .results import released, zeros_like
+from .tangents import NoForwardMode, push
+from .tape import Tape
+
+# The most elements in one array of a batch of passes, so that it stays in the cache.
+_MOST_ELEMENTS = 2**16
+
+
+def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The derivative of each element of `f` by each of argument `argnums`: (*out.shape, *x.shape).
+
+    It goes by rows or by columns, whichever are fewer. With `has_aux`, it gives (Jacobian, aux).
+    """
+
+    def finish(tape: Tape) -> Tree:
+        return (_blocks(tape), tape.aux) if has_aux else _blocks(tape)
+
+    return taped(f, argnums, has_aux, finish)
+
+
+def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The second derivatives of `f`: (*out.shape, *x.shape, *x.shape), where `out` is often ()."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
+
+
+def _blocks(tape: Tape) -> Tree:
+    """The Jacobian, as a tree like the arguments at each leaf of a tree like the result."""
+    if tape.root is tape.result and not tape.root.shape:
+        return gradient(tape)
+    xs, ys = tape.inputs, tape.outputs
+    found = _columns(tape) if _size(xs) < _size(ys) else None
+    by_columns = found is not None
+    if found is None:
+        found = _along_each_element(tape.pull, ys, xs, tape)
+    spans = _spans(xs if by_columns else ys)
+
+    def block(i: int, j: int) -> Array:
+        x, y = xs[j], ys[i]
+        part = found[i][spans[j]] if by_columns else found[j][spans[i]]
+        part = reshaped(np.moveaxis(part, 0, -1) if by_columns else part, y.shape + x.shape)
+        part = part if part.dtype == x.dtype else part.astype(x.dtype)
+        return released(asarray_like(part, x if x.shape else y), tape.is_nested)
+
+    rows = [
+        trees.rebuilt(tape.arguments, [block(i, j) for j in range(len(xs))]) for i in range(len(ys))
+    ]
+    return trees.rebuilt(tape.result, rows)
+
+
+def _columns(tape: Tape) -> Sequence[Array] | None:
+    """None if a user's rule takes only plain arrays, which rules out forward mode."""
+    try:
+        return _along_each_element(partial(push, tape), tape.inputs, tape.outputs, tape)
+    except NoForwardMode:
+        return None
+
+
+def _along_each_element(
+    linear: Callable[[list[Array]], list[Array]], starts: list[Array], ends: list[Array], tape: Tape
+) -> Sequence[Array]:
+    """What `linear` makes of a 1 in each element of `starts` in turn, along a new first axis."""
+    count = _size(starts)
+    if not count:
+        return [np.broadcast_to(zeros_like(end), (0, *end.shape)) for end in ends]
+    step = max(1, _MOST_ELEMENTS // max([1, *[value.size for value in tape.nodes]]))
+    batches = []
+    for first in range(0, count, step):
+        n = min(step, count - first)
+        seeds = [
+            np.eye(n, x.size, first - span.start, x.dtype if x.dtype.kind == "f" else float)
+            for x, span in zip(starts, _spans(starts))
+        ]
+        seeds = [asarray_like(seed.reshape(n, *x.shape), x) for seed, x in zip(seeds, starts)]
+        batches.append(vmap(linear)(seeds))
+    return batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
+
+
+def _size(parts: list[Array]) -> int:
+    return sum([part.size for part in parts])
+
+
+def _spans(parts: list[Array]) -> list[slice]:
+    """Where each part lies in the vector that joins them."""
+    return [slice(*ends) for ends in pairwise(accumulate((p.size for p in parts), initial=0))]

@@ -1,0 +1,148 @@
+"""`while_loop`: a loop whose length depends on the data. Under `jit` it stays a loop."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array, contents
+from ..core import Value, read
+from ..ops.batching import Unbatched, with_batch
+from ..ops.checks import check
+from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, refusal, trees
+from ..tracing.trees import Tree
+from .batching import vmap
+from .bodies import arrays_in, next_carry, run_traced
+from .results import require_function
+from .scanning import scan, with_tangents
+from .tape import pull_back
+
+TOO_MANY = "while_loop took {} steps, its max_steps, and has not ended. Raise that, or mend cond."
+NEEDS_LIMIT = (
+    "The gradient of a compiled while_loop keeps each step's carry, so it needs to know the most "
+    "steps that there can be. Pass max_steps."
+)
+
+
+def while_loop(
+    cond: Callable[[Tree], Any],
+    body: Callable[[Tree], Tree],
+    init: Tree,
+    max_steps: int | None = None,
+) -> Tree:
+    """`carry = body(carry)` for as long as `cond(carry)` holds, starting from `init`.
+
+    The carry keeps its shape. Needing more than `max_steps` steps is an error. It is differentiable
+    in both modes, though under `jit` reverse mode needs `max_steps`, and takes that many.
+    """
+    require_function(cond)
+    require_function(body)
+    if max_steps is not None and operator.index(max_steps) < 1:
+        raise ValueError(f"max_steps must be at least 1, or None, not {max_steps}.")
+
+    def goes_on(carry: list[Array]) -> Array:
+        answer = as_array(cond(trees.rebuilt(init, carry)))
+        if answer.shape:
+            raise TypeError(f"cond must give one truth value, not shape {answer.shape}. Use any().")
+        answer = answer if answer.dtype == bool else answer != 0
+        return read(answer) if isinstance(answer, Value) else answer
+
+    def step(state: Sequence[Array], _: Any = ()) -> tuple[list[Array], list[Array]]:
+        _, count, *carry = state
+        if max_steps is not None:
+            count = check(count, count < max_steps, message=TOO_MANY, error=RuntimeError) + 1
+        carry = next_carry(body(trees.rebuilt(init, carry)), init, carry)
+        return [goes_on(carry), count, *carry], []
+
+    carry = arrays_in(init, "The carry")
+    state = start = [goes_on(carry), np.int64(0), *carry]
+    if innermost(Trace):
+        state, _ = run_traced(
+            while_op, step, start, [], ["", "", *trees.paths(init)], max_steps=max_steps
+        )
+    else:
+        while (going := contents(state[0])).any():  # under vmap, that has one for each element
+            state = step(state)[0] if going.all() else _masked(lambda s: step(s)[0], state, start)
+    return trees.rebuilt(init, state[2:])
+
+
+def _masked(
+    step: Callable[..., Any], state: Sequence[Array], start: Sequence[Array]
+) -> list[Array]:
+    """The next state if the loop goes on, which is the state's first item, or else the same.
+
+    A step past the end might index out of range or divide by zero, so the first one runs instead.
+    """
+    going = state[0]
+    new = step([np.where(going, now, first) for now, first in zip(state, start)])
+    return [np.where(going, after, before) for after, before in zip(new, state)]
+
+
+def _again(
+    body: Any, args: Any, fixed: int, max_steps: int | None, cond: Any = None, **_: Any
+) -> Any:
+    """The results of a loop of `body`, which is called as a loop's program is."""
+    constants = args[:fixed]
+    step = lambda state: body(*constants, *state)  # noqa: E731
+    return while_loop(cond or operator.itemgetter(0), step, list(args[fixed:]), max_steps)
+
+
+def _rule(
+    g: Any, out: Any, *args: Array, body: Program, fixed: int, max_steps: Any, **_: Any
+) -> Any:
+    if max_steps is None and innermost(Trace):
+        raise refusal(NEEDS_LIMIT)
+
+    def loop(*args: Array) -> Any:
+        if not innermost(Trace):
+            return _again(body, args, fixed, max_steps)
+        constants, start = args[:fixed], list(args[fixed:])
+        step = lambda state: body(*constants, *state)  # noqa: E731
+        return scan(lambda state, _: (_masked(step, state, start), None), start, length=max_steps)[
+            0
+        ]
+
+    return pull_back(loop, args, g)
+
+
+def _forward_rule(tangents: Any, out: Any, *args: Array, body: Program, **params: Any) -> Any:
+    paired, pairs = with_tangents(while_op, body, args, tangents, **params)
+    return tuple(t for _, t in _again(paired, pairs, cond=lambda state: state[0][0], **params))
+
+
+def _batching_rule(
+    op: Loop, batched: list[bool], *args: Array, body: Program, **params: Any
+) -> Any:
+    fixed = params["fixed"]
+    inputs, outputs = reached_in_loop(op, batched, body, **params)
+    args = tuple(with_batch(args, batched, inputs))
+    axes, out_axes = ([0 if b else None for b in marks] for marks in (inputs, outputs))
+    if outputs[0]:  # each element stops when it is done, and the loop when all are
+
+        def masked(start: Any, *given: Array) -> list[Array]:
+            return _masked(lambda state: body(*given[:fixed], *state), given[fixed:], start)
+
+        each = lambda *given: vmap(masked, [0, *axes])(args[fixed:], *given)  # noqa: E731
+    else:
+        each = vmap(body, axes, out_axes)
+    found = _again(each, args, cond=lambda state: state[0].any(), **params)
+    return tuple(y if b else Unbatched(y) for y, b in zip(found, outputs))
+
+
+class _While(Loop):
+    steered = 1
+
+    def examples(self, *args: Array, **params: Any) -> tuple[Array, ...]:
+        return args[params["fixed"] :]
+
+
+while_op = _While(
+    lambda *args, body, **params: tuple(map(as_array, _again(body, args, **params))),
+    joint_rule=_rule,
+    name="while_loop",
+    batching_rule=_batching_rule,
+    forward_rule=_forward_rule,
+)

@@ -1,0 +1,84 @@
+"""What the transforms take from their callers, and what they hand back."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, ArrayLike, as_array, asarray_like, is_on_device, to_numpy
+from ..core import Value, current, node, read, stop_gradient
+from ..tracing import is_number, trees
+from ..tracing.trees import Tree
+
+
+def require_function(f: Any) -> None:
+    if not callable(f):
+        raise TypeError(f"Expected a function to transform, but got {type(f).__name__}.")
+
+
+def is_module(x: Any) -> bool:
+    return hasattr(type(x), "named_parameters")
+
+
+def needs_grad(x: Any) -> bool:
+    return isinstance(x, Value) and x.requires_grad
+
+
+def holds_floats(x: Array) -> bool:
+    """Whether it can have a derivative. A Python number among arrays is a setting."""
+    return not is_number(x) and x.dtype.kind == "f"
+
+
+def as_value(x: Any) -> Value:
+    """`x` itself, or a constant that holds a copy of it."""
+    if isinstance(x, Value):
+        return x
+    array = as_array(x)
+    return array if isinstance(array, Value) else node(own(array))
+
+
+def own(array: Array) -> Array:
+    """A copy, if anyone could write to `array`."""
+    if type(array) is not np.ndarray:
+        return array.copy() if is_on_device(array) else array
+    return array.copy() if array.shape else array[()]
+
+
+def zeros_like(x: Array) -> Array:
+    """Plain zeros, whatever `x` is."""
+    return asarray_like(np.zeros(x.shape, x.dtype)[()], x)
+
+
+def split_aux(result: Any, has_aux: bool) -> tuple[Tree, Tree]:
+    """What a function to be differentiated returned, as (result, aux)."""
+    if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
+        raise TypeError("With has_aux=True, the function must return (result, aux).")
+    result, aux = result if has_aux else (result, None)
+    if type(result) is not Value and not trees.leaves(result):
+        raise TypeError(f"The function must return numbers, but returned {result!r}.")
+    return result, aux
+
+
+def directions(given: Tree, like: Tree, name: str) -> list[Array]:
+    """The user's tangents or cotangents, one for each leaf of `like`, if they fit."""
+    parts = []
+    for part, wanted in zip(map(as_array, trees.aligned(given, like, name)), trees.leaves(like)):
+        if part.shape != wanted.shape:
+            raise ValueError(f"{name} must have shape {wanted.shape}, not {part.shape}.")
+        if wanted.dtype.kind == "f" and part.dtype != wanted.dtype:
+            part = part.astype(wanted.dtype)
+        parts.append(asarray_like(part, wanted))
+    return parts
+
+
+def released(x: Array, keep_graph: bool) -> Array:
+    """`x` for the caller: a `Value` if anything may differentiate it, else their own array."""
+    recording = current().recording
+    if keep_graph and recording:
+        return as_value(x)
+    numbers = read(x) if isinstance(x, Value) else x
+    if isinstance(numbers, ArrayLike):  # an enclosing transform's tracer
+        if not recording:
+            return stop_gradient(numbers)
+        return node(numbers) if numbers.has_derivative else numbers  # type: ignore[attr-defined]
+    # A single number goes to the CPU, as `v.data` gives it and SciPy wants it.
+    return own(numbers if numbers.shape else to_numpy(numbers))

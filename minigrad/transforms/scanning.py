@@ -1,0 +1,185 @@
+"""`scan`: a loop that carries a state along a sequence. Under `jit` it stays a loop."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array
+from ..ops.batching import Unbatched, with_batch
+from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, trees
+from ..tracing.trees import Tree
+from .batching import vmap
+from .bodies import arrays_in, next_carry, run_traced
+from .forward import jvp
+from .results import holds_floats, require_function, zeros_like
+from .tape import pull_back
+
+
+def scan(
+    f: Callable[[Tree, Tree], tuple[Tree, Tree]],
+    init: Tree,
+    xs: Tree = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Tree, Tree]:
+    """`carry, y = f(carry, x)` for each `x` along the first axis of `xs`. Gives (carry, ys).
+
+    The carry starts as `init`, and keeps its shape. The ys are stacked in the order of `xs`, also
+    with `reverse`, which starts from the last. With no `xs`, `length` gives the number of steps.
+    """
+    require_function(f)
+    start, stacks = arrays_in(init, "The carry"), [as_array(x) for x in trees.leaves(xs)]
+    length = _length(stacks, length)
+    shapes: list[Tree] = []  # of a y
+
+    def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
+        found = f(trees.rebuilt(init, carry), trees.rebuilt(xs, rows))
+        if not isinstance(found, tuple | list) or len(found) != 2:
+            raise TypeError("The body of scan must return (carry, y). With no y, use None.")
+        shapes[:] = shapes or [found[1]]
+        ys = arrays_in(trees.aligned(found[1], shapes[0], "Each y"), "A y")
+        return next_carry(found[0], init, carry), ys
+
+    if innermost(Trace):
+        paths = trees.paths(init)
+        carry, ys = run_traced(scan_op, step, start, stacks, paths, length=length, reverse=reverse)
+    else:
+        carry, ys = _run(step, start, stacks, length, reverse)
+    return trees.rebuilt(init, carry), trees.rebuilt(shapes[0], ys)
+
+
+def _length(stacks: list[Array], length: int | None) -> int:
+    lengths = {stack.shape[:1] for stack in stacks}
+    lengths |= set() if length is None else {(operator.index(length),)}
+    if len(lengths) != 1 or min(lengths) < (1,):
+        shapes = ", ".join(str(stack.shape) for stack in stacks)
+        raise ValueError(
+            f"scan needs one number of steps, at least 1, but got length={length} and xs of "
+            f"shapes [{shapes}]. A list holds separate xs: pass a sequence as an array."
+        )
+    return min(lengths)[0]
+
+
+def _run(step: Any, carry: Any, stacks: Any, length: int, reverse: bool) -> tuple[Any, list[Array]]:
+    order, rows = slice(None, None, -1 if reverse else 1), []
+    for i in range(length)[order]:
+        carry, ys = step(carry, [stack[i] for stack in stacks])
+        rows.append(ys)
+    return carry, [np.stack(column) for column in zip(*rows[order])]
+
+
+def _split(
+    items: Sequence[Any], fixed: int, carried: int
+) -> tuple[list[Any], list[Any], list[Any]]:
+    return list(items[:fixed]), list(items[fixed : fixed + carried]), list(items[fixed + carried :])
+
+
+def _rescanned(body: Any, args: Any, fixed: int, carried: int, **steps: Any) -> list[Array]:
+    """The results of a scan of `body`, which is called as a loop's program is."""
+    constants, init, xs = _split(args, fixed, carried)
+
+    def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
+        outputs = body(*constants, *carry, *rows)
+        return list(outputs[:carried]), list(outputs[carried:])
+
+    carry, ys = scan(step, init, xs, **steps)
+    return [*carry, *ys]
+
+
+def _forward(*args: Array, body: Program, **params: Any) -> tuple[Array, ...]:
+    return tuple(map(as_array, _rescanned(body, args, **params)))
+
+
+def _rule(
+    g: Any,
+    out: Any,
+    *args: Array,
+    body: Program,
+    fixed: int,
+    carried: int,
+    length: int,
+    reverse: bool,
+) -> list[Array]:
+    """A scan the other way. Each step computes its insides again, from the carry that it had."""
+    constants, init, xs = _split(args, fixed, carried)
+    history = list(out[len(out) - carried :])
+
+    def zeros(x: Array, given: Array = None) -> Array:
+        return given if given is not None or not holds_floats(x) else zeros_like(x)
+
+    def step(carry: Any, rows: Any) -> tuple[Any, list[Array]]:
+        (totals, g_carry), (state, x, g_ys) = carry, rows
+        found = pull_back(body, [*constants, *state, *x], [*g_carry, *g_ys])
+        shares, g_carry, g_x = _split(found, fixed, carried)
+        return ([t if t is None else t + share for t, share in zip(totals, shares)], g_carry), g_x
+
+    start = list(map(zeros, constants)), list(map(zeros, init, g))
+    (totals, g_init), g_xs = scan(
+        step, start, (history, xs, list(g[carried:])), length, not reverse
+    )
+    return [*totals, *g_init, *g_xs]
+
+
+def with_tangents(
+    op: Loop, body: Program, args: Sequence[Array], tangents: Sequence[Array], **params: Any
+) -> tuple[Callable[..., list[Any]], list[Any]]:
+    """A loop's body and arguments, with a pair (array, tangent or None) in place of each array."""
+    inputs, outputs = reached_in_loop(op, [t is not None for t in tangents], body, **params)
+    moves = [
+        mark and var.dtype.kind == "f" and not var.is_number
+        for mark, var in zip(inputs, body.inputs)
+    ]
+
+    def paired(*pairs: Any) -> list[Any]:
+        def call(*moving: Array) -> list[Array]:
+            remaining = iter(moving)
+            return body(*[next(remaining) if m else x for (x, _), m in zip(pairs, moves)])
+
+        moving = [pair for pair, m in zip(pairs, moves) if m]
+        ys, ts = jvp(call, [x for x, _ in moving], [t for _, t in moving])
+        return [(y, t if m and y.dtype.kind == "f" else None) for y, t, m in zip(ys, ts, outputs)]
+
+    return paired, [
+        (x, zeros_like(x) if m and t is None else t) for x, t, m in zip(args, tangents, moves)
+    ]
+
+
+def _forward_rule(tangents: Any, out: Any, *args: Array, body: Program, **params: Any) -> Any:
+    paired, pairs = with_tangents(scan_op, body, args, tangents, **params)
+    return tuple(t for _, t in _rescanned(paired, pairs, **params))
+
+
+def _batching_rule(
+    op: Loop, batched: list[bool], *args: Array, body: Program, **params: Any
+) -> Any:
+    fixed, carried = params["fixed"], params["carried"]
+    inputs, outputs = reached_in_loop(op, batched, body, **params)
+    constants, init, xs = _split(with_batch(args, batched, inputs), fixed, carried)
+    xs = [x.swapaxes(0, 1) if b else x for x, b in zip(xs, inputs[fixed + carried :])]
+    each = vmap(body, *[[0 if b else None for b in marks] for marks in (inputs, outputs)])
+    found = _rescanned(each, [*constants, *init, *xs], **params)
+    return tuple(
+        Unbatched(y) if not b else y if i < carried else y.swapaxes(0, 1)
+        for i, (y, b) in enumerate(zip(found, outputs))
+    )
+
+
+class _Scan(Loop):
+    def examples(self, *args: Array, **params: Any) -> tuple[Array, ...]:
+        body, fixed, carried = params["body"], params["fixed"], params["carried"]
+        ys = [as_array(getattr(y, "example", y)) for y in body.outputs[carried:]]
+        stacks = [np.broadcast_to(y, (params["length"], *y.shape)) for y in ys]
+        return (*args[fixed : fixed + carried], *stacks)
+
+
+scan_op = _Scan(
+    _forward,
+    joint_rule=_rule,
+    name="scan",
+    batching_rule=_batching_rule,
+    forward_rule=_forward_rule,
+)

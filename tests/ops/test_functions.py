@@ -1,0 +1,185 @@
+"""Every supported function against NumPy and finite differences, and the checker against faults."""
+
+import numpy as np
+import pytest
+from function_table import EXAMPLES, TABLE, Draw, Row, drawn, floats_in, name, unary
+from hypothesis import given
+from hypothesis import strategies as st
+
+import minigrad as mg
+from minigrad import Value
+from minigrad.arrays import FUNCTIONS
+from minigrad.tracing.trees import leaves, rebuilt
+
+# Their results, or the shapes of their results, depend on the data.
+NOT_TRACEABLE = {np.nonzero, np.flatnonzero, np.argwhere, np.allclose, np.array_equal}
+FOR_THE_CORE = {"stop_gradient", "unbroadcast"}  # every gradient here goes through these
+TRACEABLE = [key for key in TABLE if key not in NOT_TRACEABLE]
+
+
+def instance(row, draw):
+    """Our function and the reference, as functions of the drawn arrays alone, and those arrays."""
+    args, kwargs = row.arguments(draw)
+    given = leaves(args)
+    arrays = [i for i, leaf in enumerate(given) if isinstance(leaf, np.ndarray | np.generic)]
+    varied = [i for i in arrays if given[i].dtype.kind == "f"] or arrays
+
+    def bound(function):
+        def call(*values):
+            changed = dict(zip(varied, values))
+            return function(*rebuilt(args, map(changed.get, range(len(given)), given)), **kwargs)
+
+        return call
+
+    return bound(row.ours), bound(row.reference), [given[i] for i in varied]
+
+
+def assert_same(got, wanted, tolerance):
+    assert len(leaves(got)) == len(leaves(wanted))
+    for ours, theirs in zip(leaves(got), leaves(wanted)):
+        if isinstance(theirs, np.ndarray | np.generic):
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            with mg.no_grad():
+                np.testing.assert_allclose(np.asarray(ours), theirs, tolerance, tolerance)
+        else:
+            assert ours == theirs
+
+
+def sine_loss(result):
+    return sum((np.sin(part).sum() for part in floats_in(result)), 0.0)
+
+
+def check_values(ours, reference, arrays, draw):
+    """With any one of the arrays plain, in both precisions, and with nothing written to."""
+    plain = draw.int(0, len(arrays)) if len(arrays) > 1 else None
+    for dtype, tolerance in ((np.float64, 1e-12), (np.float32, 1e-4)):
+        inputs = [np.array(a, dtype if a.dtype.kind == "f" else a.dtype) for a in arrays]
+        before = [a.copy() for a in inputs]
+        values = [Value(a, requires_grad=a.dtype.kind == "f") for a in inputs]
+        result = ours(*(a if i == plain else v for i, (a, v) in enumerate(zip(inputs, values))))
+        assert_same(result, reference(*before), tolerance)
+        for part in floats_in(result):
+            if part.requires_grad:
+                part.backward(np.ones(part.shape))
+        for array, value, original in zip(inputs, values, before):
+            np.testing.assert_array_equal(array, original)
+            np.testing.assert_array_equal(value.data, original)
+            assert np.shape(value.grad) == original.shape
+            assert np.asarray(value.grad).dtype == original.dtype or not value.requires_grad
+
+
+def check_forward_mode(function, arrays, draw):
+    """`jvp` is the transpose of `vjp`, which finite differences have vouched for."""
+    tangents = [draw.array(a.shape) for a in arrays]
+    out, pushed = mg.jvp(function, arrays, tangents)
+    cotangents = [draw.array(np.shape(y)) for y in out]
+    wanted, pull_back = mg.vjp(function, *arrays)
+    assert_same(out, wanted, 0)
+    assert [(t.shape, t.dtype) for t in pushed] == [(y.shape, y.dtype) for y in out]
+    forward = sum(np.vdot(g, t) for g, t in zip(cotangents, pushed))
+    backward = sum(np.vdot(g, t) for g, t in zip(pull_back(cotangents), tangents))
+    assert forward == pytest.approx(backward, 1e-9, 1e-9)
+
+
+def check(row, draw):
+    ours, reference, arrays = instance(row, draw)
+    check_values(ours, reference, arrays, draw)
+    if arrays[0].dtype.kind == "f" and floats_in(ours(*map(Value, arrays))):
+        mg.gradcheck(lambda *values: floats_in(ours(*values)), *arrays, order=2)
+        check_forward_mode(lambda *values: floats_in(ours(*values)), arrays, draw)
+
+
+def test_every_registered_function_has_a_row():
+    assert [name(key) for key in FUNCTIONS.keys() - TABLE.keys() - FOR_THE_CORE] == []
+
+
+@pytest.mark.parametrize("key", TABLE, ids=name)
+@drawn(EXAMPLES)
+@given(st.data())
+def test_function(key, data):
+    check(TABLE[key], Draw(data))
+
+
+@pytest.mark.parametrize("key", TRACEABLE, ids=name)
+@drawn(max(EXAMPLES // 10, 1) + 1)
+@given(st.data())
+def test_function_and_its_gradient_compile(key, data):
+    pytest.importorskip("llvmlite")
+    ours, reference, arrays = instance(TABLE[key], Draw(data))
+    if arrays[0].dtype.kind != "f" or key is np.result_type:
+        return assert_same(mg.jit(ours)(*arrays), reference(*arrays), 1e-12)
+
+    def both(*arrays):
+        return ours(*arrays), mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))(
+            *arrays
+        )
+
+    arrays = [np.asarray(a) for a in arrays]
+    assert_same(mg.jit(both)(*arrays), (reference(*arrays), both(*arrays)[1]), 1e-9)
+
+
+def batch_of(arrays, draw):
+    """Two samples near the drawn one, stacked for some of the arguments; and `in_axes`."""
+    axes = [draw.pick(0, None) for _ in arrays]
+    axes[draw.int(0, len(arrays) - 1)] = 0
+    others = [a * 0.99 if a.dtype.kind == "f" else a for a in arrays]
+    samples = [arrays, [a if axis is None else b for a, b, axis in zip(arrays, others, axes)]]
+    stacks = [a if axis is None else np.stack([a, b]) for a, b, axis in zip(*samples, axes)]
+    return samples, stacks, axes
+
+
+def stacked(results):
+    return [np.stack(column) for column in zip(*map(leaves, results))]
+
+
+@pytest.mark.parametrize("key", [key for key in TRACEABLE if key is not np.result_type], ids=name)
+@drawn(max(EXAMPLES // 4, 1))
+@given(st.data())
+def test_function_under_vmap(key, data):
+    draw = Draw(data)
+    ours, reference, arrays = instance(TABLE[key], draw)
+    samples, stacks, axes = batch_of(list(map(np.asarray, arrays)), draw)
+    stacks = [a if axis == 0 else Value(a, requires_grad=False) for a, axis in zip(stacks, axes)]
+    wanted = stacked([reference(*sample) for sample in samples])
+    assert_same(mg.vmap(ours, axes)(*stacks), wanted, 1e-12)
+
+
+@pytest.mark.parametrize("key", TRACEABLE, ids=name)
+@drawn(max(EXAMPLES // 10, 1))
+@given(st.data())
+def test_gradients_of_a_batch_compile(key, data):
+    pytest.importorskip("llvmlite")
+    draw = Draw(data)
+    ours, _, arrays = instance(TABLE[key], draw)
+    if arrays[0].dtype.kind == "f":
+        samples, stacks, axes = batch_of(list(map(np.asarray, arrays)), draw)
+        gradient = mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))
+        wanted = stacked([gradient(*sample) for sample in samples])
+        assert_same(mg.jit(mg.vmap(gradient, axes))(*stacks), wanted, 1e-9)
+
+
+def sine_with(rule):
+    return mg.primitive(rule)(lambda x: np.sin(x))
+
+
+cosine_with_wrong_sign = mg.primitive(lambda g, out, x: g * np.sin(x))(lambda x: np.cos(x))
+FAULTY = {
+    "first order": sine_with(lambda g, out, x: g * np.cos(x) * 1.001),
+    "second order": sine_with(lambda g, out, x: g * cosine_with_wrong_sign(x)),
+    "ignores g": sine_with(lambda g, out, x: np.cos(x)),
+    "value": lambda x: np.sin(x) + 1e-9,
+    "dtype": lambda x: np.sin(x).astype(float),
+    "shape": lambda x: np.sin(x)[None],
+}
+
+
+@pytest.mark.parametrize("fault", FAULTY)
+def test_the_checker_catches(fault):
+    @drawn(10)
+    @given(st.data())
+    def run(function, data):
+        check(Row(function, np.sin, unary()), Draw(data))
+
+    run(sine_with(lambda g, out, x: g * np.cos(x)))
+    with pytest.raises((AssertionError, ExceptionGroup)):
+        run(FAULTY[fault])
