@@ -134,7 +134,7 @@ def rows(*functions, ours=None, reference=None):
 
 
 def named(names, module=np):
-    return [getattr(module, name) for name in names.split() if hasattr(module, name)]
+    return [getattr(module, title) for title in names.split() if hasattr(module, title)]
 
 
 def unary(low=-2.0, high=2.0):
@@ -471,8 +471,8 @@ ACTIVATIONS = {
     "softplus": lambda x: np.logaddexp(x, 0),
     "gelu": lambda x: x * scipy.special.ndtr(x),
 }
-for name, reference in ACTIVATIONS.items():
-    rows(name, ours=getattr(mg, name), reference=reference)(unary(-4, 4))
+for title, reference in ACTIVATIONS.items():
+    rows(title, ours=getattr(mg, title), reference=reference)(unary(-4, 4))
 for names, arguments in [
     ("erf erfc ndtr log_ndtr expit log_expit", unary(-4, 4)),
     ("gamma gammaln psi", unary(0.5, 4)),

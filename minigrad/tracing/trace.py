@@ -66,7 +66,7 @@ class OnGpu(TraceError):
 
 
 class Traced(Tracer):
-    """Stands for `variable`. From its `example`, NumPy tells the shapes and dtypes of what follows."""
+    """Stands for `variable`. From its `example`, NumPy tells the shapes of what follows."""
 
     __slots__ = ("example", "variable")
 

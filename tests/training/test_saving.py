@@ -156,7 +156,8 @@ def eventful_run(checkpoint, jit, *, seed=0, interrupt=lambda epoch: None):
 @both_ways
 def test_a_killed_run_ends_bit_for_bit_like_one_that_was_not(path, jit, capsys):
     code = (
-        f"import os; from training import test_saving; test_saving.eventful_run({str(path)!r}, {jit}, "
+        "import os; from training import test_saving; "
+        f"test_saving.eventful_run({str(path)!r}, {jit}, "
         "interrupt=lambda epoch: epoch == 4 and os._exit(9))"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=HERE).returncode == 9

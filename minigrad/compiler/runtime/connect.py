@@ -67,7 +67,7 @@ class Connector:
 
     def __init__(self, captured: Capture, target: Target) -> None:
         self.trace = captured.trace
-        self.ir = lower(self.trace.program([]).decomposed(), target)
+        self.ir = lower(self.trace.program(_outputs(captured)).decomposed(), target)
         self.slots = 1
         self.outputs: list[tuple[Memory, View]] = []
         self.results: list[Port] = []
@@ -162,6 +162,15 @@ class Connector:
         self.outputs.append((destination.memory, self.ir.view(self.trace.atom(array))))
         self.results.append(Port(self._slot(destination), box))
         return box
+
+
+def _outputs(captured: Capture) -> list[Any]:
+    """Every array that a call hands back or leaves in a `Value`."""
+    found = list(captured.trace.writes.values())
+    for item in trees.leaves(captured.result):
+        is_new = isinstance(item, Value) and not captured.trace.is_older(item)
+        found += [held(item, DATA), held(item, GRAD)] if is_new else [item]
+    return [x for x in found if isinstance(x, Traced)]
 
 
 def _always(item: Any) -> Reader:
