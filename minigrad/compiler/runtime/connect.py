@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...core import DATA, FLAG, GRAD, Primitive, Value, held, hold, node
-from ...tracing import Traced, TraceError
+from ...tracing import Traced, TraceError, trees
 from ...tracing.arguments import is_container, rebuild
 from ...tracing.capture import Capture
 from ..kernels.plan import plan
