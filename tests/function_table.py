@@ -473,15 +473,6 @@ ACTIVATIONS = {
 }
 for title, reference in ACTIVATIONS.items():
     rows(title, ours=getattr(mg, title), reference=reference)(unary(-4, 4))
-for names, arguments in [
-    ("erf erfc ndtr log_ndtr expit log_expit", unary(-4, 4)),
-    ("gamma gammaln psi", unary(0.5, 4)),
-    ("logit", unary(0.1, 0.9)),
-    ("betaln xlogy xlog1py", lambda d: call(*(d.array(s, 0.5, 4) for s in d.broadcastable(2)))),
-]:
-    for title in names.split():
-        function = getattr(scipy.special, title)
-        rows(f"scipy.special.{title}", ours=function, reference=function)(arguments)
 for title in ("softmax", "log_softmax"):
     rows(title, ours=getattr(mg, title), reference=getattr(scipy.special, title))(
         lambda d: call(a := d.filled(1), axis=d.pick(None, d.axis(a.ndim), (0,)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy_table  # noqa: F401 (adds its rows)
 from function_table import EXAMPLES, TABLE, Draw, Row, drawn, floats_in, name, unary
 from hypothesis import given
 from hypothesis import strategies as st
