@@ -13,6 +13,7 @@ import minigrad as mg
 from minigrad import Value
 from minigrad.arrays import device_of, moved
 from minigrad.ops.indexing import placed
+from minigrad.ops.linalg import solve_triangular
 from minigrad.ops.logic import skip_unused
 from minigrad.ops.windows import windows
 from minigrad.tracing.trees import leaves
@@ -176,9 +177,10 @@ rows(*named("arctan2 hypot copysign nextafter heaviside isclose allclose array_e
 rows(*named("equal not_equal less less_equal greater greater_equal"))(binary())
 rows(*named("logical_and logical_or logical_xor"))(binary())
 rows(*named("divide floor_divide remainder fmod divmod power float_power"))(binary(0.3, 3))
-rows(*named("bitwise_and bitwise_or bitwise_xor right_shift"))(
+rows(*named("bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd lcm"))(
     lambda d: call(*(d.integers(shape, 0, 9) for shape in d.broadcastable(2)))
 )
+rows(np.bitwise_count)(lambda d: call(d.integers(d.shape(), 0, 99)))
 rows(np.invert)(lambda d: call(d.array() > 0))
 rows(np.ldexp)(lambda d: call(a := d.array(), d.integers(a.shape, -3, 3)))
 rows(np.round, np.around)(lambda d: call(d.array(), d.int(0, 1)))
@@ -215,6 +217,23 @@ rows("outer", ours=(_outer := lambda a, b, ufunc: ufunc.outer(a, b)), reference=
         *(d.array(d.shape(0, 2)) for _ in "ab"), ufunc=d.pick(np.subtract, np.hypot, np.less)
     )
 )
+
+
+def _called(*args, ufunc, **keywords):
+    return ufunc(*args, **keywords)
+
+
+@rows("keywords", ours=_called, reference=_called)
+def _(d):
+    ufunc, keywords = d.pick(
+        (np.multiply, {"dtype": float, "order": "F"}),
+        (np.less, {"dtype": bool}),
+        (np.add, {"dtype": int, "casting": "unsafe"}),
+        (np.vecdot, {"axis": 0, "keepdims": d.flag()}),
+    )
+    return call(a := d.at_least(1), d.array(a.shape), ufunc=ufunc, **keywords)
+
+
 rows(np.nansum, np.nanmean)(
     lambda d: call(d.array((2, 3)) * [[1, np.nan, 1], [1, 1, 1]], d.pick(None, 0, -1))
 )
@@ -453,6 +472,16 @@ rows(np.linalg.eigh, ours=_eigh_without_signs, reference=_eigh_without_signs)(
 rows(np.linalg.solve)(
     lambda d: call(a := d.matrices(), d.array(d.pick((n := a.shape[-1],), (n, 2), (2, 1, n, 1))))
 )
+
+
+@rows(
+    "solve_triangular",
+    ours=solve_triangular,
+    reference=lambda a, b, lower: np.linalg.solve(np.tril(a) if lower else np.triu(a), b),
+)
+def _(d):
+    a = d.matrices()
+    return call(a, d.array((*d.pick((), (2, 1)), a.shape[-1], 2)), lower=d.flag())
 
 
 @rows(np.linalg.norm)

@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # From a NumPy function, or the name of something that NumPy lacks, to our version of it.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+UFUNC_KEYWORDS = {"dtype", "casting", "order", "subok", "axis", "keepdims"}
 
 UNSUPPORTED = (
     "minigrad does not support {}. Compose it from supported functions, "
@@ -120,6 +121,8 @@ class ArrayLike:
             return FUNCTIONS[ufunc](*args)
         if method == "__call__" and not kwargs and (name := _scipy_name(ufunc)) in FUNCTIONS:
             return FUNCTIONS[name](*args)
+        if method == "__call__" and ufunc in FUNCTIONS and kwargs.keys() <= UFUNC_KEYWORDS:
+            return FUNCTIONS["keywords"](ufunc, *args, **kwargs)
         if method == "outer" and not kwargs and ufunc in FUNCTIONS:
             return FUNCTIONS["outer"](ufunc, *args)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -190,6 +193,7 @@ class ArrayLike:
     __or__, __ror__ = _operator(np.bitwise_or), _reflected(np.bitwise_or)
     __xor__, __rxor__ = _operator(np.bitwise_xor), _reflected(np.bitwise_xor)
     __rshift__, __rrshift__ = _operator(np.right_shift), _reflected(np.right_shift)
+    __lshift__, __rlshift__ = _operator(np.left_shift), _reflected(np.left_shift)
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
@@ -211,7 +215,14 @@ class ArrayLike:
     ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
     swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
     diagonal, trace, nonzero = _method(np.diagonal), _method(np.trace), _method(np.nonzero)
-    astype = _method(np.astype)
+    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
+    astype, choose, imag = _method(np.astype), _method(np.choose), property(_method(np.imag))
+    itemsize = property(lambda self: self.dtype.itemsize, doc="The bytes of one element.")
+    nbytes = property(lambda self: self.size * self.itemsize, doc="The bytes of all elements.")
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        """Same as `np.compress(condition, self, axis)`."""
+        return np.compress(condition, self, axis)
 
     def copy(self, order: str | None = "C") -> Any:
         """The same numbers and shape, as one more step of the graph. No `order` changes those."""

@@ -90,6 +90,11 @@ def _solve(a: Array, b: Array) -> Array:
     return _unless_singular(linalg.solve, a, b)
 
 
+FORWARDS[linalg.solve_triangular] = partial(
+    linalg.solve_triangular.forward, general=FORWARDS[linalg.solve]
+)
+
+
 def _check_range(shape: shapes.Shape, key: Key, arrays: Sequence[Array]) -> None:
     """CuPy wraps an index that is too large around. So NumPy tries the extremes of each."""
     trial: list[Any] = []

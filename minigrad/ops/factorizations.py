@@ -9,7 +9,7 @@ from ..core import Primitive
 from .arithmetic import detached
 from .batching import leading_axes_rule
 from .kinks import kinked, needs_grad
-from .linalg import identity_like, inv
+from .linalg import identity_like, solve_triangular
 from .logic import spare_unused
 
 
@@ -25,8 +25,8 @@ def _onto_lower(gradient: Array) -> Array:
 
 
 def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
-    inverse = inv(out)
-    return _onto_lower(inverse.mT @ _lower_half(out.mT @ np.tril(g)) @ inverse)
+    half = solve_triangular(out.mT, _lower_half(out.mT @ np.tril(g)), lower=False)
+    return _onto_lower(solve_triangular(out.mT, half.mT, lower=False))
 
 
 cholesky = Primitive(np.linalg.cholesky, _cholesky_rule, batching_rule=leading_axes_rule)

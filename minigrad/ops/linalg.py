@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array, as_array, asarray_like, implements
 from ..core import Primitive
 from .arithmetic import detached
-from .batching import aligned, leading_axes_rule
+from .batching import aligned, elementwise_rule, leading_axes_rule
 from .logic import skip_unused
 from .scans import products_of_others
 
@@ -42,6 +42,35 @@ implements(np.linalg.inv)(lambda a: inv(a))
 def _solve(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     return solve(a, b[:, None])[..., 0] if b.ndim == 1 and a.ndim > 2 else solve(a, b)
+
+
+def _substitute(a: Array, b: Array, lower: bool, general: Any = np.linalg.solve) -> Array:
+    """Substitution by halves, so that nearly all of the work is in matrix products."""
+    half = a.shape[-1] // 2
+    if half <= 16:
+        # NumPy has only the general solver, which finds nothing to eliminate in an upper triangle.
+        order = slice(None, None, -1 if lower else 1)
+        upper = np.triu(a[..., order, order])
+        return general(upper, b[..., order, :])[..., order, :]
+    first, second = (slice(half), slice(half, None))[:: 1 if lower else -1]
+    x = _substitute(a[..., first, first], b[..., first, :], lower, general)
+    rest = b[..., second, :] - a[..., second, first] @ x
+    y = _substitute(a[..., second, second], rest, lower, general)
+    return np.concatenate([x, y] if lower else [y, x], -2)
+
+
+def _triangular_rule(g: Array, out: Array, a: Array, b: Array, lower: bool) -> list[Array]:
+    pulled = solve_triangular(a.mT, g, lower=not lower)
+    return [(np.tril if lower else np.triu)(-pulled @ out.mT), pulled]
+
+
+# x with a @ x = b, for b of shape (..., n, k). It reads only the `lower` triangle, or the upper.
+solve_triangular = Primitive(
+    _substitute,
+    joint_rule=_triangular_rule,
+    name="solve_triangular",
+    batching_rule=elementwise_rule,  # stacks broadcast
+)
 
 
 def _cofactors(a: Array, determinant: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import Array, as_array, implements
+from ..arrays import Array, as_array, as_operand, implements, in_dtype
 from .activations import logsumexp
 from .shapes import reshaped
 
@@ -15,6 +15,28 @@ from .shapes import reshaped
 def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     return ufunc(reshaped(a, a.shape + (1,) * b.ndim), b)
+
+
+@implements("keywords")
+def _with_keywords(ufunc: np.ufunc, *args: Any, dtype: Any = None, **keywords: Any) -> Array:
+    """A call such as `np.add(a, b, dtype=np.float32)`. No `order` or `subok` changes a number."""
+    operands = [as_operand(x) for x in args]
+    # NumPy finds the mistakes for us, such as a cast that `casting` forbids, on single elements.
+    ones = [np.ones((1,) * x.ndim, x.dtype) if hasattr(x, "dtype") else x for x in operands]
+    with np.errstate(all="ignore"):
+        ufunc(*ones, dtype=dtype, **keywords)
+    if dtype is not None:
+        kinds = tuple(x.dtype if hasattr(x, "dtype") else np.dtype(type(x)) for x in operands)
+        wanted = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+        loop = ufunc.resolve_dtypes(
+            kinds + (None,) * ufunc.nout, signature=wanted, casting="unsafe"
+        )
+        operands = list(map(in_dtype, operands, loop))
+    if ufunc is not np.vecdot:
+        return ufunc(*operands)
+    axis = keywords.get("axis", -1)
+    out = ufunc(*(np.moveaxis(x, axis, -1) for x in operands))
+    return np.expand_dims(out, axis) if keywords.get("keepdims") else out
 
 
 def _along_first_axis(function: Callable[..., Array]) -> Callable[..., Array]:
