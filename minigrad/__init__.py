@@ -38,7 +38,8 @@ if TYPE_CHECKING:
     from . import plot
     from .compiler import TraceError, jit
     from .onnx import export_onnx
-    from .training import EarlyStopping, History, fit, load, predict, pretrain, save
+    from .saving import load, save
+    from .training import EarlyStopping, History, fit, predict, pretrain
     from .viz import draw
 
 __version__ = "0.1.0"
@@ -52,11 +53,11 @@ _LAZY = {
     "export_onnx": ".onnx",
     "fit": ".training",
     "jit": ".compiler",
-    "load": ".training",
+    "load": ".saving",
     "plot": ".plot",
     "predict": ".training",
     "pretrain": ".training",
-    "save": ".training",
+    "save": ".saving",
 }
 
 __all__ = [

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1] / "minigrad"
 ORDER = [
     *("extras", "cores", "frames", "arrays", "core", "value", "recording", "ops", "cuda", "random"),
     *("tracing", "transforms", "compiler", "nn", "losses", "optim"),
-    *("viz", "plot", "training", "onnx", "sklearn"),
+    *("viz", "plot", "saving", "training", "onnx", "sklearn"),
 ]
 CORE = sorted((PACKAGE / "core").glob("*.py"))
 

@@ -14,11 +14,11 @@ from ..extras import require
 from ..nn import Module
 from ..nn.evaluation import evaluating
 from ..ops import indexing
+from ..saving.archive import FilePath
+from ..saving.states import check_kinds
 from ..tracing import Program, Trace, Var
 from ..tracing.capture import capture
-from ..training.archive import FilePath
 from ..training.data import as_rows
-from ..training.saving import check_kinds
 from .batch import merge
 from .graph import ELEMENT_TYPES, FLOAT, INPUT, INT, ExportError, Graph, Node, Port, exported
 from .translate import Translation

@@ -1,4 +1,4 @@
-"""Training in one call, prediction, pre-training and saving.
+"""Training in one call, prediction and pre-training.
 
 `fitting` is the place to start: it runs a `step` in a `loop` over checked `data`, and between
 epochs attends to `metrics`, `stopping` and the `checkpoint`.
@@ -8,7 +8,6 @@ from .fitting import fit
 from .history import History
 from .prediction import predict
 from .pretraining import pretrain
-from .saving import load, save
 from .stopping import EarlyStopping
 
-__all__ = ["EarlyStopping", "History", "fit", "load", "predict", "pretrain", "save"]
+__all__ = ["EarlyStopping", "History", "fit", "predict", "pretrain"]

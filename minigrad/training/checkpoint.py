@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from . import archive
-from .archive import Arrays
+from ..saving import archive
+from ..saving.archive import Arrays
+from ..saving.states import FIT, notes_on, optimized
 from .data import Dataset
 from .fingerprints import alike, digest, without_addresses
 from .rehearsal import signature
 from .run import Run
-from .saving import FIT, notes_on, optimized
 from .variables import Change, Variables
 
 NOT_ALL_HELD = (

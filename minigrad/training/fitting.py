@@ -15,7 +15,8 @@ from ..nn.columns import columns_after_training, set_trained_columns, trained_co
 from ..nn.evaluation import evaluating
 from ..nn.settings import count, flag
 from ..optim import Optimizer
-from .archive import FilePath, reserved
+from ..saving.archive import FilePath, reserved
+from ..saving.states import set_weights, weights_of
 from .checkpoint import Checkpoint
 from .data import dataset, held_out, weigh_classes
 from .history import History
@@ -25,7 +26,6 @@ from .parallel import aborting, team_of
 from .progress import Progress
 from .rehearsal import check_weights_count, rehearse
 from .run import Run
-from .saving import set_weights, weights_of
 from .step import Loss, Penalty, Step
 from .stopping import EarlyStopping
 from .variables import Variables

@@ -10,8 +10,8 @@ from ..nn.columns import check_columns, trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.module import input_device
 from ..nn.settings import count
+from ..saving.states import check_kinds
 from .data import as_rows
-from .saving import check_kinds
 
 BATCH_SIZE = 512
 

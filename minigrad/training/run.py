@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import random
-from .archive import Arrays, prefixed, section
+from ..saving.archive import Arrays, prefixed, section
+from ..saving.states import FIT, OUTSIDE, set_state, state_of
 from .history import History
-from .saving import FIT, OUTSIDE, set_state, state_of
 from .step import Step
 
 

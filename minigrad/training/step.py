@@ -19,7 +19,7 @@ from ..nn.settings import amount
 from ..ops.checks import check
 from ..ops.finite import check_finite
 from ..optim import Optimizer, clip_grad_norm
-from .saving import check_kinds
+from ..saving.states import check_kinds
 
 Loss = Callable[..., Any]
 Penalty = Callable[[Any, Any], Any]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Value
+from ..saving.states import OPTIMIZER
 from .fingerprints import fingerprint
 from .holders import (
     STREAM,
@@ -27,7 +28,6 @@ from .holders import (
     takes,
     walk,
 )
-from .saving import OPTIMIZER
 from .step import Step
 
 Key = tuple[str, Any]  # the path of a holder, and the name of a member

@@ -156,7 +156,7 @@ def eventful_run(checkpoint, jit, *, seed=0, interrupt=lambda epoch: None):
 @both_ways
 def test_a_killed_run_ends_bit_for_bit_like_one_that_was_not(path, jit, capsys):
     code = (
-        "import os; from training import test_saving; "
+        "import os; from saving import test_saving; "
         f"test_saving.eventful_run({str(path)!r}, {jit}, "
         "interrupt=lambda epoch: epoch == 4 and os._exit(9))"
     )
