@@ -7,17 +7,31 @@ import re
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import graphviz
-import pygraphviz
+
+INSTALL = (
+    "On Debian or Ubuntu, run: apt-get update && apt-get install -y "
+    "libglib2.0-0 libexpat1 libxext6 libxrender1 fonts-liberation"
+)
+WITHOUT = "A .dot file can be written without it."
+NO_PYGRAPHVIZ = (
+    "Laying out a picture needs pygraphviz, which is not installed (it has no wheel for Pyodide "
+    f"or Windows for ARM). Elsewhere, run: pip install pygraphviz\n{WITHOUT}"
+)
+NO_LIBRARY = f"Laying out a picture needs a system library ({{}}). {INSTALL}\n{WITHOUT}"
+NO_FONT = f"A .{{}} file needs a font, and this system has none. An .svg needs none. {INSTALL}"
 
 # Graphviz keeps its state in globals.
 _ONE_AT_A_TIME = threading.Lock()
 # Sharp on a slide, and within the largest bitmap that Graphviz makes without a warning.
 _BITMAP = {"dpi": "144", "size": "100,100"}
+# These formats keep text as text, so it is their reader who needs a font.
+_TEXT = ("svg", "dot", "gv", "xdot", "json", "plain", "canon")
 
 
 class Picture(graphviz.Digraph):
@@ -34,8 +48,9 @@ class Picture(graphviz.Digraph):
 
     def _pipe_lines(self, engine: str, format: str, lines: Iterable[str], **_: Any) -> bytes:
         with _ONE_AT_A_TIME:
-            _load_fonts()
-            graph = pygraphviz.AGraph(string="".join(lines))
+            if not _load_fonts() and not format.startswith(_TEXT):
+                raise OSError(NO_FONT.format(format))
+            graph = _parse("".join(lines))
             if format == "png":
                 graph.graph_attr.update(
                     {k: v for k, v in _BITMAP.items() if k not in self.graph_attr}
@@ -63,19 +78,39 @@ class Picture(graphviz.Digraph):
         return bundle
 
 
+def _parse(source: str) -> Any:
+    """Only this imports pygraphviz, whose wheel takes glib, X11 and expat from the system."""
+    try:
+        import pygraphviz
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(NO_PYGRAPHVIZ, name=error.name) from None
+    except ImportError as error:
+        raise ImportError(NO_LIBRARY.format(error)) from None
+    return pygraphviz.AGraph(string=source)
+
+
 @functools.cache
-def _load_fonts() -> None:
-    """Lay out one word, and drop what fontconfig then says of the system's newer settings.
+def _load_fonts() -> bool:
+    """Whether there is a font. Without one, Graphviz draws the same empty box for each letter."""
+    with _quiet_fontconfig():
+        i, w = (_parse(f"graph {{ {c} }}").draw(format="png", prog="dot") for c in "iW")
+    return i != w
+
+
+@contextmanager
+def _quiet_fontconfig() -> Iterator[None]:
+    """Drop what fontconfig says of the system's newer settings.
 
     The copy inside pygraphviz parses them once, and has no switch to be quiet about it. What other
     threads write meanwhile is passed on.
     """
     if sys.__stderr__ is None:  # as in IDLE on Windows
+        yield
         return
     with open(os.dup(2), "wb") as stderr, tempfile.TemporaryFile("a+b") as held:
         os.dup2(held.fileno(), 2)
         try:
-            pygraphviz.AGraph(string="graph { word }").draw(format="svg", prog="dot")
+            yield
         finally:
             os.dup2(stderr.fileno(), 2)
             held.seek(0)
