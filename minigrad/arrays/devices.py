@@ -28,7 +28,10 @@ DEVICES: dict[str, Device] = {}  # by the module that defines their arrays
 
 def devices_in_use() -> bool:
     """Until such a module is loaded, everything is on the CPU."""
-    return not sys.modules.keys().isdisjoint(DEVICES)
+    for module in DEVICES:  # noqa: SIM110 (a generator takes four times as long)
+        if module in sys.modules:
+            return True
+    return False
 
 
 def is_on_device(x: Any) -> bool:
@@ -44,7 +47,9 @@ def contents(x: Array) -> Array:
 
 
 def device_of(x: Array) -> str:
-    device = type(x) is not np.ndarray and DEVICES.get(type(contents(x)).__module__)
+    device = (
+        type(x) is not np.ndarray and devices_in_use() and DEVICES.get(type(contents(x)).__module__)
+    )
     return device.name if device else "cpu"
 
 

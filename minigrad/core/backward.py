@@ -48,14 +48,14 @@ def propagate(
     gradients: dict[Value, Array] = {root: seed}
     patches: dict[Value, list[Patch]] = {}
     # Youngest first: by a node's turn, everything that used it has sent its share.
-    waiting: list[tuple[int, Any]] = [(-root.birth, root)] if root.primitive else []
-    while waiting:
-        node = heappop(waiting)[1]
+    turns, waiting = [-root.birth] if root.primitive else [], {-root.birth: root}
+    while turns:
+        node: Any = waiting.pop(heappop(turns))
         if patches and node in patches:
             gradients[node] = FUNCTIONS["assemble"](node, gradients[node], patches.pop(node))
-        op, g, params = node.primitive, gradients[node], node.params
+        op, g = node.primitive, gradients[node]
         arguments = (g,) + (saved_by(node) if saved_by else node.saved)
-        shares = op.joint_rule and op.joint_rule(*arguments, **params)
+        shares = op.joint_rule and op.joint_rule(*arguments, **node.params)
 
         position = -1
         for parent in node.inputs:
@@ -74,9 +74,11 @@ def propagate(
             elif rule is None:
                 continue
             else:
-                share = rule(*arguments, **params) if params else rule(*arguments)
+                share = rule(*arguments, **node.params) if node.params else rule(*arguments)
 
-            if not (type(share) is type(parent._data) is float64 and share == share):
+            if not (
+                type(share) is type(parent._data) is float64 and (share is g or share == share)
+            ):
                 share = conform(share, g, op, parent._data)
             if on_share:
                 on_share(node, position, g, share)
@@ -86,7 +88,8 @@ def propagate(
             if parent not in gradients:
                 gradients[parent] = share
                 if parent.primitive:
-                    heappush(waiting, (-parent.birth, parent))
+                    heappush(turns, turn := -parent.birth)
+                    waiting[turn] = parent
             elif share is not None:
                 before = gradients[parent]
                 gradients[parent] = share if before is None else before + share
@@ -98,12 +101,12 @@ def propagate(
 
 def conform(share: Array, g: Array, op: Any, like: Array) -> Array:
     """What a rule of `op` made of `g`, with the shape and dtype of its argument, `like`."""
-    if type(share) is Patch:
-        return share
-    if not hasattr(share, "shape"):
+    if type(share) is not type(like):
+        if type(share) is Patch:
+            return share
         if share is None:
             raise TypeError(f"A rule of {op.name} returned None instead of a gradient.")
-        share = np.asarray(share)
+        share = share if hasattr(share, "shape") else np.asarray(share)
     if share is not g and op.elementwise and not op.selects and may_hold_nan(share):
         share = FUNCTIONS["skip_unused"](share, g)  # where g is 0, an infinite slope gives 0
     if share.shape != like.shape:

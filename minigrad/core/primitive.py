@@ -78,13 +78,17 @@ class Primitive:
         mode = current()
         tracked = needs_grad and self.differentiable and mode.recording
         if any_array and tracked:  # the graph keeps a plain array, and the user may refill theirs
-            arrays = list(map(_snapshot, args, arrays))
+            for position, arg in enumerate(args):
+                if type(arg) is ndarray:
+                    arrays[position] = arg.copy("K")
+                elif not (isinstance(arg, Value) or type(arg) in _NUMBERS):
+                    arrays[position] = arg.copy()
         if interpreter:
             out = interpreter.evaluate(self, arrays, params)
         elif unusual:
             out = evaluate_elsewhere(self, arrays, params)
         else:
-            out = self.forward(*arrays, **params)
+            out = self.forward(*arrays, **params) if params else self.forward(*arrays)
         if not any_value:
             return out
 
@@ -123,9 +127,3 @@ result = Primitive(
 )
 stop_gradient = Primitive(lambda x: x, name="stop_gradient", elementwise=True)
 FUNCTIONS["stop_gradient"] = stop_gradient
-
-
-def _snapshot(arg: Any, array: Array) -> Array:
-    if type(arg) is ndarray:
-        return arg.copy("K")
-    return array if isinstance(arg, Value) or np.isscalar(arg) else arg.copy()

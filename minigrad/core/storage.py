@@ -32,14 +32,17 @@ class Buffer:
 
 def read(value: Any, field: str = DATA) -> Array:
     """The numbers in a field, as an array that will never change. A gradient may be None."""
-    interpreter = current().interpreter
-    return interpreter.read(value, field) if interpreter else load(value, field)
+    if interpreter := current().interpreter:
+        return interpreter.read(value, field)
+    return load(value, field) if type(stored := held(value, field)) is Buffer else stored
 
 
 def write(value: Any, field: str, array: Array) -> None:
     """Make a field hold an array to which nobody will write."""
-    interpreter = current().interpreter
-    (interpreter.write if interpreter else hold)(value, field, array)
+    if interpreter := current().interpreter:
+        interpreter.write(value, field, array)
+    else:
+        hold(value, field, array)
 
 
 def lend(value: Any, field: str) -> Array:
@@ -63,6 +66,8 @@ def load(value: Any, field: str) -> Array:
 def loan(value: Any, field: str) -> Array:
     """`lend`, at the bottom of the stack of interpreters."""
     stored = held(value, field)
+    if type(stored) is np.int64:
+        return int(stored)
     if isinstance(stored, ArrayLike):  # left behind by a transform
         stored = stored.__plain__("Reading a Value")
     if not stored.shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from typing import TYPE_CHECKING, Any
@@ -28,8 +27,8 @@ NOTHING_TRAINABLE = (
 )
 
 # A value is always younger than its inputs, so age gives the order of the backward pass.
-next_birth = functools.partial(next, itertools.count())
-_new = object.__new__
+next_birth = itertools.count().__next__
+_new, _NUMBERS = object.__new__, (int, float)
 
 
 class Value(ArrayLike):
@@ -84,8 +83,10 @@ class Value(ArrayLike):
             raise RuntimeError(NOTHING_TRAINABLE)
         if grad is not None:
             seed = shaped_like(self, grad, "grad")
+        elif not self.shape:
+            seed = self.dtype.type(1)
         elif self.size == 1:
-            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+            seed = np.ones(self.shape, self.dtype)
         else:
             raise ValueError(
                 f"backward() on shape {self.shape} needs a gradient of that shape. "
@@ -95,13 +96,11 @@ class Value(ArrayLike):
         gradients = propagate(self, asarray_like(seed, self))
         interpreter = current().interpreter
         for value, gradient in gradients.items():
-            if not value.primitive and (interpreter or value._grad is not None):
-                before = read(value, GRAD)
-                gradient = gradient if before is None else before + gradient
-            if interpreter:
-                interpreter.write(value, GRAD, gradient)
-            else:
+            if not interpreter and (value._grad is None or value.primitive):
                 value._grad = gradient
+            else:
+                before = None if value.primitive else read(value, GRAD)
+                write(value, GRAD, gradient if before is None else before + gradient)
 
     @property
     def data(self) -> Any:
@@ -128,8 +127,11 @@ class Value(ArrayLike):
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        is_zero = grad is None or (isinstance(grad, (int, float)) and grad == 0)
-        write(self, GRAD, None if is_zero else shaped_like(self, grad, "grad"))
+        is_zero = (isinstance(grad, _NUMBERS) and grad == 0) or grad is None
+        if is_zero and not current().interpreter:
+            self._grad = None
+        else:
+            write(self, GRAD, None if is_zero else shaped_like(self, grad, "grad"))
 
     @property
     def requires_grad(self) -> bool:

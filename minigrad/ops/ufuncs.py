@@ -24,7 +24,12 @@ class Revised(Primitive):
             return self.record(args, params)
         else:
             out = self.record(args, params)
-        if type(out) is Value and out.primitive:
+        # They all concern a result of 0, which is quick to rule out for a scalar.
+        if (
+            type(out) is Value
+            and out.primitive
+            and not (type(y := out.saved[0]) is np.float64 and y)
+        ):
             for revise in self.after:
                 out = revise(out, *args)
         return out

@@ -158,12 +158,15 @@ class Tracer(ArrayLike):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """The user's `isinstance(x, np.ndarray)` must take the branch that it takes on arrays."""
-        caller, real = sys._getframe(1), self.plain_type
+        caller = sys._getframe(1)
+        if caller.f_code.co_filename.startswith(OUR_FOLDER):
+            return type(self)
+        real = self.plain_type
         if caller.f_code is ABCMeta.__instancecheck__.__code__ and not _in_our_code(3):
             asked = caller.f_locals["cls"]  # such as `Iterable`, which looks at our own type too
             if issubclass(Tracer, asked) and not issubclass(real, asked):
                 raise refusal(f"jit cannot answer isinstance(x, {asked.__name__}). Ask np.ndim(x).")
-        return type(self) if _in_our_code() else real
+        return real
 
     def __hash__(self) -> int:
         if current().interpreter:

@@ -69,7 +69,7 @@ class Boundary(Interpreter):
         raise NotImplementedError
 
     def owns(self, x: Any) -> bool:
-        return isinstance(x, Wrapper) and x.interpreter is self
+        return getattr(x, "interpreter", None) is self
 
     def numbers(self, x: Any) -> Array:
         """What stands for `x` in here: for a `Value`, a tracer or a plain array."""

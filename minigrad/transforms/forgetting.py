@@ -26,7 +26,7 @@ _LAYOUT = ("shape", "ndim", "size", "dtype")
 
 class Forgetting(Interpreter):
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        value = super().apply(op, args, params)
+        value = self.below.apply(op, args, params) if self.below else op.record(args, params)
         if type(value) is not Value or value.primitive is not op or op is alias:
             return value
         for array in (saved := value.saved):

@@ -18,6 +18,7 @@ from .tape import Tape
 
 # The most elements in one array of a batch of passes, so that it stays in the cache.
 _MOST_ELEMENTS = 2**16
+_FEW = 5  # passes, which take less time one by one than as a batch
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -85,8 +86,13 @@ def _along_each_element(
             for x, span in zip(starts, _spans(starts))
         ]
         seeds = [asarray_like(seed.reshape(n, *x.shape), x) for seed, x in zip(seeds, starts)]
-        batches.append(vmap(linear)(seeds))
+        batches.append(vmap(linear)(seeds) if n > _FEW else _one_by_one(linear, seeds))
     return batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
+
+
+def _one_by_one(linear: Callable[[list[Array]], list[Array]], seeds: list[Array]) -> list[Array]:
+    found = [linear(list(row)) for row in zip(*seeds)]
+    return [np.concatenate([part[None] for part in parts]) for parts in zip(*found)]
 
 
 def _size(parts: list[Array]) -> int:

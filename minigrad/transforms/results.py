@@ -16,7 +16,7 @@ def require_function(f: Any) -> None:
 
 
 def is_module(x: Any) -> bool:
-    return hasattr(type(x), "named_parameters")
+    return callable(x) and hasattr(x, "named_parameters")
 
 
 def needs_grad(x: Any) -> bool:

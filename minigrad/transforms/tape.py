@@ -69,8 +69,8 @@ class Tape:
         else:
             given, stand_ins = trees.rebuilt(point, self.inputs), {}
         # A trace holds no arrays to begin with, and whoever watches the shares wants them all.
-        forgets = not (innermost(Trace) or getattr(mode.interpreter, "on_share", None))
-        forgets = forgets and type(mode.interpreter) is not Forgetting
+        top = mode.interpreter
+        forgets = not (top and (type(top) is Forgetting or top.on_share or innermost(Trace)))
         with (
             nullcontext() if mode.recording else switched(recording=True),
             Forgetting() if forgets else nullcontext(),
