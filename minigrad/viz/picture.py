@@ -16,7 +16,7 @@ import graphviz
 
 INSTALL = (
     "On Debian or Ubuntu, run: apt-get update && apt-get install -y "
-    "libglib2.0-0 libexpat1 libxext6 libxrender1 fonts-liberation"
+    "libglib2.0-0 libexpat1 libxext6 libxrender1 fontconfig fonts-liberation"
 )
 WITHOUT = "A .dot file can be written without it."
 NO_PYGRAPHVIZ = (
