@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 FilePath = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
@@ -28,6 +26,8 @@ DAMAGED = (
 
 def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
     """Replace the file in one move: whatever happens, it holds the old contents or the new."""
+    import safetensors.numpy  # not at the top: `fit` must work where it is missing
+
     # safetensors takes an array's memory as it lies, so a transposed one would be scrambled.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     notes = {"format": "minigrad", "version": str(VERSION), **notes}
@@ -51,6 +51,8 @@ def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
 
 def read(path: FilePath) -> tuple[Arrays, dict[str, str]]:
     """The arrays and the notes of a file that `write` made."""
+    from safetensors import SafetensorError, safe_open
+
     source = _file(path)
     source.open("rb").close()  # safetensors says "No such file" for whatever it cannot open
     try:
