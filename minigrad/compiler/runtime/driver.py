@@ -231,10 +231,11 @@ def entry_point() -> Any:
 
 
 def thread_limit() -> int:
-    """As many threads as we have cores, or as OMP_NUM_THREADS asks for if that is fewer."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    """As many threads as we may use cores, or as OMP_NUM_THREADS asks for if that is fewer."""
+    from joblib import cpu_count  # slow to import, but knows affinity and a container's quota
+
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return max(1, min(cores or 1, int(asked) if asked.isdigit() else MOST_THREADS, MOST_THREADS))
+    return max(1, min(cpu_count(), int(asked) if asked.isdigit() else MOST_THREADS, MOST_THREADS))
 
 
 class Pool:
