@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...tracing import TraceError
 
 CANNOT_COMPILE = "{} The function works as it is without jit."
-NO_LLVMLITE = "jit needs llvmlite, which did not load (it has no wheel for Intel Macs): {}."
+NO_LLVMLITE = "jit needs llvmlite, which did not load (not every system has a wheel): {}."
 NO_EXECUTABLE_MEMORY = "jit needs executable memory, which this system forbids, as SELinux may."
 
 _importing = threading.RLock()
