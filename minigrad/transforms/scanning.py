@@ -183,3 +183,10 @@ scan_op = _Scan(
     batching_rule=_batching_rule,
     forward_rule=_forward_rule,
 )
+
+
+class _PartialScan(_Scan):
+    steered = 2  # the first row and the end
+
+
+partial_scan_op = _PartialScan(_forward, name="scan")

@@ -246,7 +246,7 @@ def test_threads_are_used_while_they_pay(shared_seconds, mostly_shared):
     pacer, runs = Pacer(cycles_a_run=1e5), {True: 0, False: 0}
     for _ in range(20_000):
         runs[pacer.shared] += 1
-        pacer.report(1, shared_seconds if pacer.shared else 2)
+        pacer.report(1e5, shared_seconds if pacer.shared else 2)
     assert runs[mostly_shared] > 10 * runs[not mostly_shared] > 0
 
 

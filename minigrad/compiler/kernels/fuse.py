@@ -8,30 +8,32 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from ..lowering.memory import Memory, View, merge_axes
-from ..lowering.statements import Call, Kernel, Map, Operand, Reduce, Statement
+from ..lowering.statements import Call, Kernel, Loop, Map, Operand, Reduce, Statement, targets
 
 # Longer chains are cut, which keeps a kernel quick to compile. The pieces of a loop are all alike.
 LONGEST = 48
 
 
 class Group:
-    """Statements that run as one step. At most one is a `Reduce`, and a `Call` is always alone."""
+    """Statements that run as one step. At most one is a `Reduce`. A `Call` or `Loop` is alone."""
 
     __slots__ = ("members", "position", "reduces", "scattered")
 
     def __init__(self, last: Statement, position: int) -> None:
-        self.members, self.position = [last], position
+        self.members: list[Any] = [last]
+        self.position = position
         self.reduces = type(last) is Reduce
         self.scattered: set[Memory] = set()  # what it reads other than element for element
 
-    def admit(self, statement: Statement) -> Statement | None:
+    def admit(self, statement: Map | Reduce) -> Map | Reduce | None:
         """`statement` in this group's shape, if it can join."""
         root, target = self.members[0], statement.target
-        if type(statement) is Call or target.memory in self.scattered or not target.is_whole():
+        if target.memory in self.scattered or not target.is_whole():
             return None
         if len(self.members) >= LONGEST:
             return None
@@ -57,7 +59,8 @@ def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group
     piecewise: set[Memory] = set()  # written by several statements, so never kept in registers
     written: set[Memory] = set()
     for statement in statements:
-        (piecewise if statement.target.memory in written else written).add(statement.target.memory)
+        for target in targets(statement):
+            (piecewise if target.memory in written else written).add(target.memory)
     products = {s.target.memory for s in statements if type(s) is Reduce and len(s.operands) == 2}
 
     def keeps_its_product(statement: Statement) -> bool:
@@ -67,22 +70,27 @@ def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group
             for view in statement.operands
         )
 
+    def joined(statement: Map | Reduce, group: Group) -> Map | Reduce | None:
+        # Scalars stay apart: a long scalar program then has only a few different kernels.
+        if not statement.target.shape or statement.target.memory in piecewise:
+            return None
+        return None if group.reduces and keeps_its_product(statement) else group.admit(statement)
+
     for position in range(len(statements) - 1, -1, -1):
         statement = statements[position]
-        memory = statement.target.memory
-        group = first_reader.get(memory)
-        if group is None and memory not in exported and type(statement) is not Call:
-            continue
-        # Scalars stay apart: a long scalar program then has only a few different kernels.
-        fusible = group is not None and statement.target.shape and memory not in piecewise
-        if group is not None and group.reduces and keeps_its_product(statement):
-            fusible = False
-        if group is not None and fusible and (member := group.admit(statement)):
-            group.members.append(statement := member)
-            group.reduces |= type(member) is Reduce
-        else:
-            exported.add(memory)
+        if isinstance(statement, Call | Loop):
             groups.append(group := Group(statement, position))
+        elif (reader := first_reader.get(statement.target.memory)) and (
+            member := joined(statement, reader)
+        ):
+            group, statement = reader, member
+            group.members.append(member)
+            group.reduces |= type(member) is Reduce
+        elif reader or statement.target.memory in exported:
+            exported.add(statement.target.memory)
+            groups.append(group := Group(statement, position))
+        else:
+            continue
 
         elementwise = type(statement) is Map and bool(statement.target.shape)
         for view, direct in reads(statement):
@@ -104,14 +112,14 @@ def reads(statement: Statement) -> Iterator[tuple[View, bool]]:
         yield view, True
         if view.index is not None:
             yield view.index, False
-    if statement.target.index is not None:
-        yield statement.target.index, False
     if type(statement) is Call:
         yield statement.skip_if, False
+    elif type(statement) is Map and statement.target.index is not None:
+        yield statement.target.index, False
 
 
 def kernel_of(
-    members: list[Statement], exported: Container[Memory] | None = None
+    members: list[Map | Reduce], exported: Container[Memory] | None = None
 ) -> tuple[Kernel, list[View]]:
     """The loop nest of a group, and the views that its operands stand for."""
     last = members[-1]
@@ -132,7 +140,7 @@ def _scalar_kernel(
 
 
 def _describe(
-    members: list[Statement], exported: Container[Memory] | None
+    members: list[Map | Reduce], exported: Container[Memory] | None
 ) -> tuple[Kernel, list[View]]:
     views: dict[View, int] = {}
     body: dict[tuple[str, np.dtype, tuple[int, ...]], int] = {}

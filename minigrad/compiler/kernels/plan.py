@@ -2,20 +2,36 @@
 
 Inputs, results and the fields of `Value`s each have a slot, which holds their address for one call.
 Everything else lives in one arena, slot 0, and takes over the place of what is no longer needed.
+A loop's body lies between two jumps, and each row that it reads or writes has a slot that moves.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..lowering.memory import ALIGNMENT, Memory, View, fresh
-from ..lowering.statements import Call, Kernel, Map, Statement
+from ..lowering.statements import Call, Kernel, Loop, Map, Row, Statement, targets
 from .fuse import Group, fuse, kernel_of, reads
 
 
+class Jump(NamedTuple):
+    """Skip `distance` steps, or go back if that is negative, when the scalar `flag` is `when`."""
+
+    flag: View
+    when: bool
+    distance: int
+
+
+class Seek(NamedTuple):
+    """Point the slots of these rows at the ones that have this number."""
+
+    number: View
+    rows: tuple[Row, ...]
+
+
 class Step(NamedTuple):
-    action: Kernel | Call
+    action: Kernel | Call | Jump | Seek
     views: list[View]
     statements: list[Statement]
 
@@ -28,55 +44,79 @@ class Plan(NamedTuple):
 
 def plan(statements: list[Statement], outputs: list[tuple[Memory, View]]) -> Plan:
     """Steps that leave each output's view in its memory, which, like an input's, has a slot."""
+    return _allocate(_block(statements, outputs, atomic=True))
+
+
+def _block(
+    statements: list[Statement], outputs: list[tuple[Memory, View]], atomic: bool
+) -> list[Step]:
+    """If `atomic`, an error or Ctrl-C must leave the outputs' memory as it was."""
     overwritten = {destination for destination, _ in outputs}
-    statements, outputs = statements.copy(), outputs.copy()
+    saves: list[Statement] = []
+    outputs = outputs.copy()
     for i, (destination, source) in enumerate(outputs):
-        if source.memory in overwritten:  # save it first, as in `a.data, b.data = b.data, a.data`
-            statements.append(saved := _copy(fresh(source.shape, source.dtype), source))
+        # Save it first, as in `a.data, b.data = b.data, a.data`.
+        if source.memory in overwritten and source.size:
+            saves.append(saved := _copy(fresh(source.shape, source.dtype), source))
             outputs[i] = destination, saved.target
 
-    groups, exported = fuse(statements, [source.memory for _, source in outputs])
-    left = _write_in_place(groups, outputs)
-    steps = [_step(group.members, exported) for group in groups]
+    groups, exported = fuse(saves + statements, [source.memory for _, source in outputs])
+    left = _write_in_place(groups, outputs, atomic)
+    steps = [step for group in groups for step in _steps(group.members, exported)]
     for destination, source in left:
         whole = fresh(source.shape, source.dtype)._replace(memory=destination)
-        steps.append(_step([_copy(whole, source)], exported))
-    return _allocate(steps)
+        steps += _steps([_copy(whole, source)], exported)
+    return steps
 
 
 def _copy(target: View, source: View) -> Map:
     return Map("copy", target, (source,), (target.dtype,))
 
 
-def _step(members: list[Statement], exported: set[Memory]) -> Step:
-    call = members[0]
-    if type(call) is Call:
-        return Step(call, [call.skip_if, call.target, *call.operands], members)
+def _steps(members: list[Any], exported: set[Memory]) -> list[Step]:
+    first = members[0]
+    if type(first) is Loop:
+        return _loop(first)
+    if type(first) is Call:
+        return [Step(first, [first.skip_if, *first.targets, *first.operands], members)]
     kernel, views = kernel_of(members, exported)
     if kernel.shape:
-        slots = [view.memory.slot for view in views]
-        if any(slots[i] > 0 and slots.count(slots[i]) > 1 for i, _ in kernel.stores):
+        places = [view.memory.host or view.memory for view in views]
+        if any(places.count(places[i]) > 1 for i, _ in kernel.stores if views[i].memory.host):
+            if len(members) == 1 and first.op == "copy" and not first.accumulate:
+                return []  # onto itself, as before `x[i] = y` changes a little of a carried array
             kernel = kernel._replace(in_place=True)
-    return Step(kernel, views, members)
+    return [Step(kernel, views, members)]
+
+
+def _loop(loop: Loop) -> list[Step]:
+    body = _block(loop.body, loop.updates, atomic=False)
+    if loop.index and loop.rows:
+        body.insert(0, Step(Seek(loop.index, loop.rows), [], [loop]))
+    # Both jumps name all that the loop shares with the outside, which so lives from end to end.
+    shared, n = [*loop.operands, *loop.targets], len(body) + 1
+    enter, repeat = Jump(loop.going, False, n), Jump(loop.going, True, -n)
+    return [Step(enter, shared, [loop]), *body, Step(repeat, shared, [loop])]
 
 
 def _write_in_place(
-    groups: list[Group], outputs: list[tuple[Memory, View]]
+    groups: list[Group], outputs: list[tuple[Memory, View]], atomic: bool
 ) -> list[tuple[Memory, View]]:
     """Compute outputs straight into their memory where that is safe, and return the others.
 
-    It is safe once the old contents are no longer needed and nothing can fail any more.
+    It is safe once the old contents are no longer needed and, if `atomic`, nothing can fail later.
     """
     wanted = {memory for destination, source in outputs for memory in (destination, source.memory)}
     first_write: dict[Memory, int] = {}
     last_read: dict[Memory, int] = {}
-    last_call = -1
+    last_risk = -1
     for position, group in enumerate(groups):
         for member in group.members:
-            if type(member) is Call:
-                last_call = position
-            if member.target.memory in wanted:
-                first_write.setdefault(member.target.memory, position)
+            if atomic and isinstance(member, Call | Loop):
+                last_risk = position
+            for view in targets(member):
+                if view.memory in wanted:
+                    first_write.setdefault(view.memory, position)
             for view, _ in reads(member):
                 if view.memory in wanted:
                     last_read[view.memory] = position
@@ -88,18 +128,20 @@ def _write_in_place(
         if written == read >= 0:  # then each element must be read just before it is replaced
             group = groups[written]
             clear = destination.size == 1 or destination not in group.scattered
-            clear = clear and all(member.target.is_whole() for member in group.members)
+            clear = clear and all(view.is_whole() for m in group.members for view in targets(m))
         else:
             clear = read < written
-        if clear and written > last_call and memory.slot < 0 and source.is_whole():
-            memory.slot = destination.slot
+        if clear and written > last_risk and not memory.host and source.is_whole():
+            memory.host = destination.host or destination
         elif source.size:
             left.append((destination, source))
     return left
 
 
 def _allocate(steps: list[Step]) -> Plan:
-    last_use = {view.memory: position for position, step in enumerate(steps) for view in step.views}
+    blocks = [[view.memory.host or view.memory for view in step.views] for step in steps]
+    last_use = {memory: position for position, used in enumerate(blocks) for memory in used}
+    rows = {row.view.memory for s in steps if type(s.action) is Seek for row in s.action.rows}
     constants = [memory for memory in last_use if memory.constant is not None]
     free: dict[int, list[int]] = defaultdict(list)
     end = 0
@@ -117,14 +159,14 @@ def _allocate(steps: list[Step]) -> Plan:
     for memory in constants:
         place(memory)
         del last_use[memory]
-    for position, step in enumerate(steps):
-        for view in step.views:
-            if view.memory.slot < 0:
-                place(view.memory)
-        for view in step.views:
-            if view.memory.slot == 0 and last_use.get(view.memory) == position:
-                del last_use[view.memory]
-                free[_bytes(view.memory)].append(view.memory.offset)
+    for position, used in enumerate(blocks):
+        for memory in used:
+            if memory.slot < 0 and memory not in rows:
+                place(memory)
+        for memory in used:
+            if memory.slot == 0 and last_use.get(memory) == position:
+                del last_use[memory]
+                free[_bytes(memory)].append(memory.offset)
     return Plan(steps, end, constants)
 
 

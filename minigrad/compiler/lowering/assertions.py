@@ -11,7 +11,7 @@ import numpy as np
 from ...ops import arithmetic, products
 from ...tracing import NUMBERS, Equation, Program, TraceError, Var
 from .listing import BOOL, FLOAT, INT, Listing
-from .memory import View, fresh
+from .memory import View
 from .statements import Call
 
 BEYOND_INT64 = (
@@ -40,7 +40,7 @@ def numbers_first(program: Program) -> list[Equation]:
     """
     known, early, late = set(program.inputs), [], []
     for node in program.equations:
-        is_early = node.results[0].is_number and not node.op.foreign
+        is_early = len(node.results) == 1 and node.results[0].is_number and not node.op.foreign
         if is_early and all(arg in known for arg in node.args if type(arg) is Var):
             known.add(node.results[0])
             early.append(node)
@@ -122,4 +122,4 @@ def _sum_of_squares(ir: Listing, view: View) -> View:
 
 
 def _unless(ir: Listing, ok: View, function: Callable[..., None], operands: list[View]) -> None:
-    ir.statements.append(Call("check", fresh((), BOOL), tuple(operands), function, ok, ""))
+    ir.statements.append(Call("check", (), tuple(operands), function, ok, ""))

@@ -155,7 +155,7 @@ class Listing:
             self._checked.add(ok)
             passed = self.reduce("minimum", BOOL, len(ok.shape), ok) if ok.shape else ok
             function = partial(checks.check.forward, **params)
-            self.statements.append(Call("check", fresh((), BOOL), (x, ok), function, passed, ""))
+            self.statements.append(Call("check", (), (x, ok), function, passed, ""))
 
     def locate(self, view: View, key: indexing.Key, arrays: list[Any]) -> View:
         """The elements `view[key]`, by NumPy's rules, once the index arrays have been checked."""

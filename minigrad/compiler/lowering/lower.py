@@ -5,7 +5,7 @@ Reshaping, transposing, broadcasting and slicing cost nothing here: they only ch
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -17,11 +17,13 @@ from ...core import Primitive, stop_gradient
 from ...ops import arithmetic, checks, indexing, logic, products, reductions, shapes, windows
 from ...ops.finite import finite
 from ...tracing import Equation, Program, Var, number
+from ...transforms.looping import while_op
+from ...transforms.scanning import partial_scan_op, scan_op
 from ..kernels.fuse import kernel_of
 from ..kernels.tiling import best_tiling, copy_cycles
 from ..llvm import elementary
 from ..llvm.machine import Target
-from . import assertions
+from . import assertions, loops
 from .listing import BOOL, FLOAT, INT, Listing, broadcast_shapes, require_supported, sliced
 from .memory import View, fresh
 from .statements import Call, Reduce
@@ -33,12 +35,21 @@ BLAS_SIDE, BLAS_PRODUCT = 1024, 2**32
 def lower(program: Program, target: Target) -> Listing:
     """The statements that compute each equation of a decomposed program."""
     ir = Listing(target)
-    for var in program.inputs:
+    inputs = [fresh(var.shape, var.dtype) for var in program.inputs]
+    _inline(ir, program.pruned(also=_may_raise), inputs)
+    return ir
+
+
+def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]:
+    for var, view in zip(program.inputs, inputs, strict=True):
         require_supported(var.dtype)
-        ir.views[var] = fresh(var.shape, var.dtype)
+        ir.views[var] = view
     for node in assertions.numbers_first(program):
         for var in node.results:
             require_supported(var.dtype)
+        if node.op in LOOPS:
+            ir.views.update(zip(node.results, LOOPS[node.op](ir, node, _inline), strict=True))
+            continue
         if len(node.results) > 1 or node.op.foreign:
             view = _no_native_form(ir, node)
         elif 0 in node.shape and node.op is not indexing.getitem:
@@ -47,28 +58,33 @@ def lower(program: Program, target: Target) -> Listing:
             view = LOWERINGS.get(node.op, _no_native_form)(ir, node)
         ir.views[node.results[0]], ir.makers[node.results[0]] = view, node
         assertions.check_as_python(ir, node)
-    return ir
+    return [ir.view(atom) for atom in program.outputs]
+
+
+def _may_raise(node: Equation) -> bool:
+    """Such an equation runs even if nothing needs its result, as it does uncompiled."""
+    if node.op in (indexing.getitem, indexing.scatter, indexing.assign):
+        return any(arg.dtype.kind != "f" for arg in node.args[1:] if type(arg) is Var)
+    if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
+        return not node.shape or (node.op is arithmetic.power and node.dtype.kind != "f")
+    return node.op in (checks.check, finite) or node.op not in LOWERINGS
 
 
 def _no_native_form(ir: Listing, node: Equation, reason: str = "it has no native form") -> View:
     op, params, args = node.op, node.params, node.args
-    waiting: list[Any] = []  # the results that later calls will fetch
 
     def function(*arrays: np.ndarray) -> Any:
         remaining = iter(arrays)
         given = [next(remaining) if type(arg) is Var else arg for arg in args]
         given = [x.item() if getattr(arg, "is_number", False) else x for x, arg in zip(given, args)]
-        found = op.forward(*given, **params)
-        first, *waiting[:] = found if type(found) is tuple else (found,)
-        return first
+        return op.forward(*given, **params)
 
     operands = tuple(ir.views[arg] for arg in args if type(arg) is Var)
+    targets = tuple(fresh(var.shape, var.dtype) for var in node.results)
     reason = "it is a user's primitive" if op.foreign else reason
-    for i, var in enumerate(node.results):
-        ir.views[var] = target = fresh(var.shape, var.dtype)
-        call: Any = (operands, function) if i == 0 else ((), lambda: waiting.pop(0))
-        ir.statements.append(Call(op.name, target, call[0], call[1], ir.view(False), reason))
-    return ir.views[node.results[0]]
+    ir.statements.append(Call(op.name, targets, operands, function, ir.view(False), reason))
+    ir.views.update(zip(node.results, targets))
+    return targets[0]
 
 
 def _elementwise(ir: Listing, node: Equation) -> View:
@@ -261,4 +277,9 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     windows.overlap_add: _overlap_add,
     checks.check: _check,
     finite: assertions.lower_check_finite,
+}
+LOOPS: dict[Primitive, Callable[..., list[View]]] = {
+    scan_op: loops.lower_scan,
+    partial_scan_op: loops.lower_scan,
+    while_op: loops.lower_while,
 }

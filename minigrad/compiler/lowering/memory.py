@@ -15,13 +15,17 @@ ALIGNMENT = 64  # a cache line
 
 
 class Memory:
-    """`size` elements. The plan says where they are: `offset` bytes past the address in `slot`."""
+    """`size` elements. The plan says where they are: `offset` bytes past the address in `slot`.
 
-    __slots__ = ("constant", "dtype", "offset", "size", "slot")
+    Or else they take the place of another block, their `host`.
+    """
+
+    __slots__ = ("constant", "dtype", "host", "offset", "size", "slot")
 
     def __init__(self, size: int, dtype: np.dtype, constant: np.ndarray | None = None) -> None:
         self.size, self.dtype, self.constant = size, dtype, constant
         self.slot, self.offset = -1, 0
+        self.host: Memory | None = None
 
 
 class View(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .memory import Shape, View
+from .memory import Memory, Shape, View
 
 
 class Map(NamedTuple):
@@ -33,17 +33,45 @@ class Reduce(NamedTuple):
 
 
 class Call(NamedTuple):
-    """`target = function(*operands)`, run by NumPy, unless the scalar `skip_if` is true."""
+    """`targets = function(*operands)`, run by NumPy, unless the scalar `skip_if` is true."""
 
     op: str
-    target: View
+    targets: tuple[View, ...]
     operands: tuple[View, ...]
     function: Callable[..., Any]
     skip_if: View
     reason: str  # why this has no native form, or "" for a check, which runs only to raise
 
 
-Statement = Map | Reduce | Call
+class Row(NamedTuple):
+    """`view` stands for `stack[index]`. Its memory is no block of its own, but a moving address."""
+
+    view: View
+    stack: View
+
+
+class Loop(NamedTuple):
+    """While the scalar `going` is true: run `body`, then make all the `updates` at once.
+
+    An update gives a carried value, such as `going`, its next contents, or fills a row of a result.
+    So whatever depends on no updated memory and on no row is the same at every step.
+    """
+
+    op: str
+    targets: tuple[View, ...]  # what is carried, which earlier statements have set, and the results
+    operands: tuple[View, ...]  # all that it reads from outside, besides constants
+    going: View
+    body: list[Statement]
+    updates: list[tuple[Memory, View]]
+    index: View | None = None  # type: ignore[assignment]  # the carried integer that picks the rows
+    rows: tuple[Row, ...] = ()
+
+
+Statement = Map | Reduce | Call | Loop
+
+
+def targets(statement: Statement) -> tuple[View, ...]:
+    return statement.targets if isinstance(statement, Call | Loop) else (statement.target,)
 
 
 class Operand(NamedTuple):

@@ -2,6 +2,10 @@
 
 A step is a row of integers: kernel, length of the row, units of work, threads, operands, sizes.
 Because the steps are data, a program of a million operations compiles as fast as its few kernels.
+Two kinds of row have a small number in place of a kernel, and look at a flag in memory:
+
+    CALL, length, slot, offset                  Python must run this step, unless the flag is set
+    JUMP, length, slot, offset, other, cycles   if the flag is set, go on by `other` words instead
 """
 
 from __future__ import annotations
@@ -21,14 +25,18 @@ MOST_THREADS = 8  # the networks that we are for gain nothing from more
 SPINS = 40_000  # about a millisecond, after which an idle thread sleeps
 
 # The words of the context that `run` takes.
-POSITION, REPEATS, FIRST, END, SLOTS, STRIDES, MOVING, POOL = range(8)
+POSITION, REPEATS, FIRST, END, SLOTS, STRIDES, MOVING, POOL, FUEL = range(9)
+
+CALL, JUMP = range(2)
+# Why `run` returns. Each jump takes its `cycles` from the fuel, so that Python gets to see Ctrl-C.
+FINISHED, AT_CALL, OUT_OF_FUEL = range(3)
 
 # The pool is rows of 16 words. Row 0 starts with a lock, held by the one program that it serves.
 # Each other row is one thread's mailbox: state, step, slots, begin, end.
 IDLE, POSTED, TAKEN = range(3)
 
 RUN = f"""
-; Returns 1 at a step that Python must run, with the position left there, and 0 at the end.
+; Runs from the position in the context, and leaves there the position at which it stops.
 define i32 @run(ptr %context) nounwind {{
 entry:
   %repeats.at = getelementptr i64, ptr %context, i64 {REPEATS}
@@ -38,6 +46,7 @@ entry:
   %strides.at = getelementptr i64, ptr %context, i64 {STRIDES}
   %moving.at = getelementptr i64, ptr %context, i64 {MOVING}
   %pool.at = getelementptr i64, ptr %context, i64 {POOL}
+  %fuel.at = getelementptr i64, ptr %context, i64 {FUEL}
   %start = load ptr, ptr %context
   %first = load ptr, ptr %first.at
   %end = load ptr, ptr %end.at
@@ -48,7 +57,7 @@ entry:
   br label %next
 next:
   %step = phi ptr [%start, %entry], [%after, %alone], [%after, %shared], [%after, %call],
-                  [%first, %advance]
+                  [%goal, %jump], [%first, %advance]
   %finished = icmp eq ptr %step, %end
   br i1 %finished, label %round, label %fetch
 fetch:
@@ -61,8 +70,9 @@ fetch:
   %units = load i64, ptr %units.at
   %threads = load i64, ptr %threads.at
   %after = getelementptr i64, ptr %step, i64 %length
-  %is.call = icmp eq ptr %kernel, null
-  br i1 %is.call, label %call, label %native
+  %kind = ptrtoint ptr %kernel to i64
+  %is.kernel = icmp ugt i64 %kind, {JUMP}
+  br i1 %is.kernel, label %native, label %control
 native:
   %large = icmp ugt i64 %threads, 1
   %split = and i1 %large, %helped
@@ -73,13 +83,27 @@ alone:
 shared:
   call void @share(ptr %pool, ptr %step, ptr %slots, i64 %units, i64 %threads)
   br label %next
-call:  ; in place of units and threads, it has the slot and offset of the flag that skips it
+control:  ; in place of units and threads, it has the slot and offset of its flag
   %base.at = getelementptr ptr, ptr %slots, i64 %units
   %base = load ptr, ptr %base.at
   %flag.at = getelementptr i8, ptr %base, i64 %threads
   %flag = load i8, ptr %flag.at
-  %skip = icmp ne i8 %flag, 0
-  br i1 %skip, label %next, label %leave
+  %set = icmp ne i8 %flag, 0
+  %is.call = icmp eq i64 %kind, {CALL}
+  br i1 %is.call, label %call, label %jump
+call:
+  br i1 %set, label %next, label %leave
+jump:
+  %cycles.at = getelementptr i64, ptr %step, i64 5
+  %other = load i64, ptr %operands
+  %cycles = load i64, ptr %cycles.at
+  %distance = select i1 %set, i64 %other, i64 %length
+  %goal = getelementptr i64, ptr %step, i64 %distance
+  %fuel = load i64, ptr %fuel.at
+  %left = sub i64 %fuel, %cycles
+  store i64 %left, ptr %fuel.at
+  %enough = icmp sgt i64 %left, 0
+  br i1 %enough, label %next, label %leave
 round:
   %repeats = load i64, ptr %repeats.at
   %again = icmp ugt i64 %repeats, 0
@@ -102,8 +126,8 @@ advance:
   %more = icmp ult i64 %i.next, %moving
   br i1 %more, label %advance, label %next
 leave:
-  %position = phi ptr [%step, %call], [%first, %round]
-  %status = phi i32 [1, %call], [0, %round]
+  %position = phi ptr [%step, %call], [%goal, %jump], [%first, %round]
+  %status = phi i32 [{AT_CALL}, %call], [{OUT_OF_FUEL}, %jump], [{FINISHED}, %round]
   store ptr %position, ptr %context
   br i1 %helped, label %unlock, label %done
 unlock:
@@ -111,6 +135,41 @@ unlock:
   br label %done
 done:
   ret i32 %status
+}}
+
+; A kernel that moves slots to the rows of their stacks. Its operands are the slot and offset of the
+; rows' number, and then for each row: its slot, and the slot, offset and stride of its stack.
+define void @seek(ptr %operands, ptr %slots, i64 %begin, i64 %end) nounwind {{
+entry:
+  %head = load [2 x i64], ptr %operands
+  %slot = extractvalue [2 x i64] %head, 0
+  %offset = extractvalue [2 x i64] %head, 1
+  %base.at = getelementptr ptr, ptr %slots, i64 %slot
+  %base = load ptr, ptr %base.at
+  %number.at = getelementptr i8, ptr %base, i64 %offset
+  %number = load i64, ptr %number.at
+  %rows = getelementptr i64, ptr %operands, i64 2
+  br label %move
+move:
+  %i = phi i64 [%begin, %entry], [%i.next, %move]
+  %row.at = getelementptr [4 x i64], ptr %rows, i64 %i
+  %row = load [4 x i64], ptr %row.at
+  %moved = extractvalue [4 x i64] %row, 0
+  %stack = extractvalue [4 x i64] %row, 1
+  %start = extractvalue [4 x i64] %row, 2
+  %stride = extractvalue [4 x i64] %row, 3
+  %stack.at = getelementptr i64, ptr %slots, i64 %stack
+  %moved.at = getelementptr i64, ptr %slots, i64 %moved
+  %origin = load i64, ptr %stack.at
+  %first = add i64 %origin, %start
+  %way = mul i64 %number, %stride
+  %address = add i64 %first, %way
+  store i64 %address, ptr %moved.at
+  %i.next = add i64 %i, 1
+  %more = icmp ult i64 %i.next, %end
+  br i1 %more, label %move, label %done
+done:
+  ret void
 }}
 """
 
@@ -228,6 +287,10 @@ def _library() -> machine.Library:
 def entry_point() -> Any:
     """`run(context)`. Like any foreign call, it lets other Python threads run meanwhile."""
     return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_library().address("run"))
+
+
+def seek_kernel() -> int:
+    return _library().address("seek")
 
 
 def thread_limit() -> int:

@@ -6,9 +6,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from ...tracing.guards import Guards
-from ..kernels.plan import Plan, Step
+from ..kernels.plan import Jump, Plan, Step
 from ..llvm.machine import Target
-from ..lowering.statements import Call, Kernel, Reduce
+from ..lowering.statements import Call, Kernel, Reduce, targets
 from .runner import Runner
 
 MOST_LINES = 60
@@ -32,6 +32,8 @@ def summarize(plan: Plan, runner: Runner, guards: Guards, target: Target, second
 
     details = ["Native loops, in order, each with what is fused in it:", *_listed(native)]
     details.append(f"  and {scalars} scalar operation(s), {len(calls) - numpy.total()} check(s)")
+    loops = [s.statements[0].op for s in others if type(s.action) is Jump and s.action.distance < 0]
+    details += ["Repeated in native code:", *_listed(Counter(loops))] if loops else []
     details += ["Run by NumPy:", *_listed(numpy)] if numpy else ["Run by NumPy: nothing."]
     if guards.snapshots:
         details.append("Compared with a copy at every call (pass it as an argument to save that):")
@@ -44,7 +46,7 @@ def summarize(plan: Plan, runner: Runner, guards: Guards, target: Target, second
     return Report(headline, details)
 
 
-def _is_scalar(action: Kernel | Call) -> bool:
+def _is_scalar(action: object) -> bool:
     return type(action) is Kernel and not action.shape and not action.depth
 
 
@@ -55,7 +57,7 @@ def _fused(step: Step) -> str:
         else ("matmul" if len(statement.operands) == 2 else _REDUCTIONS[statement.op])
         for statement in step.statements
     ]
-    target = step.statements[-1].target
+    (target,) = targets(step.statements[-1])
     return f"{target.dtype}{list(target.shape)} = {', '.join(names)}"
 
 

@@ -14,27 +14,28 @@ LEAST_GAIN = 1.1  # helpers also slow what runs next, which finds its data in th
 
 
 class Pacer:
-    """Do the next `left` runs `shared` among threads or alone, and `report` their time."""
+    """Do the next `left` cycles of work `shared` among threads or alone, and `report` the time."""
 
     def __init__(self, cycles_a_run: float) -> None:
-        self._stints = _stints(trial=max(2, int(CYCLES_A_TRIAL / cycles_a_run)))
+        self._stints = _stints(trial=max(2 * cycles_a_run, CYCLES_A_TRIAL))
         self.shared, self.left = next(self._stints)
-        self._seconds = 0.0
+        self._cycles = self._seconds = 0.0
 
-    def report(self, runs: int, seconds: float) -> None:
-        self.left -= runs
+    def report(self, cycles: float, seconds: float) -> None:
+        self.left -= cycles
+        self._cycles += cycles
         self._seconds += seconds
-        if self.left <= 0:
-            self.shared, self.left = self._stints.send(self._seconds)
-            self._seconds = 0.0
+        if self.left < 1:
+            self.shared, self.left = self._stints.send(self._seconds / self._cycles)
+            self._cycles = self._seconds = 0.0
 
 
-def _stints(trial: int) -> Generator[tuple[bool, int], float, None]:
+def _stints(trial: float) -> Generator[tuple[bool, float], float, None]:
     shared, patience = True, 4
     while True:
         yield shared, patience * trial
         usual = yield shared, trial
-        yield not shared, trial // 2  # to wake the threads, or to gather the data in one cache
+        yield not shared, trial / 2  # to wake the threads, or to gather the data in one cache
         other = yield not shared, trial
         together, alone = (usual, other) if shared else (other, usual)
         was_shared, shared = shared, LEAST_GAIN * together < alone

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from contextvars import copy_context
+from itertools import accumulate
 from time import perf_counter
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ...core import switched
 from ...tracing import TraceError
-from ..kernels.plan import Plan
+from ..kernels.plan import Jump, Plan, Seek
 from ..kernels.tiling import effort
 from ..llvm import codegen
 from ..llvm.machine import Library, Target
@@ -24,7 +25,7 @@ from .pacing import Pacer
 # Moving data to another core is slow. It pays only in a program with a step of many cycles; but
 # there, smaller steps are shared too, since their data is already spread over the cores.
 CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 80_000, 8_000
-CYCLES_AT_ONCE = 2e8  # in a scan, between two chances for Ctrl-C
+CYCLES_AT_ONCE = 10**8  # in a loop, between two chances for Ctrl-C
 MOST_KERNELS = 4096  # kept for later programs
 
 
@@ -70,7 +71,8 @@ class Runner:
         }
         self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
         efforts = {key: effort(kernel, target) for key, kernel in kernels.items()}
-        cycles = sum(efforts.get(id(step.action), 0) + 10 for step in plan.steps)
+        costs = [int(efforts.get(id(step.action), 0)) + 10 for step in plan.steps]
+        cycles = sum(costs)
         self._runs_at_once = 1 + int(CYCLES_AT_ONCE // (cycles + 1))
         self.paused = False  # for Python code, which must not start this program again
         large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
@@ -78,20 +80,22 @@ class Runner:
         frames = {key: self._frame(kernel, target, limit) for key, kernel in kernels.items()}
         self.threads = max([head[-1] for head, _ in frames.values()], default=1)
 
-        words: list[int] = []
+        self._stack_of = list(range(slots))  # the slot whose array each slot points into
+        steps = [self._words(action, views, frames) for action, views, _ in plan.steps]
+        starts = list(accumulate(map(len, steps), initial=0))
         self._calls: dict[int, Call] = {}
-        for action, views, _ in plan.steps:
+        for i, (action, *_) in enumerate(plan.steps):
             if type(action) is Call:
-                self._calls[len(words)] = action
-                words += [0, 4, action.skip_if.memory.slot, _byte_offset(action.skip_if)]
-            else:
-                head, tail = frames[id(action)]
-                words += head
-                words += [(v.memory.slot << codegen.OFFSET_BITS) + _byte_offset(v) for v in views]
-                words += tail
-        self._table = np.array(words, np.int64)
+                self._calls[starts[i]] = action
+            elif type(action) is Jump:
+                steps[i][4 if action.when else 1] = starts[i + 1 + action.distance] - starts[i]
+                body = slice(i + 1 + action.distance, i + 1)  # empty, unless it jumps back
+                steps[i][5], costs[body] = sum(costs[body]), [0] * len(costs[body])
+        self._table = np.array([word for step in steps for word in step], np.int64)
+        self._cycles = sum(costs)  # of the steps outside loops, which burn no fuel
 
         self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
+        slots = len(self._stack_of)
         self._slots, self._strides = (ctypes.c_int64 * slots)(), (ctypes.c_int64 * slots)()
         self.point(0, aligned((plan.arena_bytes,), np.dtype(np.uint8)))
         for memory in plan.constants:
@@ -99,7 +103,8 @@ class Runner:
             memory.constant = None
 
         self._first = self._table.ctypes.data
-        self._context = context = (ctypes.c_int64 * 8)()
+        self._context = context = (ctypes.c_int64 * 9)()
+        context[driver.FUEL] = CYCLES_AT_ONCE
         context[driver.POSITION] = context[driver.FIRST] = self._first
         context[driver.END] = self._end = self._first + self._table.nbytes
         context[driver.SLOTS] = ctypes.addressof(self._slots)
@@ -110,6 +115,26 @@ class Runner:
         context[driver.POOL] = self._pools[False]
         self._pacer = Pacer(cycles) if self.threads > 1 else None
         self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
+
+    def _words(self, action: Any, views: list[View], frames: Any) -> list[int]:
+        """A step's row of the table. A jump's distance and cycles are filled in later."""
+        if type(action) is Kernel:
+            head, tail = frames[id(action)]
+            places = map(_place, views)
+            return [*head, *[(slot << codegen.OFFSET_BITS) + at for slot, at in places], *tail]
+        if type(action) is Call:
+            return [driver.CALL, 4, *_place(action.skip_if)]
+        if type(action) is Jump:
+            return [driver.JUMP, 6, *_place(action.flag), 6, 0]
+        assert type(action) is Seek
+        words = list(_place(action.number))
+        for row, stack in action.rows:
+            (slot, offset), itemsize = _place(stack), stack.dtype.itemsize
+            row.memory.slot = len(self._stack_of)
+            self._stack_of.append(self._stack_of[slot])
+            first = offset - row.start * itemsize
+            words += [row.memory.slot, slot, first, stack.strides[0] * itemsize]
+        return [driver.seek_kernel(), 4 + len(words), len(action.rows), 1, *words]
 
     def _frame(self, kernel: Kernel, target: Target, limit: int) -> tuple[list[int], list[int]]:
         """The words of a step that come before its operands, and those that come after."""
@@ -129,20 +154,33 @@ class Runner:
 
     def run(self, rows: int = 0) -> None:
         """Run once or, for `advance`, for each of the next `rows` of the stacks."""
-        if pacer := self._pacer:
-            started, self._context[driver.POOL] = perf_counter(), self._pools[pacer.shared]
-            self._wake_helpers()
         # From the end of the table, the driver moves the slots on before it starts again.
         self._context[driver.POSITION] = self._end if rows else self._first
-        while self._run(self._address):
+        self._rows = rows or 1
+        while status := self._run_paced() if self._pacer else self._run(self._address):
             self.paused = True
             try:
-                copy_context().run(self._call_numpy)  # Ctrl-C cannot leave its modes switched on
+                if status == driver.AT_CALL:
+                    copy_context().run(self._call_numpy)  # Ctrl-C cannot leave its modes on
+                else:
+                    self._context[driver.FUEL] = CYCLES_AT_ONCE
             finally:
                 self.paused = False
-            self._wake_helpers()
-        if pacer:
-            pacer.report(rows or 1, perf_counter() - started)
+
+    def _run_paced(self) -> int:
+        """Run, with the threads or without as the pacer says, until it wants to choose again."""
+        context, pacer, started = self._context, self._pacer, perf_counter()
+        assert pacer
+        context[driver.POOL] = self._pools[pacer.shared]
+        context[driver.FUEL] = fuel = min(int(pacer.left), CYCLES_AT_ONCE)
+        if pacer.shared:
+            POOL_OF_THREADS.wake(self.threads)
+        status = self._run(self._address)
+        cycles = (
+            fuel - context[driver.FUEL] + self._cycles * self._rows * (status == driver.FINISHED)
+        )
+        pacer.report(cycles, perf_counter() - started)
+        return status
 
     def move_along(self, stacks: dict[int, np.ndarray]) -> None:
         """From now on, each of these slots moves along its array's first axis in `advance`."""
@@ -160,38 +198,37 @@ class Runner:
     def advance(self, count: int) -> None:
         """Run for the next `count` rows of the stacks."""
         while count:
-            rows = min(count, self._runs_at_once, self._pacer.left if self._pacer else count)
+            rows = min(count, self._runs_at_once)
             self._context[driver.REPEATS] = rows
             self.run(rows)
             count -= rows
-
-    def _wake_helpers(self) -> None:
-        if self._pacer and self._pacer.shared:
-            POOL_OF_THREADS.wake(self.threads)
 
     def _call_numpy(self) -> None:
         call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
         with switched(recording=False), np.errstate(all="ignore"):
             result = call.function(*[self._array(view).copy()[()] for view in call.operands])
-        if call.reason:
-            result, target = np.asarray(result), call.target
-            if result.shape != target.shape or result.dtype != target.dtype:
+        for target, part in zip(call.targets, result if type(result) is tuple else (result,)):
+            array = np.asarray(part)
+            if array.shape != target.shape or array.dtype != target.dtype:
                 raise TraceError(
-                    f"{call.op} gave {result.dtype}{list(result.shape)}, but when traced it gave "
+                    f"{call.op} gave {array.dtype}{list(array.shape)}, but when traced it gave "
                     f"{target.dtype}{list(target.shape)}. Under jit, data must not decide shapes."
                 )
-            self._array(target)[...] = result
+            self._array(target)[...] = array
         self._context[driver.POSITION] += 4 * 8
 
     def _array(self, view: View) -> np.ndarray:
-        slot, itemsize = view.memory.slot, view.dtype.itemsize
-        owner = self._arrays[slot]
+        slot, offset = _place(view)
+        stack = self._stack_of[slot]
+        owner = self._arrays[stack]
         if owner is None or not view.size:
             return np.empty(view.shape, view.dtype)
-        scanned = self._slots[slot] - owner.ctypes.data if self._strides[slot] else 0
-        strides = [stride * itemsize for stride in view.strides]
-        return np.ndarray(view.shape, view.dtype, owner, scanned + _byte_offset(view), strides)
+        offset += self._slots[slot] - owner.ctypes.data
+        strides = [stride * view.dtype.itemsize for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, owner, offset, strides)
 
 
-def _byte_offset(view: View) -> int:
-    return view.memory.offset + view.start * view.memory.dtype.itemsize
+def _place(view: View) -> tuple[int, int]:
+    """The slot of a view, and how many bytes past its address the view starts."""
+    memory = view.memory.host or view.memory
+    return memory.slot, memory.offset + view.start * memory.dtype.itemsize

@@ -1,0 +1,78 @@
+"""`scan` and `while_loop` become one kind of statement, a `Loop`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ...tracing import Equation, Program
+from .listing import BOOL, INT, Listing, sliced
+from .memory import Memory, View, fresh
+from .statements import Loop, Row
+
+# Adds a program's statements to a listing, given the views of its inputs. Gives its outputs'.
+Inline = Callable[[Listing, Program, Sequence[View]], list[View]]
+
+
+def lower_while(ir: Listing, node: Equation, inline: Inline) -> list[View]:
+    """The first carried value says whether it goes on."""
+    fixed, init, _ = _arguments(ir, node)
+    body, carry = Listing(ir.target), _copies(ir, init)
+    updates = _updates(body, carry, inline(body, node.params["body"], [*fixed, *carry]))
+    ir.statements.append(
+        Loop(node.op.name, (*carry,), (*fixed, *carry), carry[0], body.statements, updates)
+    )
+    return carry
+
+
+def lower_scan(ir: Listing, node: Equation, inline: Inline) -> list[View]:
+    """A while loop that also carries the number of its step, which picks the rows."""
+    program, length = node.params["body"], node.params["length"]
+    fixed, init, xs = _arguments(ir, node)
+    if length == 1:
+        found = inline(ir, program, [*fixed, *init, *[sliced(x, 0) for x in xs]])
+        return [*found[: len(init)], *[y.with_axis(0) for y in found[len(init) :]]]
+
+    # A scan over a part of its rows has the first and the end as its first carried values.
+    start, stop = init[:2] if node.op.steered else (ir.view(0), ir.view(length))  # type: ignore[attr-defined]
+    going, index, *carry = _copies(ir, [_less(ir, start, stop), start, *init])
+    ys = [fresh(var.shape, var.dtype) for var in node.results[len(carry) :]]
+    x_rows = [View(Memory(x.memory.size, x.dtype), x.start, x.shape[1:], x.strides[1:]) for x in xs]
+    y_rows = [fresh(y.shape[1:], y.dtype) for y in ys]
+    order = slice(None, None, -1 if node.params["reverse"] else 1)
+    rows = [Row(row, sliced(stack, order)) for row, stack in zip(x_rows + y_rows, xs + ys)]
+
+    body = Listing(ir.target)
+    found = inline(body, program, [*fixed, *carry, *x_rows])
+    following = body.map("add", INT, index, body.view(1))
+    state = [going, index, *carry]
+    updates = _updates(body, state + y_rows, [_less(body, following, stop), following, *found])
+    targets, operands = (*state, *ys), (*fixed, *state, *xs, stop)
+    ir.statements.append(
+        Loop(node.op.name, targets, operands, going, body.statements, updates, index, (*rows,))
+    )
+    return carry + ys
+
+
+def _arguments(ir: Listing, node: Equation) -> tuple[list[View], list[View], list[View]]:
+    """What is fixed, what is carried, and the stacks."""
+    inputs, fixed = node.params["body"].inputs, node.params["fixed"]
+    views = [ir.cast(ir.view(arg), var.dtype) for arg, var in zip(node.args, inputs)]
+    end = fixed + node.params["carried"]
+    return views[:fixed], views[fixed:end], views[end:]
+
+
+def _copies(ir: Listing, views: list[View]) -> list[View]:
+    """The loop changes what it carries, so it needs its own."""
+    copies = [fresh(view.shape, view.dtype) for view in views]
+    for copy, view in zip(copies, views):
+        ir.store(copy, view)
+    return copies
+
+
+def _updates(body: Listing, places: list[View], found: list[View]) -> list[tuple[Memory, View]]:
+    pairs = zip(places, found, strict=True)
+    return [(old.memory, body.cast(new, old.dtype)) for old, new in pairs if new != old]
+
+
+def _less(ir: Listing, a: View, b: View) -> View:
+    return ir.map("less", BOOL, a, b, dtypes=(INT, INT))
