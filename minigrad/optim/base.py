@@ -1,13 +1,16 @@
 """`Optimizer`: everything about an optimizer but its formula."""
 
 from collections.abc import Callable, Iterable, Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, asarray_like, devices_in_use, in_dtype
 from ..core import DATA, GRAD, State, Value, node, read, shaped_like, write
-from ..nn.module import how_to_make_a_leaf
+from ..nn.assignment import NO_EFFECT
+from ..nn.members import is_ours
+from ..nn.results import how_to_make_a_leaf
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
 
@@ -17,6 +20,10 @@ Rate = float | Callable[[Any], Any]
 NOT_A_LEAF = (
     "Parameter {} is the result of an operation ({}), so updating it would train nothing. {}"
 )
+# What people try to set on an optimizer, under the names of several libraries.
+SETTINGS = {"learning_rate", "rate", "momentum", "nesterov", "dampening", "weight_decay", "decay"}
+SETTINGS |= {"betas", "beta1", "beta2", "beta_1", "beta_2", "alpha", "rho", "eps", "epsilon"}
+SETTINGS |= {"amsgrad", "centered", "maximize", "clip_norm", "clipnorm", "scheduler"}
 
 
 class Optimizer:
@@ -44,6 +51,16 @@ class Optimizer:
         self._t, self._lr = State(0, "t"), State(0.0, "lr")
         self.schedule: Callable[[Any], Any] | None = None
         self.lr = lr
+
+    def __setattr__(self, name: str, new: Any) -> None:
+        kind = type(self)
+        if is_ours(kind):  # a subclass may have its own use for any name
+            if name == "params" and set(new) != set(vars(self).get(name, new)):
+                raise AttributeError(NO_EFFECT.format(name, kind.__name__, "Make a new optimizer."))
+            if name in SETTINGS and name not in (known := signature(kind).parameters):
+                remedy = f"Its settings are {', '.join(list(known)[1:])}."
+                raise AttributeError(NO_EFFECT.format(name, kind.__name__, remedy))
+        object.__setattr__(self, name, new)
 
     def update(self, w: Array, g: Array, t: Any, *slots: Array) -> Any:
         """`(new w, *new slots)`, from a weight, its gradient and its slots, all of one shape.
