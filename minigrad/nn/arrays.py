@@ -19,7 +19,7 @@ MARK = ":array"
 
 def arrays_of(held: list[Member]) -> dict[str, np.ndarray]:
     """A copy of each array among these members."""
-    return {m.path + MARK: np.array(m.item, order="C") for m in held if is_numbers(m.item)}
+    return {m.path + MARK: np.array(m.item, order="C") for m in held if _is_saved(m.item)}
 
 
 def put_arrays(held: list[Member], arrays: Mapping[str, np.ndarray]) -> None:
@@ -31,11 +31,25 @@ def put_arrays(held: list[Member], arrays: Mapping[str, np.ndarray]) -> None:
         if (place := places.get(path)) is None:
             if above in places and _has_room(places[above].item, key):
                 replace(places[above], key, array.copy()[()])
-        elif is_numbers(old := place.item):
+        elif _is_series(old := place.item):
+            if old.shape == array.shape and not np.array_equal(array, old, equal_nan=True):
+                new = type(old)(array.copy(), index=old.index, name=old.name)
+                replace(place.holder, place.key, new)
+        elif is_numbers(old):
             floats = old.dtype.kind == array.dtype.kind == "f"
             new = array.astype(old.dtype if floats else array.dtype)
             if not np.array_equal(new, old, equal_nan=True):
                 replace(place.holder, place.key, new[()] if isinstance(old, np.generic) else new)
+
+
+def _is_saved(item: Any) -> bool:
+    return is_numbers(item) or _is_series(item)
+
+
+def _is_series(item: Any) -> bool:
+    """Whether it is a pandas series of numbers, such as `frame.mean()`."""
+    dtype = getattr(item, "dtype", None) if hasattr(type(item), "iloc") else None
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
 
 
 def _has_room(holder: Any, key: str) -> bool:

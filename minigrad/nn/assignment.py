@@ -2,7 +2,7 @@
 
 import dis
 from functools import lru_cache
-from inspect import isfunction, unwrap
+from inspect import isfunction, signature, unwrap
 from itertools import pairwise
 from typing import Any
 
@@ -53,7 +53,8 @@ def check_has_effect(module: Any, name: str, new: Any) -> None:
     if name in vars(module) or isinstance(new, Value):
         return
     if name in ("requires_grad", "trainable"):
-        is_used = hasattr(kind, name) or name in _own_attributes(kind, "LOAD")
+        is_argument = name in signature(kind).parameters and not is_ours(kind)
+        is_used = is_argument or hasattr(kind, name) or name in _own_attributes(kind, "LOAD")
     elif is_ours(kind):
         is_used = name in _own_attributes(kind, "STORE")
     else:

@@ -36,6 +36,9 @@ class Model:
     """The base of `Module`, by which the files below it recognize one."""
 
 
+_CONTAINERS = (Model, list, tuple, dict)
+
+
 @dataclass(slots=True)
 class Member:
     """`item`, found under `key` in its `holder`."""
@@ -60,23 +63,27 @@ def members(root: Any, enter: Callable[[Any], bool] | None = None) -> list[Membe
     while waiting or indirect:
         member = waiting.pop() if waiting else indirect.popleft()
         item = member.item
+        if id(item) in seen:
+            continue
+        if isinstance(item, Value):
+            seen.add(id(item))
+            found.append(member)
+            continue
         if is_numbers(item):  # each of its places counts
             found.append(member)
             continue
-        if id(item) in seen:
-            continue
         seen.add(id(item))
-        if enter is None and item is not root and _is_above(member, root):
+        is_below = item is root or (member.direct and isinstance(item, _CONTAINERS))
+        if not (enter or is_below) and _is_above(item, root):
             continue
         found.append(member)
-        if isinstance(item, Value):
-            continue
         if enter and isinstance(item, Model) and item is not root and not enter(item):
             continue
-        if isinstance(item, set | frozenset) and any(isinstance(v, Model | Value) for v in item):
+        if isinstance(item, (set, frozenset)) and any(isinstance(v, Model | Value) for v in item):
             raise TypeError(UNORDERED.format(member.path))
         waiting += reversed(_within(member, _items(item), member.direct))
-        indirect += _within(member, _other_parts(item), False)
+        if others := _other_parts(item):
+            indirect += _within(member, others, False)
     return found
 
 
@@ -129,15 +136,15 @@ def _items(item: Any) -> Parts:
         return vars(item).items()
     if isinstance(item, dict):
         return item.items()
-    return enumerate(item) if isinstance(item, list | tuple) else ()
+    return enumerate(item) if isinstance(item, (list, tuple)) else ()
 
 
 def _other_parts(item: Any) -> Parts:
     kind = type(item)
-    if kind in (list, tuple, dict) or isinstance(item, type | ModuleType):
-        return ()
     if isinstance(item, Model):
-        return _declared(item)
+        return () if is_ours(kind) else _declared(item)
+    if kind in (list, tuple, dict, np.ufunc) or isinstance(item, type | ModuleType):
+        return ()
     if isinstance(item, deque | ValuesView):
         return enumerate(item)
     if isinstance(item, MappingProxyType):
@@ -195,14 +202,13 @@ def _global_names(code: CodeType) -> list[str]:
     return names + [name for part in nested for name in _global_names(part)]
 
 
-def _is_above(member: Member, root: Any) -> bool:
+def _is_above(item: Any, root: Any) -> bool:
     """Whether this leads away from `root`: to a model that it is part of, or to its trainer."""
-    item = member.item
     if isinstance(item, Model):
-        return not member.direct and _holds(item, root)
+        return _holds(item, root)
     if isinstance(item, list | tuple | dict):
-        return not member.direct and any(part is root for _, part in _items(item))
-    if isinstance(item, Value | type | ModuleType):
+        return any(part is root for _, part in _items(item))
+    if isinstance(item, (type, ModuleType, np.ufunc)):
         return False
     kinds = map(type, getattr(item, "__dict__", {}).values())
     has_optimizer = any(hasattr(kind, "slots") and hasattr(kind, "step") for kind in kinds)

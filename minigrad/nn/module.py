@@ -17,7 +17,6 @@ from .columns import check_columns, trained_columns
 from .layouts import in_our_layout
 from .members import Member, Model, members
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
-from .results import how_to_make_a_leaf as how_to_make_a_leaf
 from .settings import flag
 from .snapshots import restore, snapshot
 

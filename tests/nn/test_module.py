@@ -473,3 +473,20 @@ def test_fit_refuses_a_result_that_forward_computes_once():
     model = Lazy(2, 2)
     with pytest.raises(ValueError, match="computed once"):
         mg.fit(model, X, X, loss="mse", optimizer=optim.SGD(model.parameters(), 0.1), epochs=1)
+
+
+def test_a_constructor_may_keep_its_argument_trainable():
+    class Scale(nn.Module):
+        def __init__(self, trainable):
+            self.trainable = trainable
+            self.factor = Value(2.0, requires_grad=trainable)
+
+    assert not Scale(False).factor.requires_grad
+
+
+def test_a_series_of_statistics_is_part_of_the_state():
+    pd = pytest.importorskip("pandas")
+    first, second = nn.Module(), nn.Module()
+    first.mean, second.mean = (pd.Series([x, 2.0], ["a", "b"]) for x in (1.0, 5.0))
+    second.load_state_dict(first.state_dict())
+    assert second.mean.to_dict() == {"a": 1, "b": 2}
