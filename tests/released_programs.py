@@ -3,6 +3,7 @@
 import json
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -150,6 +151,39 @@ def on_a_frame(epochs, checkpoint):
 
 RUNS = {run.__name__: run for run in (stopped_early, steered, scaled, with_random_features)}
 RUNS["on_a_frame"] = on_a_frame
+
+
+class Hiding(nn.Module):
+    """0.1.0 did not count the layer in the namespace among the parameters."""
+
+    def __init__(self):
+        self.parts = SimpleNamespace(body=nn.Layer(3, 3, "tanh"))
+        self.head = nn.Layer(3, 3)
+
+    def forward(self, x):
+        return self.head(self.parts.body(x))
+
+
+def hiding(by_hand, frozen=False):
+    mg.seed(0)
+    model, scale = Hiding(), mg.Value(1.0)
+    body = model.parts.body.parameters()
+    for parameter in body:
+        parameter.requires_grad = not frozen
+    optimizer = optim.Adam([*body * by_hand, *model.parameters(), scale], 0.05)
+    return model, optimizer, lambda scores, labels: losses.cross_entropy(scale * scores, labels)
+
+
+def hidden_by_hand(epochs, checkpoint, by_hand=True, frozen=False):
+    model, optimizer, loss = hiding(by_hand, frozen)
+    return train(model, optimizer, epochs, loss=loss, checkpoint=checkpoint).loss + outputs(model)
+
+
+def hidden_and_fixed(epochs, checkpoint):
+    return hidden_by_hand(epochs, checkpoint, by_hand=False, frozen=True)
+
+
+RUNS |= {run.__name__: run for run in (hidden_by_hand, hidden_and_fixed)}
 
 
 def use_estimators(classifier, regressor):

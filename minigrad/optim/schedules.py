@@ -84,3 +84,18 @@ class Warmup:
     def __call__(self, t: Any) -> Any:
         rate = self.rate(np.maximum(t - self.steps, 0)) if callable(self.rate) else self.rate
         return rate * np.minimum((t + 1) / self.steps, 1.0)
+
+
+KINDS = {k.__name__: k for k in (LinearDecay, CosineDecay, ExponentialDecay, StepDecay, Warmup)}
+
+
+def recipe(rate: Any) -> Any:
+    """One of these schedules as (name, *settings), which a file can hold. None for any other."""
+    if type(rate) not in KINDS.values():
+        return None if callable(rate) else rate
+    settings = [recipe(setting) for setting in vars(rate).values()]
+    return None if None in settings else (type(rate).__name__, *settings)
+
+
+def from_recipe(part: Any) -> Any:
+    return KINDS[part[0]](*map(from_recipe, part[1:])) if isinstance(part, tuple) else part

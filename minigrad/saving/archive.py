@@ -23,6 +23,9 @@ DAMAGED = (
     "Use a complete file that mg.save wrote."
 )
 
+# A model's own names start with an attribute's, so they cannot start like these.
+OPTIMIZER, OUTSIDE, FIT = RESERVED = "optimizer/", "outside/", "fit/"
+
 
 def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
     """Replace the file in one move: whatever happens, it holds the old contents or the new."""

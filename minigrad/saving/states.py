@@ -10,10 +10,8 @@ from ..nn.columns import set_trained_columns, trained_columns
 from ..nn.snapshots import restore, snapshot
 from ..optim import Optimizer
 from . import archive
-from .archive import Arrays, FilePath
-
-# A model's own names start with an attribute's, so they cannot start like these.
-OPTIMIZER, OUTSIDE, FIT = RESERVED = "optimizer/", "outside/", "fit/"
+from .archive import OPTIMIZER, OUTSIDE, RESERVED, Arrays, FilePath
+from .legacy import upgraded
 
 
 def save(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> None:
@@ -34,6 +32,7 @@ def load(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> N
     arrays, notes = archive.read(path)
     if optimizer is not None and "optimized" not in notes:
         raise ValueError(f"{path} holds no optimizer. Load the model alone: mg.load(path, model).")
+    arrays, notes = upgraded(arrays, notes, model, optimizer)
     before = state_of(model, optimizer)
     try:
         set_state(model, optimizer, arrays)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Container
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..optim import schedules
 from ..saving import archive
-from ..saving.archive import Arrays
-from ..saving.states import FIT, notes_on, optimized
+from ..saving.archive import FIT, Arrays
+from ..saving.legacy import hidden_paths, upgraded
+from ..saving.states import notes_on, optimized
 from .data import Dataset
 from .fingerprints import alike, digest, without_addresses
 from .rehearsal import signature
@@ -22,6 +25,10 @@ from .variables import Change, Variables
 NOT_ALL_HELD = (
     "The loss depends on something that no checkpoint holds, such as another library's random "
     "numbers, so the run will differ from one that was not interrupted."
+)
+SWAPPED = (
+    "The checkpoint {} is of a run that changed its {} on the way, to {}. No file can hold that, "
+    "so to go on, make the same change before calling fit."
 )
 
 
@@ -42,7 +49,7 @@ class Checkpoint:
         self.data, self.batch_size = data, batch_size
         self._fixed = {"data": digest(data), "validation data": digest(held_out or ())}
         self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
-        self._at_start = self._settings()
+        self._at_start, self._first_schedule = self._settings(), run.step.optimizer.schedule
 
     def save(self) -> None:
         step = self.run.step
@@ -55,6 +62,8 @@ class Checkpoint:
             "program": self.variables.program(),
             "had_callbacks": bool(self.variables.callbacks),
         }
+        if (schedule := step.optimizer.schedule) is not self._first_schedule:
+            about["schedule"] = _to_json(schedules.recipe(schedule), arrays)
         with self.variables.undisturbed():
             about["signature"] = signature(step, self.data, self.batch_size)
         notes = notes_on(step.model, step.optimizer)
@@ -72,30 +81,41 @@ class Checkpoint:
         if "fit" not in notes:
             raise self._refusal("is a saved model, not a checkpoint of fit")
         about = json.loads(notes["fit"])
-        for name, ours in self._at_start.items():
-            if ours not in (theirs := about["at_start"].get(name), about["now"].get(name)):
+        model, optimizer = self.run.step.model, self.run.step.optimizer
+        if hidden := hidden_paths(model, notes):
+            arrays, notes = upgraded(arrays, notes, model, optimizer)
+            about["now"]["optimized parameters"] = notes["optimized"]
+        for name, ours in self._settings(hidden).items():
+            if ours == (theirs := about["at_start"].get(name)):
+                continue
+            if ours != about["now"].get(name):
                 detail = "" if name.endswith("data") else f": {theirs}, where this call has {ours}"
                 raise self._refusal(f"was made with different {name}{detail}")
-        self._at_start = about["at_start"]
+            if not (hidden and name == "optimized parameters"):  # which is upgraded
+                self._at_start[name] = theirs
+        if self._settings(hidden)["shapes"] != (shapes := about["now"]["shapes"]):
+            raise ValueError(SWAPPED.format(self.path, "parameters", shapes))
 
         self.run.set_state(arrays)
-        done = self.run.history.epochs
-        if done > epochs:
+        if (done := self.run.history.epochs) > epochs:
             raise self._refusal(f"is already at epoch {done}, past epochs={epochs}")
         changes = [Change(*(_from_json(part, arrays) for part in c)) for c in about["changed"]]
         if self.run.halted:  # a flag that stopped the saved run must not stop this one
             changes = [change for change in changes if not change.callback]
         with ExitStack() as undo:
+            if recipe := _from_json(about.get("schedule"), arrays):
+                undo.callback(setattr, optimizer, "schedule", optimizer.schedule)
+                optimizer.schedule = schedules.from_recipe(recipe)
             self.variables.restore(changes, undo)
-            self._check_goes_on_alike(about)
+            self._check_goes_on_alike(about, hidden)
             undo.pop_all()
         print(f"Resuming from checkpoint {self.path} after epoch {done}.", file=sys.stderr)
         return changes
 
-    def _check_goes_on_alike(self, about: dict[str, Any]) -> None:
-        for name, ours in self._settings().items():
+    def _check_goes_on_alike(self, about: dict[str, Any], hidden: Container[str]) -> None:
+        for name, ours in self._settings(hidden).items():
             if ours != (theirs := about["now"][name]):
-                raise self._refusal(f"is of a run that changed its {name} on the way, to {theirs}")
+                raise ValueError(SWAPPED.format(self.path, name, theirs))
         program, then = self.variables.program(), about["signature"]
         with self.variables.undisturbed():
             now, again = (signature(self.run.step, self.data, self.batch_size) for _ in range(2))
@@ -108,12 +128,16 @@ class Checkpoint:
             raise self._refusal("was made with a different loss, penalty, schedule or forward pass")
         print(NOT_ALL_HELD, file=sys.stderr)
 
-    def _settings(self) -> dict[str, str]:
+    def _settings(self, hidden: Container[str] = ()) -> dict[str, str]:
         model, optimizer = self.run.step.model, self.run.step.optimizer
+        modules, leaves, parameters = (
+            [(path, part) for path, part in named if path not in hidden]
+            for named in (model.named_modules(), model._leaves().items(), model.named_parameters())
+        )
         described = {
-            "layers": [f"{type(m).__name__}({m.describe()})" for _, m in model.named_modules()],
-            "shapes": [f"{k} {a.dtype}{list(a.shape)}" for k, a in model._leaves().items()],
-            "frozen parameters": [k for k, p in model.named_parameters() if not p.requires_grad],
+            "layers": [f"{type(m).__name__}({m.describe()})" for _, m in modules],
+            "shapes": [f"{k} {a.dtype}{list(a.shape)}" for k, a in leaves],
+            "frozen parameters": [k for k, p in parameters if not p.requires_grad],
             "optimized parameters": optimized(model, optimizer),
             "optimizer settings": optimizer,
         }

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import random
-from ..saving.archive import Arrays, prefixed, section
-from ..saving.states import FIT, OUTSIDE, set_state, state_of
+from ..saving.archive import FIT, OUTSIDE, Arrays, prefixed, section
+from ..saving.states import set_state, state_of
 from .history import History
 from .step import Step
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Value
-from ..saving.states import OPTIMIZER
+from ..saving.archive import OPTIMIZER
 from .fingerprints import fingerprint
 from .holders import (
     STREAM,

@@ -7,7 +7,17 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from released_programs import DESIGNS, FOLDER, RUNS, build, go_on, outputs, use_estimators
+from released_programs import (
+    DESIGNS,
+    FOLDER,
+    RUNS,
+    build,
+    go_on,
+    hidden_by_hand,
+    hiding,
+    outputs,
+    use_estimators,
+)
 
 import minigrad as mg
 
@@ -50,6 +60,21 @@ def test_a_checkpoint_resumes_to_the_numbers_of_an_uninterrupted_run(name, stops
         RUNS[name](epochs, path)
     agree(RUNS[name](12, path), EXPECTED[name])
     assert "after epoch 8" in capsys.readouterr().err
+
+
+def test_a_layer_that_was_hidden_starts_to_train_on_resuming(tmp_path):
+    path = shutil.copy(FOLDER / "hidden_and_fixed.checkpoint", tmp_path)
+    found, fixed = hidden_by_hand(12, path, by_hand=False), EXPECTED["hidden_and_fixed"]
+    agree(found[:8], fixed[:8])
+    assert found[11] < fixed[11]
+
+
+@pytest.mark.parametrize("name", ["hidden_by_hand", "hidden_and_fixed"])
+def test_the_optimizer_of_a_model_with_a_hidden_layer_loads(name):
+    model, optimizer, _ = hiding(by_hand=name == "hidden_by_hand")
+    mg.load(FOLDER / f"{name}.checkpoint", model, optimizer)
+    agree(outputs(model), RUNS[name](8, None)[8:])
+    assert optimizer.t > 0
 
 
 @every_design
