@@ -130,14 +130,13 @@ class Checkpoint:
 
     def _settings(self, hidden: Container[str] = ()) -> dict[str, str]:
         model, optimizer = self.run.step.model, self.run.step.optimizer
-        modules, leaves, parameters = (
-            [(path, part) for path, part in named if path not in hidden]
-            for named in (model.named_modules(), model._leaves().items(), model.named_parameters())
-        )
+        modules = [module for path, module in model.named_modules() if path not in hidden]
+        leaves = [(path, leaf) for path, leaf in model._leaves().items() if path not in hidden]
+        frozen = [path for path, p in model.named_parameters() if not p.requires_grad]
         described = {
-            "layers": [f"{type(m).__name__}({m.describe()})" for _, m in modules],
+            "layers": [f"{type(m).__name__}({m.describe()})" for m in modules],
             "shapes": [f"{k} {a.dtype}{list(a.shape)}" for k, a in leaves],
-            "frozen parameters": [k for k, p in parameters if not p.requires_grad],
+            "frozen parameters": [path for path in frozen if path not in hidden],
             "optimized parameters": optimized(model, optimizer),
             "optimizer settings": optimizer,
         }
