@@ -1,13 +1,12 @@
 """Pickling and deep-copying a module. The results that it kept come along as constants."""
 
-from contextlib import suppress
 from copy import deepcopy
 from types import CellType, FunctionType
 from typing import Any
 
 from ..core import Value
 from ..recording import no_grad
-from .members import Model, cells, members
+from .members import Model, cells, closed_over, members
 from .results import check_none_computed_once, is_result
 
 KEPT = "kept results"  # no attribute has this name
@@ -38,7 +37,9 @@ def set_state(module: Any, state: Any) -> None:
 def deep_copy(module: Any, memo: dict[int, Any]) -> Any:
     """Python shares functions, so a copy's closures would go on using the original's parameters."""
     functions = [m.item for m in members(module) if type(m.item) is FunctionType]
-    twins = {f: _blank(f) for f in functions if id(f) not in memo and _holds_weights(_captured(f))}
+    twins = {
+        f: _blank(f) for f in functions if id(f) not in memo and _holds_weights(closed_over(f))
+    }
     memo.update({id(function): twin for function, twin in twins.items()})
     memo[id(module)] = copy = object.__new__(type(module))
     with no_grad():
@@ -47,20 +48,12 @@ def deep_copy(module: Any, memo: dict[int, Any]) -> Any:
         for function, twin in twins.items():
             parts = [
                 deepcopy(part, memo) if id(part) in memo or _holds_weights(part) else part
-                for part in _captured(function)
+                for part in closed_over(function).values()
             ]
-            twin.__defaults__, twin.__kwdefaults__, *contents = parts
+            *contents, twin.__defaults__, twin.__kwdefaults__ = parts
             for cell, part in zip(cells(twin).values(), contents):
                 cell.cell_contents = part
     return copy
-
-
-def _captured(function: FunctionType) -> list[Any]:
-    contents = dict.fromkeys(cells(function))
-    for name, cell in cells(function).items():
-        with suppress(ValueError):  # not assigned yet
-            contents[name] = cell.cell_contents
-    return [function.__defaults__, function.__kwdefaults__, *contents.values()]
 
 
 def _blank(function: FunctionType) -> FunctionType:

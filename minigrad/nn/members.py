@@ -118,6 +118,20 @@ def cells(function: FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
 
 
+def closed_over(function: FunctionType) -> dict[str, Any]:
+    """What its cells hold, with None for one that is not assigned yet, and then its defaults."""
+    contents = dict.fromkeys(cells(function))
+    for name, cell in cells(function).items():
+        with suppress(ValueError):
+            contents[name] = cell.cell_contents
+    return contents | {name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")}
+
+
+def codes(code: CodeType) -> list[CodeType]:
+    """`code`, and that of the functions and comprehensions within it."""
+    return [code, *(c for k in code.co_consts if isinstance(k, CodeType) for c in codes(k))]
+
+
 def is_ours(definition: type | FunctionType) -> bool:
     return str(definition.__module__).startswith("minigrad.")
 
@@ -184,11 +198,7 @@ def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:
     if _package(function.__globals__.get("__name__")) in CLOSED:
         yield "__wrapped__", getattr(function, "__wrapped__", None)
         return
-    for name, cell in cells(function).items():
-        with suppress(ValueError):  # not assigned yet
-            yield name, cell.cell_contents
-    yield "__defaults__", function.__defaults__
-    yield "__kwdefaults__", function.__kwdefaults__
+    yield from closed_over(function).items()
     for name in _global_names(function.__code__):
         part = function.__globals__.get(name)
         if any(isinstance(p, Model | Value) for _, p in [(name, part), *_items(part)]):
@@ -197,9 +207,8 @@ def _captured(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 @lru_cache(maxsize=256)
 def _global_names(code: CodeType) -> list[str]:
-    names = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
-    nested = [part for part in code.co_consts if isinstance(part, CodeType)]
-    return names + [name for part in nested for name in _global_names(part)]
+    steps = [step for part in codes(code) for step in dis.get_instructions(part)]
+    return [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
 
 
 def _is_above(item: Any, root: Any) -> bool:

@@ -4,7 +4,7 @@ A result that `forward` keeps is harmless. One that was computed once, to stand 
 not: it keeps its first numbers while the parameter moves on.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import wraps
 from typing import Any
 from weakref import WeakValueDictionary
@@ -101,13 +101,14 @@ def how_to_make_a_leaf(value: Value) -> str:
     )
 
 
-def ancestors(values: Iterable[Value]) -> set[Value]:
+def ancestors(values: Iterable[Value], through: Container[Any] | None = None) -> set[Value]:
+    """What these were computed from. With `through`, the search passes only those operations."""
     found: set[Value] = set()
     waiting = list(values)
     while waiting:
         parents = set(waiting.pop().parents) - found
         found |= parents
-        waiting += parents
+        waiting += [parent for parent in parents if through is None or parent.op in through]
     return found
 
 

@@ -6,6 +6,7 @@ from ..core import Value
 from ..ops.activations import sigmoid, softmax
 from .dense import Layer
 from .inputs import as_value
+from .results import ancestors
 
 SQUASHED = (
     "This loss takes raw scores (logits), but these have already been through a {0}. Leave the {0} "
@@ -60,10 +61,4 @@ def _sources(value: Value) -> set[Value]:
 
 def _below(value: Value) -> set[Value]:
     """The sources of this value's trainable arguments."""
-    found: set[Value] = set()
-    waiting = [value]
-    while waiting:
-        parents = {parent for parent in waiting.pop().parents if parent.requires_grad} - found
-        found |= parents
-        waiting += [parent for parent in parents if parent.op in MOVES]
-    return {source for source in found if source.op not in MOVES}
+    return {v for v in ancestors([value], through=MOVES) if v.requires_grad and v.op not in MOVES}

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ import numpy as np
 from ..core import Value
 from ..frames import OUR_FOLDER
 from ..nn import Module
+from ..nn.members import cells, codes
 from ..optim import Optimizer
 
 Members = dict[Any, Any]
@@ -137,11 +138,6 @@ def remove(holder: Any, name: Any) -> None:
         delattr(holder, name)
 
 
-def codes(code: CodeType) -> list[CodeType]:
-    """`code`, and that of the functions and comprehensions within it."""
-    return [code, *(c for k in code.co_consts if isinstance(k, CodeType) for c in codes(k))]
-
-
 def is_users(module: str | None) -> bool:
     """Whether the module of this name is neither Python's, nor ours, nor an installed one."""
     package = (module or "").partition(".")[0]
@@ -157,7 +153,7 @@ def _is_open(holder: Any) -> bool:
 
 def _reached_by(function: FunctionType) -> Members:
     names = frozenset(name for code in codes(function.__code__) for name in code.co_names)
-    found: Members = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    found: Members = cells(function)
     found |= {"__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
     # Its own globals, and those of the user's modules that it names, as in `config.beta`.
     scope = found["<globals>"] = Scope(function.__globals__, names)

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Value
+from ..nn.members import codes
 from ..saving.archive import OPTIMIZER
 from .fingerprints import fingerprint
 from .holders import (
     STREAM,
     Members,
     assign,
-    codes,
     is_plain,
     is_plain_tree,
     is_users,
