@@ -52,6 +52,31 @@ def polar(xp: Any, p: Any) -> Any:
     return p[0] * xp.stack([xp.cos(p[1]), xp.sin(p[1])])
 
 
+def nuclear(xp: Any, matrix: Any) -> Any:
+    return xp.sum(xp.linalg.svd(matrix, compute_uv=False))
+
+
+def procrustes(xp: Any, matrix: Any, target: Any) -> Any:
+    u, _, vt = xp.linalg.svd(matrix, full_matrices=False)
+    return xp.sum(xp.dot(u, vt) * target)
+
+
+def regression(xp: Any, design: Any, y: Any) -> Any:
+    return xp.sum(xp.dot(xp.linalg.pinv(design), y) ** 2)
+
+
+def likelihood(xp: Any, factor: Any) -> Any:
+    return xp.sum(xp.linalg.cholesky(xp.dot(factor, factor.T) + np.eye(len(factor))))
+
+
+def roughness(xp: Any, x: Any) -> Any:
+    return xp.sum(xp.gradient(x) ** 2)
+
+
+def diffraction(xp: Any, x: Any) -> Any:
+    return xp.sum(xp.sinc(x) ** 2)
+
+
 # A constant that is wrapped in a Value beforehand is not copied on each call.
 WRAPPED = ", constant wrapped"
 # The transform, the function, and the shapes of its arguments. The first is differentiated.
@@ -68,6 +93,14 @@ PROBLEMS: dict[str, tuple[str, Callable[..., Any], list[Any]]] = {
     "grad, slogdet and solve of 200 x 200": ("grad", gaussian, [(200, 200), 200]),
     "grad, mean over std of 100,000": ("grad", sharpe, [100_000]),
     "grad, sort of 100,000": ("grad", ranked, [100_000, 100_000]),
+    "grad, singular values of 6 x 4": ("grad", nuclear, [(6, 4)]),
+    "grad, singular vectors of 6 x 4": ("grad", procrustes, [(6, 4), (6, 4)]),
+    "grad, singular vectors of 200 x 100": ("grad", procrustes, [(200, 100), (200, 100)]),
+    "grad, pinv of 6 x 4": ("grad", regression, [(6, 4), 6]),
+    "grad, pinv of 500 x 50": ("grad", regression, [(500, 50), 500]),
+    "grad, cholesky of 200 x 200": ("grad", likelihood, [(200, 200)]),
+    "grad, np.gradient of 100": ("grad", roughness, [100]),
+    "grad, sinc of 100": ("grad", diffraction, [100]),
     "jacobian, polar coordinates": ("jacobian", polar, [2]),
     "jacobian, layer of 5 x 5": ("jacobian", layer, [5, (5, 5)]),
     "jacobian, curve of 20 x 4": ("jacobian", curve, [4, 20]),

@@ -1,6 +1,7 @@
 """A row for every supported function: how to draw its arguments, in each of NumPy's conventions."""
 
 import os
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -234,9 +235,6 @@ def _(d):
     return call(a := d.at_least(1), d.array(a.shape), ufunc=ufunc, **keywords)
 
 
-rows(np.nansum, np.nanmean)(
-    lambda d: call(d.array((2, 3)) * [[1, np.nan, 1], [1, 1, 1]], d.pick(None, 0, -1))
-)
 rows(np.var, np.std)(
     lambda d: call(
         d.array((3, 2, 3)), d.pick(None, 0, -1, (0, 1)), ddof=d.int(0, 1), keepdims=d.flag()
@@ -348,7 +346,9 @@ def _(d):
 def _(d):
     a = d.filled(1, 2)
     widths = d.pick(1, (0, 4), d.integers((a.ndim, 2), 0, 3).tolist())
-    mode = d.pick("constant", "constant", "edge", "reflect", "symmetric", "wrap")
+    mode = d.pick(
+        "constant", "constant", "edge", "reflect", "symmetric", "wrap", "mean", "linear_ramp"
+    )
     fill = d.pick({}, {"constant_values": 2}, {"constant_values": (1, -1.5)})
     return call(a, widths, mode, **(fill if mode == "constant" else {}))
 
@@ -491,6 +491,256 @@ def _(d):
     special = (0, 3, 1.5) if len(axes) == 1 else ("fro", "nuc")
     order = d.pick(None, 1, -1, 2, -2, np.inf, -np.inf, *special)
     return call(x, *d.pick((order, axes), (order, axes), ()), keepdims=d.flag())
+
+
+def same(key, function):
+    """A row for a call that the arguments alone do not describe."""
+    return rows(key, ours=function, reference=function)
+
+
+def oblong(d, most=1):
+    """Matrices of any shape, with singular values well apart."""
+    m, n = d.int(1, 3), d.int(1, 3)
+    return d.array((*d.shape(0, most, False), m, n), -0.3, 0.3) + np.eye(m, n) * (
+        np.arange(n) + 1.5
+    )
+
+
+def _determined(basis, k):
+    """Without the further columns, if there are several, which makes them arbitrary."""
+    return basis[..., :k] if basis.shape[-1] > k + 1 else basis
+
+
+def _svd(a, **settings):
+    if not settings["compute_uv"]:
+        return np.linalg.svd(a, **settings)
+    u, s, vt = np.linalg.svd(a, **settings)
+    u, v = _determined(u, k := s.shape[-1]), _determined(vt.mT, k)
+    return u * u, s, v * v, u[..., :k] @ v[..., :k].mT  # whatever their signs
+
+
+def _qr(a, mode):
+    found = np.linalg.qr(a, mode)
+    return found if mode == "r" else (_determined(found.Q, min(a.shape[-2:])), found.R)
+
+
+def _eig(a):
+    values, vectors = np.linalg.eig(a)
+    return values, vectors * vectors[..., :1, :]
+
+
+@same(np.linalg.svd, _svd)
+def _(d):
+    hermitian = d.pick(False, False, True)
+    a = d.matrices() if hermitian else oblong(d)
+    a = a * d.pick(1, -1)
+    return call(
+        a, full_matrices=d.flag(), compute_uv=d.pick(True, True, False), hermitian=hermitian
+    )
+
+
+@rows(np.linalg.pinv)
+def _(d):
+    if d.flag():
+        return call(oblong(d), **d.pick({}, {"rtol": None}))
+    a = d.array((3, d.int(3, 4)), -0.2, 0.2)
+    a[:, :3] += np.diag([4, 3, 1])
+    return call(d.pick(a, a.T), d.pick(0.5, None), hermitian=a.shape == (3, 3) and d.flag())
+
+
+@rows(np.linalg.multi_dot)
+def _(d):
+    sizes = [d.size(False) for _ in range(d.int(3, 5))]
+    first, *inner, last = (d.array(shape) for shape in pairwise(sizes))
+    return call([d.pick(first, first[0]), *inner, d.pick(last, last[:, 0])])
+
+
+same(np.linalg.qr, _qr)(lambda d: call(oblong(d), d.pick("reduced", "complete", "r")))
+same(np.linalg.eig, _eig)(lambda d: call(d.matrices()))
+rows(np.linalg.eigvals)(lambda d: call(d.matrices()))
+rows(np.linalg.lstsq)(lambda d: call(a := oblong(d, 0), d.array((len(a), *d.shape(0, 1, False)))))
+rows(np.linalg.matrix_rank)(lambda d: call(oblong(d), **d.pick({}, {"tol": 2}, {"rtol": 0.5})))
+rows(np.linalg.matrix_power)(lambda d: call(d.matrices() / 2, d.int(-2, 5)))
+rows(np.linalg.cond)(lambda d: call(d.matrices(), d.pick(None, -2, 1, "fro", -np.inf)))
+rows(np.linalg.tensorinv)(lambda d: call((d.array((4, 4)) + 6 * np.eye(4)).reshape(4, 2, 2), 1))
+rows(np.linalg.tensorsolve)(
+    lambda d: call(
+        (d.array((4, 4)) + 6 * np.eye(4)).reshape(2, 2, 2, 2), d.array((2, 2)), d.pick(None, (3, 2))
+    )
+)
+rows(np.linalg.vector_norm)(
+    lambda d: call(a := d.filled(), axis=d.axes(a), keepdims=d.flag(), ord=d.pick(2, 1, 3, np.inf))
+)
+rows(np.linalg.matrix_norm)(lambda d: call(oblong(d), keepdims=d.flag(), ord=d.pick("fro", 1, 2)))
+rows(np.linalg.diagonal, np.linalg.trace)(lambda d: call(d.at_least(2), offset=d.int(-1, 1)))
+rows(np.linalg.matrix_transpose)(lambda d: call(d.at_least(2)))
+rows(np.linalg.outer)(lambda d: call(d.array(2), d.array(3)))
+rows(np.linalg.matmul, np.linalg.tensordot)(lambda d: call(d.array((2, 2)), d.array((2, 2))))
+rows(np.linalg.cross, np.linalg.vecdot)(
+    lambda d: call(d.array((3, 3)), d.array((3, 3)), axis=d.axis(2))
+)
+
+rows(*named("imag angle fix isreal iscomplex real_if_close"))(unary())
+rows(np.sinc)(lambda d: call(with_zeros(d, d.array() * d.pick(1, 0.05))))
+rows(np.isposinf, np.isneginf)(lambda d: call(np.where(abs(a := d.array()) > 1, a * np.inf, a)))
+rows(np.array_equiv)(lambda d: call(a := d.array(), d.pick(a[None], d.array())))
+rows(*named("diag_indices_from tril_indices_from triu_indices_from"))(
+    lambda d: call(d.array((3, 3)))
+)
+rows(np.unravel_index)(
+    lambda d: call(d.integers(d.shape(1, 2, False), 0, 6), (2, 3), d.pick(*"CF"))
+)
+
+
+def with_gaps(d):
+    """A matrix with two numbers or more along each row and column."""
+    return d.array((3, 4)) * np.where(np.eye(3, 4), np.nan, 1)
+
+
+rows(*named("nansum nanprod nanmean nanmax nanmin nanvar nanstd nanmedian nanargmax nanargmin"))(
+    lambda d: call(with_gaps(d), d.pick(None, 0, -1), keepdims=d.flag())
+)
+rows(np.nancumsum, np.nancumprod, np.fmax.reduce, np.fmin.reduce)(
+    lambda d: call(with_gaps(d), d.axis(2))
+)
+rows(np.logical_and.reduce, np.logical_or.reduce)(lambda d: call(d.at_least(1) > 0))
+rows(np.maximum.accumulate, np.minimum.accumulate, np.logaddexp.accumulate)(
+    lambda d: call(d.array((d.int(0, 6), 2)), d.axis(2))
+)
+same(np.add.reduceat, lambda a, starts, axis: np.add.reduceat(a, list(starts), axis))(
+    lambda d: call(d.array((4, 4)), d.pick((0, 2), (1, 1, 3, 0)), d.axis(2))
+)
+rows(*named("cumulative_sum cumulative_prod"))(
+    lambda d: call(a := d.at_least(1), axis=d.axis(a.ndim), include_initial=d.flag())
+)
+
+
+@same("where=", lambda a, function, **settings: function(a, **settings))
+def _(d):
+    function = d.pick(*named("sum prod max min nanmax mean var std nanstd any all"))
+    settings = {"where": (np.eye(3, 4) == 0).tolist(), "axis": d.pick(None, 0, -1)}
+    if function in named("sum prod max min nanmax"):
+        settings["initial"] = 0.5
+    return call(d.array((3, 4)), function=function, keepdims=d.flag(), **settings)
+
+
+def quantiles(whole, data):
+    def arguments(d):
+        q = d.pick(0.3 * whole, 0, whole, d.array(d.shape(1, 1, False), 0.05, 0.95) * whole)
+        method = d.pick("linear", "linear", "hazen", "midpoint", "nearest")
+        return call(a := data(d), q, d.axis_or_none(a), method=method, keepdims=d.flag())
+
+    return arguments
+
+
+rows(np.quantile)(quantiles(1, Draw.filled))
+rows(np.percentile)(quantiles(100, Draw.filled))
+rows(np.nanquantile)(quantiles(1, with_gaps))
+rows(np.nanpercentile)(quantiles(100, with_gaps))
+rows(np.partition, np.argpartition)(
+    lambda d: call(d.array((3, 4)), d.pick(1, -1, (0, 2)), d.pick(None, 0, -1))
+)
+rows(np.lexsort)(lambda d: call((d.array(6), d.integers(6, 0, 2))))
+rows(np.corrcoef)(lambda d: call(d.array(d.pick(4, (3, 3))), rowvar=d.flag()))
+rows(np.cov)(
+    lambda d: call(
+        *d.pick((d.array(3), None), (d.array((3, 3)), None), (d.array((3, 3)), d.array(3))),
+        *(d.flag(), d.flag(), d.pick(None, 0), d.pick(None, [1, 2, 3])),
+        d.pick(None, d.array(3, 0.5)),
+    )
+)
+
+
+@rows(np.gradient)
+def _(d):
+    x = np.arange(4) + d.array(4, -0.2, 0.2)
+    spacings, axis = d.pick(((), None), ((d.array((), 1),), None), ((x,), -1), ((0.5, x), (0, 1)))
+    return call(d.array((3, 4)), *spacings, axis=axis, edge_order=d.int(1, 2))
+
+
+rows(np.ediff1d)(lambda d: call(d.array(), d.pick(None, d.array(2)), d.pick(None, 1.5)))
+rows(np.unwrap)(
+    lambda d: call(a := 3 * d.filled(1), d.pick(None, 4), d.axis(a.ndim), period=d.pick(2, 6.25))
+)
+rows(np.logspace, np.geomspace)(
+    lambda d: call(*binary(0.2, 0.9)(d)[0], d.int(1, 4), d.flag(), axis=d.pick(0, -1))
+)
+rows(np.polyadd, np.polysub, np.polymul)(lambda d: call(d.array(d.int(1, 3)), d.array(d.int(1, 3))))
+rows(np.polyder, np.polyint)(lambda d: call(d.array(d.int(1, 4)), d.int(0, 2)))
+rows(np.poly)(lambda d: call(d.array(d.int(1, 3))))
+rows(np.roots)(lambda d: call(np.poly(d.array(3, -0.2, 0.2) + np.array([-1, 0.5, 2]))))
+rows(np.vander)(lambda d: call(with_zeros(d, d.array(3)), d.pick(None, 0, 4), d.flag()))
+rows(np.polyfit)(
+    lambda d: call(
+        np.arange(5) - 2 + d.array(5, -0.2, 0.2),
+        d.array(d.pick(5, (5, 2))),
+        *(d.int(0, 2), 1e-12, False, d.pick(None, d.array(5, 0.5))),
+        cov=d.pick(False, True, "unscaled"),
+    )
+)
+
+rows(np.rot90)(lambda d: call(a := d.at_least(2), d.int(-1, 4), d.distinct_axes(a.ndim, 2)))
+rows(np.rollaxis)(lambda d: call(a := d.at_least(1), d.axis(a.ndim), d.int(0, a.ndim)))
+rows(np.hsplit, np.vsplit, np.dsplit)(lambda d: call(d.array((2, 2, 2)), d.pick(2, [1, 5])))
+rows(*named("unstack"))(lambda d: call(a := d.filled(1), axis=d.axis(a.ndim)))
+rows(np.diagflat)(lambda d: call(d.array(d.shape(0, 2)), d.int(-1, 1)))
+rows(np.resize)(lambda d: call(d.array(), d.shape(1, 2)))
+rows(np.block)(
+    lambda d: call(d.pick([[a := d.array((2, 2)), d.array((2, 1))], [d.array(3)]], [a, a + 1], a))
+)
+rows(np.lib.stride_tricks.sliding_window_view)(
+    lambda d: call(d.array((3, 4)), *d.pick(((2, 3),), (2, 0), ((2, 2), (-1, 1))))
+)
+rows(np.delete)(
+    lambda d: call(d.array((3, 3)), d.pick(1, [0, -1], slice(1, None)), d.pick(None, 0, -1))
+)
+rows(np.insert)(
+    lambda d: call(d.array((2, 2)), d.pick(1, [2, 0]), d.array(d.pick((), 2)), d.pick(None, 0, -1))
+)
+rows(np.compress)(lambda d: call([True, False, True], d.array((3, 3)), d.pick(None, 0, -1)))
+rows(np.extract)(lambda d: call((a := d.array()) > 0, a))
+same(np.trim_zeros, lambda a, trim: np.trim_zeros(a * (abs(a) > 1), trim))(
+    lambda d: call(d.array(5), d.pick("fb", "f", "b"))
+)
+same(np.select, lambda a, b: np.select([a > 1, a > 0], [b, a * a], 2))(
+    lambda d: call(a := d.array(), d.array(a.shape))
+)
+same(np.piecewise, lambda x: np.piecewise(x, [x < -1, x > 1], [2, np.log, lambda x: x * x]))(
+    lambda d: call(d.filled())
+)
+rows(np.choose)(
+    lambda d: call(
+        d.integers(3, 0, 2 if (mode := d.pick("raise", "wrap", "clip")) == "raise" else 5),
+        [d.array((2, 3)), d.array(3)],
+        mode=mode,
+    )
+)
+rows(np.apply_along_axis)(
+    lambda d: call(d.pick(np.sum, np.sort, np.diag), (a := d.filled(1, 2)).ndim - d.int(1, 2), a)
+)
+rows(np.apply_over_axes)(lambda d: call(d.pick(np.sum, np.cumsum), d.filled(2), d.pick(0, [0, -1])))
+
+rows(np.unique)(lambda d: call(d.filled(1), d.flag(), d.flag(), d.flag(), d.pick(None, 0)))
+rows(*named("unique_all unique_counts unique_inverse"))(unary())
+same(np.unique_values, lambda x: np.sort(np.unique_values(x)))(unary())
+for operation in named("union1d intersect1d setdiff1d setxor1d"):
+    same(operation, lambda a, operation: operation(a[:3], a[2:]))(
+        lambda d, operation=operation: call(d.array(5), operation=operation)
+    )
+same(np.isin, lambda a, invert: np.isin(a, a.ravel()[::2], invert=invert))(
+    lambda d: call(d.array(), invert=d.flag())
+)
+rows(np.digitize)(lambda d: call(d.array(), np.sort(d.array(3))[:: d.pick(1, -1)], d.flag()))
+rows(np.bincount)(lambda d: call(d.integers(5, 0, 4), d.array(5), d.pick(0, 6)))
+rows(np.histogram_bin_edges)(lambda d: call(d.array(6), 3))
+rows(np.histogram)(
+    lambda d: call(
+        d.array(6),
+        *d.pick((3, None), (2, (-3, 1.5)), ([-2, 0, 1.5], None)),
+        d.flag(),
+        d.array(6, 1),
+    )
+)
 
 
 ACTIVATIONS = {

@@ -19,6 +19,7 @@ MISSING |= {np.maximum.accumulate}
 OTHERWISE = {
     np.floor_divide: lambda a, b: np.floor(a / b).astype(np.result_type(a, b)),
     np.power: lambda a, b: np.float_power(a, b).astype(np.result_type(a, b)),
+    np.argsort: lambda a, axis=-1: np.argsort(a, axis, stable=True),
     np.convolve: lambda a, v, mode: fftconvolve(a, v, mode),
 }
 raising = []

@@ -15,8 +15,9 @@ from ..core import Primitive
 from ..ops import arithmetic, elementary, indexing, linalg, reductions, shapes, sorting, special
 from ..ops.checks import check
 from ..ops.curves import convolve
-from ..ops.factorizations import cholesky
+from ..ops.factorizations import cholesky, eig
 from ..ops.indexing import Key, join
+from ..ops.least_squares import pinv
 
 FORWARDS: dict[Primitive, Callable[..., Array]] = {}
 
@@ -52,6 +53,7 @@ def _by_numpy(op: Primitive, *arrays: Array, **params: Any) -> Array:
 BY_NUMPY: list[Any] = [
     *(arithmetic.floor_divide, arithmetic.remainder, elementary.spacing),
     *(linalg.cofactors, sorting.ranks, special.polygamma, convolve),
+    *(eig, sorting.partition, sorting.argpartition, pinv),
 ]
 for op in BY_NUMPY:
     FORWARDS[op] = partial(_by_numpy, op)

@@ -111,8 +111,17 @@ truncate = Primitive(_cast, name="astype", elementwise=True)
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
+def astype(
+    x: Any,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Array:
     dtype = np.dtype(dtype)
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast {x.dtype} to {dtype} by the rule {casting!r}.")
     if dtype.kind not in "fiub":
         raise TypeError(f"minigrad computes with real numbers, so it cannot convert to {dtype}.")
     return (cast if dtype.kind == "f" else truncate)(x, dtype=dtype)

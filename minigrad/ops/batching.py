@@ -45,7 +45,7 @@ def aligned(args: Sequence[Array], batched: Sequence[bool]) -> list[Array]:
     return [with_rank(x, rank) if has else x for x, has in zip(args, batched)]
 
 
-def elementwise_rule(op: Primitive, batched: list[bool], *args: Array, **params: Any) -> Array:
+def elementwise_rule(op: Primitive, batched: list[bool], /, *args: Array, **params: Any) -> Array:
     return op(*aligned(args, batched), **params)
 
 

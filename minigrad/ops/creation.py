@@ -1,43 +1,93 @@
 """New arrays that take their shape or their ends from others."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, as_array, as_operand, asarray_like, implements
 from ..core import Value, node
+from .checks import check
 from .shapes import broadcast_arrays, broadcast_to
 
 
 @implements(np.full_like)
-def full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+def full_like(
+    a: Array,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Array:
     fill = asarray_like(as_array(fill_value).astype(a.dtype if dtype is None else dtype), a)
     if isinstance(a, Value) and not isinstance(fill, Value):
         fill = node(fill)  # a Value, so that `.at` can fill it in
     return broadcast_to(fill, a.shape if shape is None else shape)
 
 
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 0, dtype, shape=shape)
-
-
-@implements(np.ones_like)
-def ones_like(a: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 1, dtype, shape=shape)
+implements(np.zeros_like, np.empty_like)(
+    lambda a, *args, **kwargs: full_like(a, 0, *args, **kwargs)
+)
+implements(np.ones_like)(lambda a, *args, **kwargs: full_like(a, 1, *args, **kwargs))
 
 
 @implements(np.linspace)
-def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Array:
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    if operator.index(num) < 0:
+        raise ValueError(f"The number of points cannot be negative, but is {num}.")
     start, stop = as_operand(start), as_operand(stop)
-    span = 1.0 * (stop - start)
-    shares = np.linspace(0, 1, num, endpoint, dtype=span.dtype).reshape(num, *[1] * span.ndim)
-    shares = asarray_like(shares, span)
-    return np.where(shares == 1, stop, start + shares * span)
+    span = as_array(1.0 * stop - start)
+    counts = asarray_like(np.arange(num, dtype=span.dtype).reshape(num, *[1] * span.ndim), span)
+    steps = num - bool(endpoint)
+    points = start + counts * (span / max(steps, 1))
+    points = np.moveaxis(np.where(counts == max(steps, 1), stop, points), 0, axis)
+    if dtype is not None:
+        points = (np.floor(points) if np.dtype(dtype).kind in "iu" else points).astype(dtype)
+    return (points, span / steps if steps > 0 else np.nan) if retstep else points
+
+
+@implements(np.logspace)
+def _logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    if np.ndim(base):
+        start, stop, base = broadcast_arrays(start, stop, base)
+    points = np.moveaxis(base ** _linspace(start, stop, num, endpoint), 0, axis)
+    return points if dtype is None else points.astype(dtype)
+
+
+@implements(np.geomspace)
+def _geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    start, stop = (as_array(end).astype(float) for end in (start, stop))
+    sign = np.sign(start) * (stop != 0)
+    sign = check(sign, sign != 0, message="geomspace cannot reach 0.")
+    points = sign * _logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)
+    counts = asarray_like(np.arange(num).reshape(num, *[1] * sign.ndim), points)
+    points = np.where(counts == 0, start, np.where(counts == num - bool(endpoint), stop, points))
+    return np.moveaxis(points, 0, axis).astype(dtype or float)
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+def _meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
     axes = list(range(len(xi)))

@@ -1,25 +1,61 @@
-"""Functions of one variable, given by coefficients or by samples."""
+"""Functions of one variable, given by samples."""
 
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import Array, as_array, as_operand, implements
+from ..arrays import Array, as_array, as_operand, implements, in_dtype
 from ..core import Primitive
+from .arithmetic import floats
 from .indexing import pick
 from .precision import narrowed, widened
+from .reductions import axes_of
 from .shapes import along
 from .windows import windows
 
 
-@implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Array:
-    x = as_array(x)
-    y = np.zeros_like(x)
-    for coefficient in as_array(p):
-        y = y * x + coefficient
-    return y
+def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
+    """Along the first axis, the slope of the parabola through each sample and its neighbours."""
+    if edge_order not in (1, 2) or len(f) <= edge_order:
+        raise ValueError(f"edge_order must be 1 or 2, and below the number of samples, {len(f)}.")
+    if np.ndim(spacing):
+        if spacing.shape != f.shape[:1]:
+            raise ValueError(f"{len(f)} samples need as many coordinates, not {spacing.shape}.")
+        widths = np.diff(floats(spacing)).reshape(-1, *[1] * (f.ndim - 1))
+        chords = np.diff(f, axis=0) / widths
+        bends = np.diff(chords, axis=0) / (widths[1:] + widths[:-1])
+        first, inner, last = chords[:1], chords[:-1] + bends * widths[:-1], chords[-1:]
+    else:
+        first, last = (f[1:2] - f[:1]) / spacing, (f[-1:] - f[-2:-1]) / spacing
+        inner = (f[2:] - f[:-2]) / (2 * spacing)
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first, last = 2 * first - inner[:1], 2 * last - inner[-1:]
+    return in_dtype(np.concatenate([first, inner, last]), f.dtype)
+
+
+@implements(np.gradient)
+def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f, spacings = floats(f), [as_operand(spacing) for spacing in varargs or [1.0]]
+    axes = axes_of(f, axis)
+    if len(spacings) == 1 and not np.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError(f"gradient takes one spacing, or one for each of {len(axes)} axes.")
+    found = tuple(
+        np.moveaxis(_slopes(np.moveaxis(f, i, 0), spacing, edge_order), 0, i)
+        for i, spacing in zip(axes, spacings)
+    )
+    return found[0] if len(found) == 1 else found
+
+
+@implements(np.unwrap)
+def _unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    p = np.moveaxis(p, axis, 0)
+    steps = np.diff(p, axis=0, prepend=p[:1])
+    turns = np.sign(steps) * np.ceil(abs(steps) / period - 0.5)
+    turns = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
+    return np.moveaxis(in_dtype(p - period * turns.cumsum(0), np.result_type(p, period)), 0, axis)
 
 
 @implements(np.trapezoid)

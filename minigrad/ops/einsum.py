@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, as_array, implements, in_dtype
-from .shapes import Shape, reshaped, transposed
+from ..arrays import Array, implements, in_dtype
+from .shapes import Shape, converted, reshaped, transposed
 
 _NUMBERED = dict(enumerate(ascii_uppercase + ascii_lowercase)) | {...: "..."}
 _HIDDEN = "".join(map(chr, range(0x100, 0x140)))  # letters for the axes under "..."
@@ -47,11 +47,17 @@ class Pair(NamedTuple):
 
 
 @implements(np.einsum)
-def _einsum(*operands: Any, optimize: Any = False) -> Array:
+def _einsum(
+    *operands: Any,
+    optimize: Any = False,
+    dtype: Any = None,
+    order: str = "K",
+    casting: str = "safe",
+) -> Array:
     """Pairs are always contracted in a cheap order, so `optimize` has nothing left to ask for."""
     if not isinstance(operands[0], str):
         operands = _with_subscripts(operands)
-    arrays = [as_array(operand) for operand in operands[1:]]
+    arrays = converted(operands[1:], dtype, casting)
     pairs, last = _plan(operands[0], tuple([a.shape for a in arrays]))
     dtype = np.result_type(*[a.dtype for a in arrays])
     arrays = [in_dtype(a, dtype) for a in arrays]

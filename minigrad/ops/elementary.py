@@ -23,6 +23,14 @@ implements(np.float_power)(lambda a, b: as_array(a).astype(float) ** as_array(b)
 implements(np.fabs)(lambda x: abs(floats(x)))
 implements(np.conjugate)(copy)
 implements(np.real)(lambda val: val)
+implements(np.real_if_close)(lambda a, tol=100: a)
+implements(np.imag)(lambda val: np.zeros_like(val))
+implements(np.isreal)(lambda x: np.imag(x) == 0)
+implements(np.iscomplex)(lambda x: np.imag(x) != 0)
+implements(np.angle)(
+    lambda z, deg=False: np.signbit(z).astype(floats(z).dtype) * (180 if deg else math.pi)
+)
+implements(np.fix)(lambda x: np.trunc(x))
 
 
 def _weighted(g: Array, out: Array, lead: Array) -> Array:
@@ -108,3 +116,29 @@ def _ignoring_nan(choose: np.ufunc, a: Any, b: Any) -> Array:
 
 implements(np.fmax)(lambda a, b: _ignoring_nan(np.maximum, a, b))
 implements(np.fmin)(lambda a, b: _ignoring_nan(np.minimum, a, b))
+
+
+def _sinc(x: Array, order: int) -> Array:
+    """A derivative of sin(y) / y by y = pi x. Near 0, where terms cancel, it is a series."""
+    y = math.pi * x
+    near = abs(y) < 0.25 if order else y == 0
+    far, small = np.where(near, 1, y), np.where(near, y, 0)
+    waves = [np.sin(far), np.cos(far)] if order else [np.sin(far)]
+    quotient = waves[0] / far
+    for n in range(1, order + 1):
+        quotient = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * quotient) / far
+    series, square = 0.0, small * small
+    for power in range(order % 2, 12 if order else 1, 2)[::-1]:
+        sign = (-1) ** ((power + order) // 2)
+        series = series * square + sign / (math.factorial(power) * (power + order + 1))
+    return np.where(near, series * small if order % 2 else series, quotient)
+
+
+sinc: Primitive = Primitive(
+    _sinc,
+    lambda g, out, x, order: g * math.pi * sinc(x, order=order + 1),
+    name="sinc",
+    elementwise=True,
+    inline=True,
+)
+implements(np.sinc)(lambda x: sinc(floats(x), order=0))

@@ -16,9 +16,9 @@ def _raised(raise_rank: Callable[..., Any], arrays: Sequence[Any]) -> list[Array
 
 
 @implements(np.hstack)
-def _hstack(tup: Sequence[Any]) -> Array:
+def _hstack(tup: Sequence[Any], **conversion: Any) -> Array:
     parts = _raised(np.atleast_1d, tup)
-    return joined(parts, 0 if parts[0].ndim == 1 else 1)
+    return joined(parts, 0 if parts[0].ndim == 1 else 1, **conversion)
 
 
 @implements(np.column_stack)
@@ -26,9 +26,34 @@ def _column_stack(tup: Sequence[Any]) -> Array:
     return joined(_raised(lambda a: a if a.ndim > 1 else a.reshape(a.size, 1), tup), 1)
 
 
-implements(np.vstack)(lambda tup: joined(_raised(np.atleast_2d, tup), 0))
+implements(np.vstack)(
+    lambda tup, **conversion: joined(_raised(np.atleast_2d, tup), 0, **conversion)
+)
 implements(np.dstack)(lambda tup: joined(_raised(np.atleast_3d, tup), 2))
 implements(np.append)(lambda arr, values, axis=None: joined([arr, values], axis))
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Array:
+    def depth(item: Any) -> int:
+        if isinstance(item, tuple):
+            raise TypeError("np.block takes nested lists, not tuples.")
+        if not isinstance(item, list):
+            return 0
+        if len(depths := set(map(depth, item))) != 1:
+            raise ValueError("The lists in np.block must be equally deep, and none may be empty.")
+        return depths.pop() + 1
+
+    def rank(item: Any) -> int:
+        return max(map(rank, item)) if isinstance(item, list) else np.ndim(item)
+
+    def built(item: Any, axis: int) -> Array:
+        if axis:
+            return joined([built(part, axis + 1) for part in item], axis)
+        return np.expand_dims(as_array(item), tuple(range(ndim - np.ndim(item))))
+
+    ndim = max(levels := depth(arrays), rank(arrays))
+    return built(arrays, -levels)
 
 
 @implements(np.array_split)
@@ -48,3 +73,20 @@ def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
             f"{ary.shape[axis]} elements make no {len(parts)} equal parts. Use np.array_split."
         )
     return parts
+
+
+implements(np.hsplit)(
+    lambda ary, indices_or_sections: _split(ary, indices_or_sections, int(ary.ndim > 1))
+)
+implements(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
+
+
+@implements(np.vsplit)
+def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    if ary.ndim < 2:
+        raise ValueError("vsplit needs two axes or more. For a vector, use np.split.")
+    return _split(ary, indices_or_sections)
+
+
+if hasattr(np, "unstack"):  # new in NumPy 2.1
+    implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))

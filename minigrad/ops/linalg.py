@@ -1,6 +1,8 @@
 """Linear systems and determinants. Every function takes a stack of matrices, (..., n, n)."""
 
+import operator
 from contextlib import suppress
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,3 +132,31 @@ slogdet = Primitive(
 def _slogdet(a: Array) -> SlogdetResult:
     sign, logarithm = slogdet(a)
     return SlogdetResult(detached(sign), logarithm)
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Array, n: int) -> Array:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"matrix_power takes square matrices, not shape {a.shape}.")
+    if operator.index(n) < 0:
+        return _matrix_power(inv(a), -n)
+    if n < 2:
+        return a if n else np.where(identity_like(a), np.ones_like(a), np.zeros_like(a))
+    even = _matrix_power(a @ a, n // 2)
+    return even @ a if n % 2 else even
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Array, ind: int = 2) -> Array:
+    if ind <= 0:
+        raise ValueError(f"ind must be positive, not {ind}.")
+    return inv(a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+    a, b = as_array(a), as_array(b)
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim :]
+    return solve(a.reshape(-1, prod(shape)), b.ravel()).reshape(shape)

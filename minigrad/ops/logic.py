@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array, as_array, implements, may_hold_nan
 from ..core import Primitive
+from .checks import unsupported
 from .ufuncs import ufunc
 
 for function in (
@@ -39,6 +40,9 @@ implements(np.nonzero)(lambda a: np.nonzero(np.asarray(a != 0)))
 implements(np.flatnonzero)(lambda a: np.flatnonzero(np.asarray(a != 0)))
 implements(np.argwhere)(lambda a: np.argwhere(np.asarray(a != 0)))
 
+implements(np.isposinf)(lambda x: x == np.inf)
+implements(np.isneginf)(lambda x: x == -np.inf)
+
 isclose = Primitive(np.isclose, elementwise=True)
 
 
@@ -58,8 +62,18 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return a1.shape == a2.shape and bool(((a1 == a2) | (a1 != a1) & (a2 != a2) & equal_nan).all())
 
 
+@implements(np.array_equiv)
+def _array_equiv(a1: Any, a2: Any) -> bool:
+    pairs = zip(np.shape(a1)[::-1], np.shape(a2)[::-1])
+    return all(m == n or 1 in (m, n) for m, n in pairs) and bool(np.equal(a1, a2).all())
+
+
 @implements(np.nan_to_num)
-def _nan_to_num(x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+def _nan_to_num(
+    x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    if not copy:
+        raise unsupported("numpy.nan_to_num with copy=False")
     if x.dtype.kind != "f":
         return x
     largest = float(np.finfo(x.dtype).max)

@@ -1,5 +1,6 @@
 """The norms of vectors and matrices. Each has a zero gradient at zero."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..core import Primitive
 from .arithmetic import floats
 from .batching import axis_rule
 from .kinks import kinked, nonzero_or_inf
+from .linalg import identity_like
 from .logic import spare_unused
 from .reductions import Axes, axes_of, kept
 
@@ -38,6 +40,32 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     moved = np.moveaxis(x, axes, range(-len(axes), 0))
     norm = _vector_norm(moved, ord) if len(axes) == 1 else _matrix_norm(moved, ord)
     return np.expand_dims(norm, axes) if keepdims else norm
+
+
+@implements(np.linalg.vector_norm)
+def _flattened_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    axes = axes_of(x, axis)
+    moved = np.moveaxis(x, axes, range(len(axes)))
+    norm = _norm(moved.reshape(prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]), ord, 0)
+    return np.expand_dims(norm, axes) if keepdims else norm
+
+
+implements(np.linalg.matrix_norm)(
+    lambda x, *, keepdims=False, ord="fro": _norm(x, ord, (-2, -1), keepdims)
+)
+
+
+@implements(np.linalg.cond)
+def _cond(x: Array, p: Any = None) -> Array:
+    x = floats(x)
+    if p in (None, 2, -2):
+        s = np.linalg.svdvals(x)
+        above, below = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
+        with np.errstate(all="ignore"):
+            return np.where(below == 0, np.inf, above / below)
+    singular = np.linalg.slogdet(x).sign == 0
+    inverse = np.linalg.inv(np.where(singular[..., None, None], identity_like(x), x))
+    return np.where(singular, np.inf, _norm(x, p, (-2, -1)) * _norm(inverse, p, (-2, -1)))
 
 
 def _vector_norm(x: Array, order: Any) -> Array:

@@ -1,7 +1,7 @@
 """The matrix product, and the other products, which are made of it or of multiplication."""
 
 import operator
-from functools import reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
@@ -162,3 +162,50 @@ def _cross(
     if a.shape[-1] == b.shape[-1] == 2:
         return a0 * b1 - a1 * b0
     return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
+
+
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Array:
+    arrays = list(map(as_array, arrays))
+    if len(arrays) == 2:
+        return _dot(*arrays)
+    ranks = [a.ndim for a in arrays]
+    if len(arrays) < 2 or set(ranks[1:-1]) != {2} or not {ranks[0], ranks[-1]} <= {1, 2}:
+        raise np.linalg.LinAlgError("multi_dot takes matrices, with at most a vector at each end.")
+    sizes = [prod(arrays[0].shape[:-1]), *map(len, arrays[1:]), prod(arrays[-1].shape[1:])]
+
+    @cache
+    def cheapest(i: int, j: int) -> tuple[int, int]:
+        """The multiplications that arrays[i:j] need, and where to split them for that."""
+        costs = (
+            (cheapest(i, k)[0] + cheapest(k, j)[0] + sizes[i] * sizes[k] * sizes[j], k)
+            for k in range(i + 1, j)
+        )
+        return min(costs, default=(0, i))
+
+    def product(i: int, j: int) -> Array:
+        k = cheapest(i, j)[1]
+        return arrays[i] if k == i else product(i, k) @ product(k, j)
+
+    return product(0, len(arrays))
+
+
+# The array API's names, which take fewer shapes than NumPy's older ones.
+
+implements(np.linalg.matmul)(matmul)
+implements(np.linalg.tensordot)(_tensordot)
+implements(np.linalg.vecdot)(lambda x1, x2, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+
+
+@implements(np.linalg.outer)
+def _outer_of_vectors(x1: Any, x2: Any) -> Array:
+    if np.ndim(x1) != 1 or np.ndim(x2) != 1:
+        raise ValueError("np.linalg.outer takes two vectors. np.outer flattens other shapes.")
+    return np.outer(x1, x2)
+
+
+@implements(np.linalg.cross)
+def _cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Array:
+    if np.shape(x1)[axis] != 3 or np.shape(x2)[axis] != 3:
+        raise ValueError("np.linalg.cross takes vectors of 3 elements.")
+    return _cross(x1, x2, axis=axis)

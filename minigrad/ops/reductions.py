@@ -1,16 +1,18 @@
 """Sums, means and extremes over axes."""
 
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array, implements
+from ..arrays import Array, as_array, asarray_like, implements
 from ..core import Primitive, Rule
 from .batching import axis_rule
+from .checks import check
 from .precision import long_sum
-from .shapes import broadcast
+from .shapes import as_shape, broadcast
 
 Axes = tuple[int, ...]
 
@@ -65,40 +67,96 @@ mean_square = Primitive(
 )
 
 
-@implements(np.sum)
-def _sum(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def only(where: Any, a: Array, neutral: Any) -> Array:
+    """For NumPy's `where=`: `a`, with a `neutral` number in the places that are left out."""
+    if where is True:
+        return a
+    return np.where(_mask(where, a), a, a.dtype.type(neutral))
+
+
+def _mask(where: Any, a: Array) -> Array:
+    return broadcast(asarray_like(as_array(where), a), shape=a.shape)
+
+
+def count_of(where: Any, a: Array, axes: Axes, keepdims: bool) -> Array:
+    """How many elements a reduction takes, in the dtype of `a`."""
+    return total(_mask(where, a), axis=axes, keepdims=keepdims).astype(a.dtype)
+
+
+def folded(
+    op: Primitive,
+    function: np.ufunc,
+    /,
+    a: Array,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    """The sum or the product: `op` is the reduction by `function`."""
     if dtype is not None:
-        return _sum(a.astype(dtype), axis, keepdims=keepdims).astype(dtype)
-    return total(a, axis=axes_of(a, axis), keepdims=keepdims)
+        a = a.astype(dtype)
+    if where is not True:
+        a = only(where, a, function.identity)
+    out = op(a, axis=axes_of(a, axis), keepdims=keepdims)
+    if initial is not None:
+        out = function(out, as_array(initial).astype(out.dtype))
+    return out if dtype is None else out.astype(dtype)
+
+
+_sum = implements(np.sum)(partial(folded, total, np.add))
 
 
 @implements(np.mean)
-def _mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+def _mean(
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
     axes = axes_of(a, axis)
     if dtype is not None or a.dtype.kind != "f":
         a = a.astype(np.float64 if dtype is None else dtype)
-    mean = total(a, axis=axes, keepdims=keepdims) / prod([a.shape[i] for i in axes])
+    n = prod([a.shape[i] for i in axes]) if where is True else count_of(where, a, axes, keepdims)
+    mean = total(only(where, a, 0), axis=axes, keepdims=keepdims) / n
     return mean if dtype is None else mean.astype(dtype)
 
 
-@implements(np.max, np.amax)
-def _max(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return largest(a, axis=axes_of(a, axis), keepdims=keepdims)
+def _extreme(
+    op: Primitive,
+    /,
+    a: Array,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    axes = axes_of(a, axis)
+    if initial is None:
+        if where is not True:
+            raise ValueError("With where=, max and min need initial=, in case no element is left.")
+        return op(a, axis=axes, keepdims=keepdims)
+    initial = as_array(initial).astype(a.dtype)
+    if not a.size:
+        return _sum(a, axes, a.dtype, keepdims=keepdims, initial=initial)
+    choose, loser = (np.maximum, -np.inf) if op is largest else (np.minimum, np.inf)
+    if where is not True:
+        a = np.where(_mask(where, a), a, loser if a.dtype.kind == "f" else initial)
+    return choose(op(a, axis=axes, keepdims=keepdims), initial)
 
 
-@implements(np.min, np.amin)
-def _min(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return smallest(a, axis=axes_of(a, axis), keepdims=keepdims)
+implements(np.max, np.amax)(partial(_extreme, largest))
+implements(np.min, np.amin)(partial(_extreme, smallest))
 
 
 @implements(np.any)
-def _any(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _sum(a != 0, axis, keepdims=keepdims) > 0
+def _any(a: Array, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return _sum(a != 0, axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
-def _all(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return _sum(a == 0, axis, keepdims=keepdims) == 0
+def _all(a: Array, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+    return _sum(a == 0, axis, keepdims=keepdims, where=where) == 0
 
 
 @implements(np.count_nonzero)
@@ -127,3 +185,14 @@ def argmax(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Arra
 @implements(np.argmin)
 def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return place_of_smallest(a, axis=axis, keepdims=keepdims)
+
+
+@implements(np.unravel_index)
+def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
+    shape, flat = as_shape(shape), as_array(indices).astype(np.intp, casting="same_kind")
+    if order not in ("C", "F"):
+        raise ValueError(f"order must be 'C' or 'F', not {order!r}.")
+    inside = (flat >= 0) & (flat < prod(shape))
+    flat = check(flat, inside, message=f"Index {{}} is out of bounds for shape {shape}.")
+    steps = [prod(shape[i + 1 :] if order == "C" else shape[:i]) for i in range(len(shape))]
+    return tuple(flat // step % n for step, n in zip(steps, shape))

@@ -4,6 +4,7 @@ No rule here divides by an element that may be zero, so each is exact to any ord
 """
 
 import operator
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..core import Primitive
 from .batching import axis_rule
 from .indexing import placed
 from .precision import narrowed, widened
-from .reductions import Axes, axes_of, kept, reduction
+from .reductions import Axes, folded, kept, reduction
 from .shapes import along, broadcast_to, concatenate, flat_or_along, joined
 
 
@@ -86,11 +87,24 @@ implements(np.cumsum)(lambda a, axis=None, dtype=None: _scan(cumsum, a, axis, dt
 implements(np.cumprod)(lambda a, axis=None, dtype=None: _scan(cumprod, a, axis, dtype))
 
 
-@implements(np.prod)
-def _prod(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    if dtype is not None:
-        return _prod(a.astype(dtype), axis, keepdims=keepdims).astype(dtype)
-    return product(a, axis=axes_of(a, axis), keepdims=keepdims)
+implements(np.prod)(partial(folded, product, np.multiply))
+
+
+def _cumulative(
+    op: Primitive, x: Array, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"An array of {x.ndim} axes needs axis=.")
+    out = _scan(op, x, axis, dtype)
+    if not include_initial:
+        return out
+    widths = [(int(i == (axis or 0) % out.ndim), 0) for i in range(out.ndim)]
+    return np.pad(out, widths, constant_values=int(op is cumprod))
+
+
+if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
+    implements(np.cumulative_sum)(partial(_cumulative, cumsum))
+    implements(np.cumulative_prod)(partial(_cumulative, cumprod))
 
 
 @implements(np.diff)
@@ -107,3 +121,10 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier
     return a
+
+
+@implements(np.ediff1d)
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+    steps = _diff(as_array(ary).ravel())
+    parts = [asarray_like(as_array(p), steps) for p in (to_begin, steps, to_end) if p is not None]
+    return joined(parts, None, dtype=steps.dtype)

@@ -4,7 +4,7 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import Array, as_array, asarray_like, implements
 from .checks import unsupported
@@ -78,6 +78,13 @@ implements(np.flipud)(lambda m: _flip(m, 0))
 implements(np.fliplr)(lambda m: _flip(m, 1))
 
 
+@implements(np.rot90)
+def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    flipped = _flip(m, [(), second, (first, second), first][k % 4])
+    return flipped.swapaxes(first, second) if k % 2 else flipped
+
+
 @implements(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
@@ -89,20 +96,44 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     return a
 
 
+_STATISTICS: dict[str, Any] = {
+    "mean": np.mean,
+    "median": np.median,
+    "maximum": np.max,
+    "minimum": np.min,
+}
+_PAD_SETTINGS = {"constant": "constant_values", "linear_ramp": "end_values"}
+_PAD_SETTINGS |= dict.fromkeys(_STATISTICS, "stat_length")
+
+
 @implements(np.pad)
 def _pad(
-    array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None
+    array: Array,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = None,
+    end_values: Any = None,
+    stat_length: Any = None,
 ) -> Any:
+    given = {
+        "constant_values": constant_values,
+        "end_values": end_values,
+        "stat_length": stat_length,
+    }
+    for name, setting in given.items():
+        if setting is not None and name != _PAD_SETTINGS.get(mode):
+            raise ValueError(f"{name} does not go with mode={mode!r}.")
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(i, array.ndim): w for i, w in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(i, 0), 2) for i in range(array.ndim)]
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad_width must hold integers that are not negative, not {pad_width}.")
-    if mode == "constant":
+    if mode in ("constant", "empty"):
         return _pad_with(array, widths.tolist(), constant_values)
-    if constant_values is not None:
-        raise ValueError(f"constant_values goes with mode='constant', not with mode={mode!r}.")
+    if mode in _PAD_SETTINGS:
+        return _pad_from_edges(array, widths.tolist(), mode, given[_PAD_SETTINGS[mode]])
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise unsupported(f"numpy.pad with mode={mode!r}")
     for axis, width in enumerate(widths):
@@ -122,4 +153,26 @@ def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
             for side, n in enumerate(width)
         )
         array = np.concatenate([before, array, after], axis)
+    return array
+
+
+def _pad_from_edges(array: Array, widths: list[list[int]], mode: str, setting: Any) -> Array:
+    def margin(inward: Array, width: int, axis: int, side: int) -> Array:
+        """What precedes the first axis of `inward`."""
+        own = (
+            setting
+            if setting is None
+            else np.broadcast_to(as_array(setting), (array.ndim, 2))[axis, side]
+        )
+        if mode == "linear_ramp":
+            end = 0 if own is None else asarray_like(own, array)
+            return np.linspace(end, inward[0], width, endpoint=False, dtype=array.dtype)
+        found = _STATISTICS[mode](inward[:own], 0)
+        found = found if array.dtype.kind == "f" else np.rint(found)
+        return broadcast_to(found.astype(array.dtype), (width, *found.shape))
+
+    for axis, (before, after) in enumerate(widths):
+        rows = np.moveaxis(array, axis, 0)
+        parts = [margin(rows, before, axis, 0), rows, margin(rows[::-1], after, axis, 1)[::-1]]
+        array = np.moveaxis(np.concatenate(parts), 0, axis)
     return array

@@ -114,7 +114,7 @@ implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, NO_BYTES), axis))
 implements(np.isrealobj)(lambda x: True)
 implements(np.iscomplexobj)(lambda x: False)
-implements(np.copy)(lambda a: a.copy())
+implements(np.copy)(lambda a, order="K", subok=False: a.copy(order))
 
 
 @implements(np.result_type)
@@ -151,7 +151,7 @@ def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     return transpose(a, axes=tuple(axes))
 
 
-@implements(np.matrix_transpose)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def _matrix_transpose(x: Array) -> Array:
     return _swapaxes(x, -1, -2)
 
@@ -165,6 +165,11 @@ def _order_after_move(ndim: int, source: Shape, destination: Shape) -> Shape:
 @implements(np.moveaxis)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return transposed(a, _order_after_move(a.ndim, as_shape(source), as_shape(destination)))
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    return transposed(a, np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
 
 
 def _shaped_by(function: Any, a: Array, *args: Any) -> Array:
@@ -185,26 +190,39 @@ implements(np.atleast_3d)(lambda *arys: _for_each(np.atleast_3d, *arys))
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Array, shape: Any) -> Array:
+def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     return broadcast(array, shape=as_shape(shape))
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
     arrays = [as_array(a) for a in args]
     shape = np.broadcast_shapes(*(a.shape for a in arrays))
     return tuple(a if a.shape == shape else broadcast(a, shape=shape) for a in arrays)
 
 
-@implements(np.concatenate)
-def joined(arrays: Sequence[Any], axis: int | None = 0) -> Array:
+def converted(arrays: Iterable[Any], dtype: Any, casting: str) -> list[Array]:
+    """The arguments of a function that takes `dtype=` and `casting=`."""
     parts = [as_array(part) for part in arrays]
+    if dtype is None and casting not in ("no", "equiv"):  # any other allows promotion
+        return parts
+    dtype = np.result_type(*parts) if dtype is None else dtype
+    return [part.astype(dtype, casting=casting) for part in parts]
+
+
+@implements(np.concatenate)
+def joined(
+    arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
+    parts = converted(arrays, dtype, casting)
     if axis is None:
         return concatenate(*(part.ravel() for part in parts), axis=0)
     return concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
 
 
 @implements(np.stack)
-def _stack(arrays: Sequence[Any], axis: int = 0) -> Array:
-    parts = [as_array(part) for part in arrays]
+def _stack(
+    arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Array:
+    parts = converted(arrays, dtype, casting)
     return stack(*parts, axis=normalize_axis_index(axis, parts[0].ndim + 1))

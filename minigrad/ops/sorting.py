@@ -1,20 +1,18 @@
-"""Putting elements in order, and the statistics that depend on it."""
+"""Putting elements in order, wholly or in part."""
 
-from math import prod
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, implements
 from ..core import Primitive
-from .arithmetic import floats
 from .batching import aligned, axis_rule
 from .indexing import pick, placed
 from .kinks import kinked, needs_grad
 from .precision import narrowed, widened
-from .reductions import axes_of
-from .selection import index_along, places
-from .shapes import along, flat_or_along
+from .selection import index_along, places, take_along_axis
+from .shapes import Shape, along, as_shape, flat_or_along
 
 
 def _tied(ascending: Array, axis: int) -> Array:
@@ -73,17 +71,39 @@ def _argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any =
 
 
 @implements(np.searchsorted)
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
-    return searchsorted(as_array(a), as_array(v), side=side)
+def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    a = as_array(a)
+    return searchsorted(a if sorter is None else pick(a, sorter), as_array(v), side=side)
 
 
-@implements(np.median)
-def _median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    axes = axes_of(a, axis)
-    count = prod(a.shape[i] for i in axes)
-    moved = np.moveaxis(floats(a), axes, range(len(axes)))
-    ascending = sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
-    middle = ascending[(count - 1) // 2 : count // 2 + 1].mean(0)
-    if count:  # NaN sorts last
-        middle = np.where(np.isnan(ascending[-1]), ascending[-1], middle)
-    return np.expand_dims(middle, axes) if keepdims else middle
+@implements(np.lexsort)
+def _lexsort(keys: Any, axis: int = -1) -> Array:
+    first, *others = map(as_array, keys)
+    order = _argsort(first, axis, stable=True)
+    for key in others:
+        within = _argsort(take_along_axis(key, order, axis), axis, stable=True)
+        order = take_along_axis(order, within, axis)
+    return order
+
+
+def _partition_rule(g: Array, out: Array, x: Array, kth: Shape, axis: int) -> Array:
+    """Sorting the result gives the sorted argument, which tells where each element came from."""
+    order = argsort(out, axis=axis)
+    return _sort_rule(take_along_axis(g, order, axis), take_along_axis(out, order, axis), x, axis)
+
+
+partition = Primitive(np.partition, _partition_rule, batching_rule=axis_rule)
+argpartition = Primitive(np.argpartition, batching_rule=axis_rule)
+
+
+def _partitioned(
+    op: Primitive, a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
+) -> Array:
+    if kind != "introselect":
+        raise ValueError(f"kind must be 'introselect', not {kind!r}.")
+    a, axis = flat_or_along(a, axis)
+    return op(a, kth=as_shape(kth), axis=axis)
+
+
+implements(np.partition)(partial(_partitioned, partition))
+implements(np.argpartition)(partial(_partitioned, argpartition))

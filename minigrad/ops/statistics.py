@@ -1,4 +1,4 @@
-"""Means with weights or gaps, and measures of spread."""
+"""Means with weights, measures of spread, and covariances."""
 
 from functools import partial
 from math import prod
@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, implements
+from ..arrays import Array, as_array, asarray_like, implements
 from ..core import Primitive
 from .arithmetic import detached, floats
 from .batching import axis_rule
 from .checks import check, unsupported
 from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
+from .norms import length
 from .precision import long_sum
-from .reductions import Axes, axes_of, kept
+from .reductions import Axes, axes_of, count_of, kept, only
 from .shapes import broadcast_to
 
 
@@ -48,18 +49,6 @@ def _average(
 @implements(np.ptp)
 def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-
-
-@implements(np.nansum)
-def _nansum(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return np.where(np.isnan(a), 0, a).sum(axis, keepdims=keepdims)
-
-
-@implements(np.nanmean)
-def _nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    a = floats(a)
-    count = (a == a).sum(axis, a.dtype, keepdims=keepdims)
-    return _nansum(a, axis, keepdims=keepdims) / count
 
 
 def _deviations(x: Array, axis: Axes) -> Array:
@@ -102,6 +91,8 @@ def _spread(
     *,
     ddof: float = 0,
     keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
     correction: float = 0,
 ) -> Array:
     if ddof and correction:
@@ -110,9 +101,67 @@ def _spread(
         raise unsupported(f"numpy.var or numpy.std with dtype={np.dtype(dtype)}")
     a = floats(a) if dtype is None else a.astype(dtype)
     axes = axes_of(a, axis)
-    dof = max(prod([a.shape[i] for i in axes]) - float(ddof or correction), 0)
-    return measure(a, axis=axes, keepdims=keepdims, dof=dof)
+    ddof = float(ddof or correction)
+    if where is True and mean is None:
+        dof = max(prod([a.shape[i] for i in axes]) - ddof, 0)
+        return measure(a, axis=axes, keepdims=keepdims, dof=dof)
+    if mean is None:  # measured from one of the elements, as in `_deviations`
+        a = a - detached(a).max(axes, keepdims=True, initial=-np.inf, where=where)
+        mean = a.mean(axes, keepdims=True, where=where)
+    deviations = only(where, a - mean, 0)
+    dof = np.maximum(count_of(where, a, axes, keepdims) - ddof, 0)
+    if measure is variance:
+        return (deviations**2).sum(axes, keepdims=keepdims) / dof
+    return length(deviations, axis=axes, keepdims=keepdims) / np.sqrt(dof)
 
 
 implements(np.var)(partial(_spread, variance))
 implements(np.std)(partial(_spread, deviation))
+
+
+@implements(np.cov)
+def _cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    parts = [as_array(part) for part in (m, y) if part is not None]
+    if any(part.ndim > 2 for part in parts):
+        raise ValueError(f"cov takes vectors and matrices, not {[p.shape for p in parts]}.")
+    rows = [np.atleast_2d(part if rowvar else part.T) for part in parts]
+    if y is not None and parts[1].shape[:-1] == (1,):  # NumPy takes a single row as one variable
+        rows[1] = parts[1]
+    x = np.concatenate(rows).astype(dtype or np.float64)
+    ddof = int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        weighted = centred = x - x.mean(1, keepdims=True)
+        dof = max(x.shape[1] - ddof, 0)
+    else:
+        counts, trust = _weights(fweights, x), _weights(aweights, x)
+        counts = check(counts, counts % 1 == 0, message="fweights must be whole, not {}.")
+        weights = counts * trust
+        centred = x - _average(x, 1, weights, keepdims=True)
+        weighted = centred * weights
+        dof = np.maximum(weights.sum() - ddof * (weights @ trust) / weights.sum(), 0)
+    return (weighted @ centred.T / dof).squeeze()
+
+
+def _weights(given: Any, x: Array) -> Array:
+    weights = asarray_like(np.ones(x.shape[1]) if given is None else floats(given), x)
+    return check(weights, weights >= 0, message="A weight cannot be negative, but is {}.")
+
+
+@implements(np.corrcoef)
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    covariance = _cov(x, y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = np.sqrt(covariance.diagonal())
+    ratio = covariance / spread[:, None] / spread
+    return ratio + detached(ratio.clip(-1, 1) - ratio)  # only rounding takes it beyond 1

@@ -1,14 +1,16 @@
 """Sliding windows, from which convolution and pooling are composed."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import Array, device_of, library
+from ..arrays import Array, device_of, implements, library
 from ..core import Primitive
 from .batching import leading_axes_rule
 from .precision import narrowed, widened
-from .shapes import Shape
+from .shapes import Shape, as_shape
 
 
 def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
@@ -52,3 +54,15 @@ overlap_add: Primitive = Primitive(
         parts, shape=(len(parts), *shape), **layout
     ),
 )
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
+    sizes = as_shape(window_shape)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    if len(sizes) != len(axes) or min(sizes, default=0) < 0:
+        raise ValueError(f"window_shape needs a size for each of {len(axes)} axes, not {sizes}.")
+    for size, i in zip(sizes, axes):
+        pieces = windows(np.moveaxis(x, i, -1), size=(size,), stride=(1,), dilation=(1,))
+        x = np.moveaxis(pieces, -1, i)
+    return x

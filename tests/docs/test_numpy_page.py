@@ -23,8 +23,8 @@ def table_under(heading):
 
 def test_the_list_of_functions_is_the_registry():
     names = [name for row in table_under("Supported functions") for name in row]
-    if not hasattr(np, "matvec"):
-        names = set(names) - {"matvec", "vecmat"}
+    newer = ["matvec", "vecmat", "unstack", "cumulative_sum", "cumulative_prod"]  # than NumPy 2.0
+    names = set(names) - {name for name in newer if not hasattr(np, name)}
     listed = {reduce(getattr, name.split("."), np) for name in names}
     assert listed == {key for key in FUNCTIONS if not isinstance(key, str)}
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy_table  # noqa: F401 (adds its rows)
-from function_table import EXAMPLES, TABLE, Draw, Row, drawn, floats_in, name, unary
+from function_table import EXAMPLES, TABLE, Draw, Row, drawn, floats_in, name, named, unary
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +14,9 @@ from minigrad.tracing.trees import leaves, rebuilt
 
 # Their results, or the shapes of their results, depend on the data.
 NOT_TRACEABLE = {np.nonzero, np.flatnonzero, np.argwhere, np.allclose, np.array_equal}
+NOT_TRACEABLE |= {*named("array_equiv extract trim_zeros piecewise roots histogram")}
+NOT_TRACEABLE |= {*named("unique unique_all unique_counts unique_inverse unique_values")}
+NOT_TRACEABLE |= {*named("union1d intersect1d setdiff1d setxor1d histogram_bin_edges")}
 FOR_THE_CORE = {"stop_gradient", "unbroadcast"}  # every gradient here goes through these
 TRACEABLE = [key for key in TABLE if key not in NOT_TRACEABLE]
 
@@ -86,8 +89,12 @@ def check(row, draw):
     ours, reference, arrays = instance(row, draw)
     check_values(ours, reference, arrays, draw)
     if arrays[0].dtype.kind == "f" and floats_in(ours(*map(Value, arrays))):
-        mg.gradcheck(lambda *values: floats_in(ours(*values)), *arrays, order=2)
-        check_forward_mode(lambda *values: floats_in(ours(*values)), arrays, draw)
+
+        def floats(*values):  # `np.unique` gives plain arrays for constants
+            return [y for y in leaves(ours(*values)) if getattr(y, "dtype", None) == np.float64]
+
+        mg.gradcheck(floats, *arrays, order=2)
+        check_forward_mode(floats, arrays, draw)
 
 
 def test_every_registered_function_has_a_row():

@@ -1,0 +1,120 @@
+"""What the table's generic numbers do not meet: short ranks, ties, gaps and large sizes."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad import Value
+from minigrad.ops.factorizations import eig
+from minigrad.ops.linalg import solve_triangular
+from minigrad.ops.quantiles import METHODS
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_large_triangular_solve_reads_only_its_triangle(lower):
+    a, b = normal(101, 101) + 10 * np.eye(101), normal(101, 3)
+    wanted = scipy.linalg.solve_triangular(a, b, lower=lower)
+    a[np.triu_indices(101, 1) if lower else np.tril_indices(101, -1)] = np.nan
+    assert_allclose(solve_triangular(a, b, lower=lower), wanted, 1e-10)
+
+
+@pytest.mark.parametrize("shape", [(4, 2), (2, 4), (3, 3)])
+def test_svd_has_numpys_signs(shape):
+    for ours, theirs in zip(np.linalg.svd(Value(normal(*shape))), np.linalg.svd(normal(*shape))):
+        assert_array_equal(ours.data, theirs)
+
+
+def test_an_arbitrary_basis_has_no_finite_gradient():
+    assert np.isnan(mg.grad(lambda a: np.linalg.svd(a).U[0, -1])(normal(4, 2))).all()
+    assert np.isnan(mg.grad(lambda a: np.linalg.qr(a, "complete").Q[0, -1])(normal(4, 2))).all()
+
+
+def test_pinv_at_repeated_singular_values_and_a_short_rank():
+    mg.gradcheck(np.linalg.pinv, np.eye(3, 2), order=2)
+    mg.gradcheck(lambda u, v: np.linalg.pinv(u @ v, 1e-10), normal(4, 2), normal(2, 3))
+
+
+def test_lstsq_with_a_short_rank():
+    a, b = normal(5, 2) @ normal(2, 3), normal(5)
+    wanted = np.linalg.lstsq(a, b)
+    for ours, theirs in zip(np.linalg.lstsq(Value(a), b), wanted):
+        assert_allclose(ours.data, theirs, atol=1e-12)
+    x, residuals, rank, _ = mg.vmap(np.linalg.lstsq)(a[None], b[None])
+    assert_allclose(x[0], wanted[0])
+    assert rank == 2 and np.isnan(residuals).all()
+
+
+def test_polyfit_keeps_its_digits():
+    x = np.linspace(0, 1, 40)
+    fitted = np.polyfit(Value(x), np.exp(x), 12)
+    assert_allclose(np.polyval(fitted.data, x), np.exp(x), atol=1e-13)
+
+
+def test_complex_eigenvalues_are_refused_only_where_a_gradient_is_lost():
+    turn = Value([[0.0, -1], [1, 0]])
+    with pytest.raises(TypeError, match="complex eigenvalues"):
+        np.linalg.eigvals(turn)
+    with mg.no_grad():
+        assert_allclose(np.linalg.eigvals(turn), [1j, -1j])
+
+
+def test_the_rule_of_eig_holds_for_complex_numbers():
+    a, step, g_vectors = normal(3, 3, 3) + 1j * normal(4, 3, 3)[1:]
+    g = (normal(3) + 2j, g_vectors)
+
+    def loss(a):
+        return sum(np.vdot(weights, y).real for weights, y in zip(g, np.linalg.eig(a)))
+
+    slope = np.vdot(eig.rules[0](g, np.linalg.eig(a), a), step).real
+    assert slope == pytest.approx((loss(a + 1e-6 * step) - loss(a - 1e-6 * step)) / 2e-6, 1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("n", [1, 4, 5])
+def test_each_method_of_quantile(method, n):
+    q = np.arange(17) / 16
+    ours = np.quantile(Value(normal(n)), q, method=method)
+    assert_allclose(ours.data, np.quantile(normal(n), q, method=method))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["mean", "median", "var", "std", "max", "min"])
+def test_a_row_of_nan_spoils_no_other(name):
+    function, a = getattr(np, f"nan{name}"), np.array([[np.nan] * 3, [1, np.nan, 4]])
+    assert_allclose(function(Value(a), 1).data, function(a, 1))
+    wanted = mg.grad(getattr(np, name))(np.array([1.0, 4]))
+    assert_allclose(mg.grad(lambda a: function(a, 1)[1])(a), [[0] * 3, [wanted[0], 0, wanted[1]]])
+
+
+def test_equal_numbers_have_no_spread_beside_a_gap():
+    assert_array_equal(mg.grad(np.nanstd)(np.array([0.1, 0.1, np.nan, 0.1])), 0)
+
+
+def test_the_derivatives_of_sinc_at_zero():
+    second = mg.grad(mg.grad(np.sinc))
+    assert second(0.0) == pytest.approx(-(np.pi**2) / 3, 1e-15)
+    assert mg.grad(mg.grad(second))(0.0) == pytest.approx(np.pi**4 / 5, 1e-15)
+    assert mg.grad(np.sinc)(1e-9) == pytest.approx(-(np.pi**2) / 3e9, 1e-15, 0)
+
+
+def test_a_long_partition_sends_each_gradient_home():
+    x, weights = normal(2, 500)
+    source = np.argsort(x)[np.argsort(np.argsort(np.partition(x, 100)))]
+    assert_array_equal(mg.grad(lambda x: np.partition(x, 100) @ weights)(x)[source], weights)
+
+
+def test_the_distinct_labels_are_plain_numbers():
+    assert set(np.unique(Value([2.0, 1, 2], requires_grad=False))) == {1, 2}
+
+
+def test_bincount_of_a_batch_needs_enough_bins():
+    count = mg.vmap(lambda labels: np.bincount(labels, minlength=3))
+    assert count(np.array([[0, 0], [2, 1]])).tolist() == [[2, 0, 0], [0, 1, 1]]
+    with pytest.raises(ValueError, match="minlength"):
+        count(np.array([[0, 3]]))
