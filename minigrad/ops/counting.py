@@ -25,8 +25,8 @@ TOO_FEW_BINS = "Under jit or vmap, bincount has just minlength bins. Raise it to
 def _unique(
     ar: Array,
     return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
     axis: int | None = None,
     **more: Any,
 ) -> Any:

@@ -44,7 +44,7 @@ implements(np.extract)(lambda condition, arr: _compress(as_array(condition).rave
 
 
 @implements(np.trim_zeros)
-def _trim_zeros(filt: Array, trim: str = "fb", **axis: Any) -> Array:
+def _trim_zeros(filt: Array, trim: Any = "fb", **axis: Any) -> Array:
     positions = np.arange(1, filt.size + 1).reshape(filt.shape)
     marks = np.trim_zeros(np.where(numbers(filt), positions, 0), trim, **axis)
     if not marks.any():

@@ -77,7 +77,7 @@ def _roots(p: Any) -> Array:
 
 
 @implements(np.vander)
-def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Array:
+def _vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
     x = as_array(x)
     if x.ndim != 1 or (N := len(x) if N is None else N) < 0:
         raise ValueError(f"vander takes a vector and N >= 0, not shape {x.shape} and N={N}.")

@@ -194,7 +194,9 @@ def _multi_dot(arrays: Any) -> Array:
 
 implements(np.linalg.matmul)(matmul)
 implements(np.linalg.tensordot)(_tensordot)
-implements(np.linalg.vecdot)(lambda x1, x2, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+implements(np.linalg.vecdot)(
+    lambda x1, x2, *, axis=-1: _vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))
+)
 
 
 @implements(np.linalg.outer)

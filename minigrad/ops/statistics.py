@@ -70,7 +70,9 @@ def _variance(x: Array, axis: Axes, keepdims: bool, dof: float) -> Array:
 def _std_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool, dof: float) -> Array:
     g, out = kept(g, x, axis), kept(out, x, axis)
     share = _deviations(x, axis) * (g / dof / nonzero_or_inf(out))
-    return kinked(spare_unused(share, g), g, x, out)
+    share = spare_unused(share, g)
+    is_flat = all(x.shape[i] == 1 for i in axis)  # one element has no spread, and so no kink
+    return share if is_flat else kinked(share, g, x, out)
 
 
 variance = Primitive(_variance, _variance_rule, name="var", inline=True, batching_rule=axis_rule)

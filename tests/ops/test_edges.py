@@ -118,3 +118,7 @@ def test_bincount_of_a_batch_needs_enough_bins():
     assert count(np.array([[0, 0], [2, 1]])).tolist() == [[2, 0, 0], [0, 1, 1]]
     with pytest.raises(ValueError, match="minlength"):
         count(np.array([[0, 3]]))
+
+
+def test_the_spread_of_one_element_is_flat():
+    assert mg.hessian(np.std)(np.array([2.0])) == 0
