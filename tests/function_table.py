@@ -195,6 +195,7 @@ rows(np.empty_like, reference=np.zeros_like)(
     lambda d: call(d.array(), d.pick(None, int), shape=d.pick(None, (2, 1)))
 )
 rows(np.full_like, ours=(_full := lambda a: np.full_like(a, a.sum())), reference=_full)(unary())
+rows(np.can_cast)(lambda d: call(d.array(), d.pick(np.float32, np.int64)))
 rows(np.result_type)(lambda d: call(d.array(), d.pick(1.0, np.float32, np.int64)))
 rows(np.nonzero)(lambda d: call(with_zeros(d, d.at_least(1))))
 
@@ -666,6 +667,10 @@ rows(np.logspace, np.geomspace)(
     lambda d: call(*binary(0.2, 0.9)(d)[0], d.int(1, 4), d.flag(), axis=d.pick(0, -1))
 )
 rows(np.polyadd, np.polysub, np.polymul)(lambda d: call(d.array(d.int(1, 3)), d.array(d.int(1, 3))))
+# In float32, NumPy leaves rounding errors in front of the remainder.
+same(np.polydiv, lambda u, v: np.polydiv(u.astype(float), v.astype(float)))(
+    lambda d: call(d.array(d.int(1, 4)), d.array(d.int(1, 3), 1))
+)
 rows(np.polyder, np.polyint)(lambda d: call(d.array(d.int(1, 4)), d.int(0, 2)))
 rows(np.poly)(lambda d: call(d.array(d.int(1, 3))))
 rows(np.roots)(lambda d: call(np.poly(d.array(3, -0.2, 0.2) + np.array([-1, 0.5, 2]))))

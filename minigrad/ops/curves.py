@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import Array, as_array, as_operand, implements, in_dtype
+from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
 from ..core import Primitive
 from .arithmetic import floats
 from .indexing import pick
@@ -19,31 +19,36 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     """Along the first axis, the slope of the parabola through each sample and its neighbours."""
     if edge_order not in (1, 2) or len(f) <= edge_order:
         raise ValueError(f"edge_order must be 1 or 2, and below the number of samples, {len(f)}.")
-    if np.ndim(spacing):
+    if getattr(spacing, "ndim", 0):
         if spacing.shape != f.shape[:1]:
             raise ValueError(f"{len(f)} samples need as many coordinates, not {spacing.shape}.")
         widths = np.diff(floats(spacing)).reshape(-1, *[1] * (f.ndim - 1))
         chords = np.diff(f, axis=0) / widths
         bends = np.diff(chords, axis=0) / (widths[1:] + widths[:-1])
-        first, inner, last = chords[:1], chords[:-1] + bends * widths[:-1], chords[-1:]
+        slopes = np.concatenate([chords[:1], chords[:-1] + bends * widths[:-1], chords[-1:]])
     else:
-        first, last = (f[1:2] - f[:1]) / spacing, (f[-1:] - f[-2:-1]) / spacing
-        inner = (f[2:] - f[:-2]) / (2 * spacing)
+        after, before = np.arange(1, len(f) + 1), np.arange(-1, len(f) - 1)
+        after[-1], before[0] = len(f) - 1, 0
+        steps = asarray_like((after - before).reshape(-1, *[1] * (f.ndim - 1)), f)
+        slopes = (f[after] - f[before]) / (steps * spacing)
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
-        first, last = 2 * first - inner[:1], 2 * last - inner[-1:]
-    return in_dtype(np.concatenate([first, inner, last]), f.dtype)
+        first, last = 2 * slopes[:1] - slopes[1:2], 2 * slopes[-1:] - slopes[-2:-1]
+        slopes = np.concatenate([first, slopes[1:-1], last])
+    return in_dtype(slopes, f.dtype)
 
 
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f, spacings = floats(f), [as_operand(spacing) for spacing in varargs or [1.0]]
     axes = axes_of(f, axis)
-    if len(spacings) == 1 and not np.ndim(spacings[0]):
+    if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0):
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient takes one spacing, or one for each of {len(axes)} axes.")
     found = tuple(
-        np.moveaxis(_slopes(np.moveaxis(f, i, 0), spacing, edge_order), 0, i)
+        _slopes(f.swapaxes(0, i), spacing, edge_order).swapaxes(0, i)
+        if i
+        else _slopes(f, spacing, edge_order)
         for i, spacing in zip(axes, spacings)
     )
     return found[0] if len(found) == 1 else found

@@ -118,27 +118,37 @@ implements(np.fmax)(lambda a, b: _ignoring_nan(np.maximum, a, b))
 implements(np.fmin)(lambda a, b: _ignoring_nan(np.minimum, a, b))
 
 
-def _sinc(x: Array, order: int) -> Array:
-    """A derivative of sin(y) / y by y = pi x. Near 0, where terms cancel, it is a series."""
+def _sinc(x: Array) -> Array:
+    y = np.where(x == 0, 1e-20, math.pi * x)
+    return np.sin(y) / y
+
+
+def _sinc_series(y: Array, order: int) -> Array:
+    series, square = 0.0, y * y
+    for power in range(order % 2, 12, 2)[::-1]:
+        term = (-1) ** ((power + order) // 2) / (math.factorial(power) * (power + order + 1))
+        series = series * square + term
+    return series * y if order % 2 else series
+
+
+@np.errstate(all="ignore")
+def _sinc_derivative(x: Array, previous: Array, order: int) -> Array:
+    """Of sin(y) / y by y = pi x, from the previous order's. Near 0 that cancels: use a series."""
     y = math.pi * x
-    near = abs(y) < 0.25 if order else y == 0
-    far, small = np.where(near, 1, y), np.where(near, y, 0)
-    waves = [np.sin(far), np.cos(far)] if order else [np.sin(far)]
-    quotient = waves[0] / far
-    for n in range(1, order + 1):
-        quotient = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * quotient) / far
-    series, square = 0.0, small * small
-    for power in range(order % 2, 12 if order else 1, 2)[::-1]:
-        sign = (-1) ** ((power + order) // 2)
-        series = series * square + sign / (math.factorial(power) * (power + order + 1))
-    return np.where(near, series * small if order % 2 else series, quotient)
+    wave, near = np.cos(y) if order % 2 else np.sin(y), abs(y) < 0.25
+    found = ((wave if order % 4 < 2 else -wave) - order * previous) / y
+    if type(found) is not np.ndarray:
+        return np.where(near, _sinc_series(y, order), found)
+    found[near] = _sinc_series(y[near], order)
+    return found
 
 
-sinc: Primitive = Primitive(
-    _sinc,
-    lambda g, out, x, order: g * math.pi * sinc(x, order=order + 1),
-    name="sinc",
-    elementwise=True,
-    inline=True,
+def _sinc_rule(g: Array, out: Array, x: Array, *previous: Array, order: int = 0) -> Array:
+    return g * math.pi * sinc_derivative(x, out, order=order + 1)
+
+
+sinc = Primitive(_sinc, _sinc_rule, name="sinc", elementwise=True, inline=True)
+sinc_derivative = Primitive(
+    _sinc_derivative, _sinc_rule, None, name="sinc_derivative", elementwise=True, inline=True
 )
-implements(np.sinc)(lambda x: sinc(floats(x), order=0))
+implements(np.sinc)(lambda x: sinc(floats(x)))

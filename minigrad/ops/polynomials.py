@@ -36,6 +36,17 @@ implements(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
 implements(np.polymul)(lambda a1, a2: np.convolve(_vector(a1), _vector(a2)))
 
 
+@implements(np.polydiv)
+def _polydiv(u: Any, v: Any) -> tuple[Array, Array]:
+    rest, v = floats(_vector(u)), floats(_vector(v))
+    quotient = []
+    while len(rest) >= len(v):
+        quotient.append(rest[0] / v[0])
+        rest = rest[1:] - np.pad(quotient[-1] * v[1:], (0, len(rest) - len(v)))
+    zero = np.zeros_like(rest, shape=1)
+    return np.stack(quotient) if quotient else zero, rest if len(rest) else zero
+
+
 @implements(np.polyder)
 def _polyder(p: Any, m: int = 1) -> Array:
     if m < 0:
@@ -73,7 +84,8 @@ def _roots(p: Any) -> Array:
     if len(p) < 2:
         return p[:0]
     shift = asarray_like(np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype), p)
-    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], shift]))
+    roots = np.linalg.eigvals(np.vstack([-p[1:] / p[0], shift]))
+    return roots[np.argsort(numbers(roots == 0), stable=True)]  # NumPy puts those at 0 last
 
 
 @implements(np.vander)

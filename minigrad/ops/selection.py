@@ -81,8 +81,10 @@ implements(np.fliplr)(lambda m: _flip(m, 1))
 @implements(np.rot90)
 def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     first, second = normalize_axis_tuple(axes, m.ndim)
-    flipped = _flip(m, [(), second, (first, second), first][k % 4])
-    return flipped.swapaxes(first, second) if k % 2 else flipped
+    if k % 2 == 0:
+        return _flip(m, (first, second) if k % 4 else ())
+    flipped = m[along(second if k % 4 == 1 else first, slice(None, None, -1))]
+    return flipped.swapaxes(first, second)
 
 
 @implements(np.roll)

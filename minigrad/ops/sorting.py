@@ -88,8 +88,10 @@ def _lexsort(keys: Any, axis: int = -1) -> Array:
 
 def _partition_rule(g: Array, out: Array, x: Array, kth: Shape, axis: int) -> Array:
     """Sorting the result gives the sorted argument, which tells where each element came from."""
-    order = argsort(out, axis=axis)
-    return _sort_rule(take_along_axis(g, order, axis), take_along_axis(out, order, axis), x, axis)
+    order = index_along(x.shape, out.argsort(axis), axis)
+    if type(g) is type(out) is np.ndarray:
+        return _sort_rule(g[order], out[order], x, axis)
+    return _sort_rule(pick(g, order), pick(out, order), x, axis)
 
 
 partition = Primitive(np.partition, _partition_rule, batching_rule=axis_rule)
