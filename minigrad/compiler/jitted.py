@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, devices_in_use
-from ..core import Value, current, read
-from ..tracing import OnGpu, TraceError
-from ..tracing.arguments import describe, rebuild
+from ..arrays import devices_in_use
+from ..core import Value, current
+from ..tracing import OnGpu, TraceError, trees
+from ..tracing.arguments import describe
 from ..tracing.capture import capture
 from .llvm import machine
 from .runtime.executable import Executable, never
-from .runtime.turns import Scan, Turns, can_take_turns
 from .runtime.uncompiled import Uncompiled
+from .scanning import over_rows, scan_calls
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
 MOST_VARIANTS = 4  # for each of those: train and eval, say
@@ -82,28 +82,11 @@ class Jitted:
         Returns the results as plain arrays, stacked along a new first axis. If a call raises, the
         earlier ones keep their effects.
         """
-        if not isinstance(shared, tuple | list):
-            raise TypeError("shared is a tuple of arguments: scan(stack, shared=(x,)).")
-        arrays = [as_array(stack) for stack in stacks]
-        lengths = {array.shape[:1] for array in arrays}
-        if len(lengths) != 1 or lengths <= {(), (0,)}:
-            found = [array.shape for array in arrays]
-            raise ValueError(f"scan needs arrays of one length, not zero; got shapes {found}.")
-        if (turns := self._turns([arrays], 1, shared)) and (results := turns.take(1)):
-            return results[0]
-        return _stacked([_as_arrays(self.__wrapped__(*row, *shared)) for row in zip(*arrays)])
+        return scan_calls(self.__wrapped__, self.scanned().rows, stacks, shared)
 
-    def _turns(self, jobs: list[list[Any]], total: int, shared: Any) -> Turns | None:
-        """A `scan` of each job's stacks, in turns. None if Python has to make the calls."""
-        scans = []
-        for stacks in jobs:
-            if any(type(stack) is not np.ndarray for stack in stacks):
-                return None
-            executable, leaves = self._find((*[s[0] for s in stacks], *shared), {}, len(stacks))
-            if executable is None:
-                return None
-            scans.append(Scan(executable, leaves, stacks))
-        return Turns(scans, total, _fits) if can_take_turns(scans) else None
+    def scanned(self) -> _Scanned:
+        """The compiled loop behind `scan` and `fit`."""
+        return _Scanned(self)
 
     def explain(self) -> str:
         """How this thread's last call ran: what was fused, what NumPy ran, and the compile time."""
@@ -113,25 +96,22 @@ class Jitted:
         return cache.last.report.text(cache.traces)
 
     def _find(
-        self, args: Any, kwargs: Any, stacks: int = 0, pin: bool = False
+        self, args: Any, kwargs: Any, pin: bool = False
     ) -> tuple[Executable | None, list[Any]]:
-        """The executable for a call, bound, and its leaves. None if it must run as plain Python.
-
-        For a scan, `stacks` is how many of the first arguments are rows of a stack.
-        """
+        """The executable for a call, bound, and its leaves. None if it must run as plain Python."""
         mode, cache = current(), self._cache
         leaves: list[Any] = []
         if mode.interpreter:  # which must see each step
             return None, leaves
         signature = describe((args, kwargs) if kwargs else args, leaves, pin)
-        key = (self._identity(), bool(mode.recording), stacks, pin, bool(kwargs), signature)
+        key = (self._identity(), bool(mode.recording), pin, bool(kwargs), signature)
         values = [leaf for leaf in leaves if isinstance(leaf, Value)]
         if values and mode.recording and any(value.primitive for value in values):
             return None, leaves  # their graph goes on through the function
 
         executable = next(filter(_fits, cache.variants.get(key, ())), None)
         if executable is None:
-            executable = self._compile(args, kwargs, _as_arrays if stacks else None, pin)
+            executable = self._compile(args, kwargs, pin)
             cache.variants[key] = [executable, *cache.variants.pop(key, [])][:MOST_VARIANTS]
             if len(cache.variants) > MOST_SIGNATURES:
                 del cache.variants[next(iter(cache.variants))]
@@ -141,7 +121,7 @@ class Jitted:
         reached = executable.connections.needs_grad
         if values and (len(set(values)) < len(values) or any(v in reached for v in values)):
             # One Value under two names: only a trace for these very ones is right.
-            return self._find(args, kwargs, stacks, pin=True)
+            return self._find(args, kwargs, pin=True)
         executable.bind(leaves)
         cache.last = executable
         return executable, leaves
@@ -150,7 +130,7 @@ class Jitted:
         """What tells this function from others that share its cache."""
         return None
 
-    def _compile(self, args: Any, kwargs: Any, finish: Any, pin: bool) -> Executable | Uncompiled:
+    def _compile(self, args: Any, kwargs: Any, pin: bool) -> Executable | Uncompiled:
         machine.host()  # without llvmlite, fail before the function runs
         self._cache.traces += 1
         if self._cache.traces == MANY_TRACES:
@@ -159,7 +139,7 @@ class Jitted:
         for _ in range(2):
             with _collector_paused():
                 try:
-                    captured = capture(self.__wrapped__, args, kwargs, pin, finish, self._strict)
+                    captured = capture(self.__wrapped__, args, kwargs, pin, self._strict)
                 except OnGpu as found:
                     self._cache.traces -= 1
                     return Uncompiled(found)
@@ -205,27 +185,36 @@ class _Method(Jitted):
         return self
 
 
+class _Scanned(Jitted):
+    """A jitted function in a loop over rows. It keeps its executables in the function's cache."""
+
+    def __init__(self, jitted: Jitted) -> None:
+        self.__wrapped__ = functools.partial(over_rows, jitted.__wrapped__)
+        self._cache, self._strict, self._of = jitted._cache, jitted._strict, jitted._identity()
+
+    def rows(self, stacks: Any, shared: Any, start: int, stop: int, length: int) -> Any:
+        """Run rows `start:stop` by a trace for `length` rows. Gives `(results,)`, or else None."""
+        first = min(start, len(stacks[0]) - length)
+        start, stop = start - first, stop - first
+        assert 0 <= start < stop <= length, "native code would read past the stacks"
+        parts = [stack[first : first + length] for stack in stacks]
+        executable, leaves = self._find((np.array([start, stop]), parts, *shared), {})
+        if executable is None:
+            return None
+        try:
+            found = executable.launch(leaves)
+        finally:
+            executable.release()
+        return (found if stop - start == length else trees.mapped(lambda y: y[start:stop], found),)
+
+    def _identity(self) -> Hashable:
+        return "scan", self._of
+
+
 def _fits(variant: Executable | Uncompiled) -> bool:
     """Since it was compiled, `model.to` may have taken its `Value`s to the GPU."""
     reached = variant.connections.needs_grad if isinstance(variant, Executable) else ()
     return not (devices_in_use() and any(v.device != "cpu" for v in reached)) and variant.fits()
-
-
-def _as_arrays(result: Any) -> Any:
-    def plain(item: Any) -> Any:
-        if isinstance(item, Value):
-            return read(item)
-        return item if item is None else as_array(item)
-
-    return rebuild(result, plain)
-
-
-def _stacked(results: list[Any]) -> Any:
-    rows: list[list[Any]] = [[] for _ in results]
-    for row, result in zip(rows, results):
-        rebuild(result, row.append)
-    columns = (None if column[0] is None else np.stack(column) for column in zip(*rows))
-    return rebuild(results[0], lambda _: next(columns))
 
 
 @contextmanager

@@ -29,10 +29,8 @@ def capture(
     args: Any,
     kwargs: Any,
     pin_values: bool,
-    finish: Any = None,
     strict: bool = False,
 ) -> Capture:
-    """`finish`, if given, is applied to the result while still tracing."""
     guards = Guards(function, args, kwargs, strict)
     random.counter()  # a thread's is made at its first use, and must be older than the trace
     leaves: list[Any] = []
@@ -66,8 +64,7 @@ def capture(
         if guards.uses_gpu or "cuda" in map(device_of, leaves):
             trace.give_up()
         with trace:
-            result = function(*arguments[0], **arguments[1])
-            return finish(result) if finish else result
+            return function(*arguments[0], **arguments[1])
 
     try:
         result = guards.run(call)

@@ -103,10 +103,11 @@ class Trace(Interpreter):
         self.reads: dict[Field, Traced] = {}
         self.writes: dict[Field, Array] = {}
         self.needs_grad: dict[Value, bool] = {}  # as each older Value was when first met
-        self.made: WeakValueDictionary[int, Value] = WeakValueDictionary()  # the newer leaves
         self.failure: TraceError | None = None
         self.shown = ""  # the first line that made text of a tracer
         self.outermost: Trace = innermost(Trace).outermost if nested else self
+        self.made: WeakValueDictionary[int, Value]  # the newer leaves
+        self.made = self.outermost.made if nested else WeakValueDictionary()
         self.start, self.running = next_birth(), True
         # Whether the examples are numbers that the function really meets. No loop is run for them.
         self._is_real = not nested

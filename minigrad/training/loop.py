@@ -16,6 +16,7 @@ Tick = Callable[[int], Any]
 
 PIECE = 3e7  # the work between two looks at Ctrl-C and the progress bar, in `Work`'s nanoseconds
 MOST_ROWS = 2**16  # shuffled ahead of time, unless one epoch has more
+MOST_EPOCHS = 2**12  # in one call of compiled code
 
 ON_GPU = "The model is on the GPU, and only what runs on the CPU is compiled."
 TOO_SHORT = "The job is too short to repay compiling."
@@ -75,10 +76,11 @@ class Loop:
         self._sizes = np.diff(self._starts, append=self.rows)
         self._uneven = self.rows % self.batch_size > 0
         self._states = states_of(step)
-        # Epochs are prepared many at a time, even if Python runs after each: those done, the
-        # order of the rows in the next ones, and the scans that are under way on them.
-        self.epochs, self._done, self._ahead = epochs, 0, np.arange(0)
-        self._turns: Any = None
+        # Rows are shuffled for many epochs at a time, even if Python runs after each. These are
+        # the numbers of those epochs, which count from 1, and their orders.
+        self.epochs, self._numbers, self._ahead = epochs, np.arange(0), np.arange(0)
+        self._length = 1  # the epochs that compiled code is traced for
+        self._scanned: Any = None
         self._traces = jit if isinstance(jit, Traces) else Traces()
         self._optional = isinstance(jit, str | Traces)
         if not jit:
@@ -92,25 +94,28 @@ class Loop:
 
     def run(self, first: int, count: int, tick: Tick) -> list[float]:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
-        if first != self._done or count > len(self._ahead):
-            most = min(self.epochs_at_once, MOST_ROWS // self.rows, self.epochs - first)
-            self._done, self._turns = first, None
-            self._ahead = self._orders(first, max(count, most))
-        order = self._ahead[:count]
+        start = first + 1 - self._numbers[0] if len(self._numbers) else -1
+        if not 0 <= start <= len(self._numbers) - count:
+            start, most = 0, max(count, min(self.epochs_at_once, self.epochs))
+            self._numbers, self._ahead = first + 1 + np.arange(most), self._orders(first, most)
+        span = slice(int(start), int(start) + count)
+        order = self._ahead[span]
 
-        # A step either succeeds, with a finite loss, or changes nothing. So NaN marks the steps
-        # that are still to be taken, wherever compiled code has stopped.
-        losses = np.full((count, self.steps), np.nan)
+        # A call of compiled code either succeeds, with finite losses, or changes nothing. So NaN
+        # marks the steps that are still to be taken, wherever it has stopped.
+        losses, failure = np.full((count, self.steps), np.nan), None
         if self.compiled:
             try:
-                self._run_compiled(losses, order, tick)
+                self._run_compiled(losses, span, tick)
             except Exception as error:
-                if not self._optional:
-                    raise
-                self._choose(f"{type(error).__name__}: {error}")
+                failure = error
+        if failure and self._optional:
+            self._choose(f"{type(failure).__name__}: {failure}")
+        elif failure:  # stop at the very step that fails, as uncompiled code does
+            self._run_singly(self._traces.jit(self.step, "on_rows"), losses, span, tick)
+            raise failure
         if not self.compiled:
-            self._run_eagerly(losses, order, tick)
-        self._done, self._ahead = first + count, self._ahead[count:]
+            self._run_singly(self.step.on_rows, losses, span, tick)
 
         # A batch counts by its rows, or by their weights.
         if self.weight is None or self.steps == 1:
@@ -123,79 +128,61 @@ class Loop:
         self.why_not_compiled = why_not_compiled
         self.compiled = compiled = why_not_compiled is None
         self._piece = max(1, int(PIECE / (self.work.compiled if compiled else self.work.eager)))
-        self.epochs_at_once = max(1, min(self._piece // self.steps, MOST_ROWS // self.rows))
-        if compiled and self.steps == 1:
-            self.epochs_at_once = self._piece
+        if compiled and not self.step.repeatable:
+            self._piece = 1
+        most = MOST_EPOCHS if compiled and self.steps == 1 else MOST_ROWS // self.rows
+        self.epochs_at_once = max(1, min(self._piece // self.steps, most, MOST_EPOCHS))
 
     def _orders(self, first: int, count: int) -> np.ndarray:
         if self.seed is None:
-            return np.broadcast_to(np.arange(self.rows), (count, self.rows))
+            order = np.broadcast_to(np.arange(self.rows), (count, self.rows))
+            return order if self.steps == 1 else order.copy()  # or each compiled call would copy it
         return shuffles(self.seed, first, count, self.rows)
 
     @np.errstate(all="ignore")  # the step has its own errors for numbers that are not finite
-    def _run_eagerly(self, losses: np.ndarray, order: np.ndarray, tick: Tick) -> None:
+    def _run_singly(self, on_rows: Any, losses: np.ndarray, span: slice, tick: Tick) -> None:
         """Take each step that has no loss yet."""
+        numbers, order = self._numbers[span], self._ahead[span]
         for i, batch in np.argwhere(np.isnan(losses)).tolist():
             # Even a full batch is gathered, since `forward` may write to its input.
             rows = order[i, batch * self.batch_size :][: self._sizes[batch]]
             before = list(map(read, self._states))
             try:
-                losses[i, batch] = self.step.on_rows(np.int64(self._done + 1 + i), rows, *self.data)
+                losses[i, batch] = on_rows(numbers[i], rows, *self.data)
             except Exception:
                 for state, array in zip(self._states, before):
                     write(state, DATA, array)
                 raise
             tick(1)
 
-    def _run_compiled(self, losses: np.ndarray, order: np.ndarray, tick: Tick) -> None:
+    def _run_compiled(self, losses: np.ndarray, span: slice, tick: Tick) -> None:
         """Fill in `losses`, (epochs, steps), as far as compiled code gets."""
-        if 1 < self.steps <= self._piece and self._in_turns(losses, tick):
+        whole, size = self.steps - self._uneven, self.batch_size
+        if self.steps <= self._piece:  # a scan over epochs
+            if len(losses) > 1:  # a scan of one epoch needs no copy of the weights to go back to
+                self._length = len(self._numbers)
+            stacks = [self._numbers] if self.steps == 1 else [self._numbers, self._ahead]
+            self._scan(losses, tick, stacks, whole, span.start, self._length)
             return
-        epochs, whole = self._done + 1 + np.arange(len(losses)), self.steps - self._uneven
-        if self.steps == 1:
-            self._scan(losses[:, 0], tick, epochs)
-            return
-        for epoch, rows, row in zip(epochs, order, losses):
-            batches, last = np.split(rows, [whole * self.batch_size])
-            self._scan(row[:whole], tick, epoch.repeat(whole), batches.reshape(whole, -1))
-            if self._uneven:  # the last batch has another shape, so it is a scan of its own
-                self._scan(row[whole:], tick, epoch.repeat(1), last[None])
+        for number, order, row in zip(self._numbers[span], self._ahead[span], losses):
+            batches, last = order[: whole * size].reshape(whole, size), order[whole * size :]
+            stacks, length = [number.repeat(whole), batches], min(self._piece, whole)
+            for i in range(0, whole, length):  # a scan over part of a long epoch
+                self._scan(row[i : min(i + length, whole)], tick, stacks, 1, i, length)
+            if len(last):
+                self._scan(row[whole:], tick, [number[None], last[None]], 0, 0, 1)
 
-    def _in_turns(self, losses: np.ndarray, tick: Tick) -> bool:
-        """Run short epochs without coming back to Python after each, if that can be done."""
-        if not (self._turns and self._take(self._turns, losses)):
-            total, whole = len(self._ahead), self.steps - self._uneven
-            epochs, cut = self._done + 1 + np.arange(total), whole * self.batch_size
-            jobs = [[epochs.repeat(whole), self._ahead[:, :cut].reshape(total * whole, -1)]]
-            jobs += [[epochs, self._ahead[:, cut:]]] * self._uneven
-            self._turns = self._start(jobs, total)
-            if self._turns is None:
-                return False
-            self._take(self._turns, losses)
-        tick(losses.size)
-        return True
-
-    def _scan(self, losses: np.ndarray, tick: Tick, *stacked: np.ndarray) -> None:
-        for start in range(0, len(losses), self._piece):
-            found, *piece = [stack[start : start + self._piece] for stack in (losses, *stacked)]
-            if not (self.compiled and (turns := self._start([piece], 1))):
-                self._choose(LEFT_TO_PYTHON)
-                return
-            self._take(turns, found[None])
-            tick(len(found))
-
-    def _start(self, jobs: list[list[np.ndarray]], total: int) -> Any:
-        jitted = self._traces.jit(self.step, "on_batch" if self.steps == 1 else "on_rows")
-        turns = jitted._turns(jobs, total, self.data)
-        for result in turns.results if turns else ():
-            result.fill(np.nan)
-        return turns
-
-    @staticmethod
-    def _take(turns: Any, losses: np.ndarray) -> bool:
-        """Run a turn for each row of `losses`, and fill in those that succeed."""
-        wanted = turns.upcoming(len(losses))
-        try:
-            return turns.take(len(losses)) is not None
-        finally:
-            np.concatenate([found.reshape(len(losses), -1) for found in wanted], 1, out=losses)
+    def _scan(
+        self, losses: np.ndarray, tick: Tick, stacks: Any, whole: int, start: int, length: int
+    ) -> None:
+        """Run `len(losses)` rows of the stacks from `start`. Each holds `whole` whole batches."""
+        if self._scanned is None:
+            method = "on_batch" if self.steps == 1 else "on_batches"
+            self._scanned = self._traces.jit(self.step, method).scanned()
+        shared = self.data if self.steps == 1 else (whole, self.batch_size, *self.data)
+        stop = start + len(losses)
+        if self.compiled and (found := self._scanned.rows(stacks, shared, start, stop, length)):
+            losses[...] = found[0].reshape(losses.shape)
+            tick(losses.size)
+        else:
+            self._choose(LEFT_TO_PYTHON)

@@ -164,6 +164,8 @@ def aborting(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 class SharedStep(Step):
     """A step that all ranks take together."""
 
+    repeatable = False  # the other ranks would have gone on
+
     def __init__(self, comm: Any, *settings: Any) -> None:
         super().__init__(*settings)
         if self.uses_gpu():

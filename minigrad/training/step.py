@@ -20,6 +20,7 @@ from ..ops.checks import check
 from ..ops.finite import check_finite
 from ..optim import Optimizer, clip_grad_norm
 from ..saving.states import check_kinds
+from ..transforms.scanning import scan
 
 Loss = Callable[..., Any]
 Penalty = Callable[[Any, Any], Any]
@@ -45,6 +46,8 @@ NAMED_LOSSES = {
 
 class Step:
     """Objective, gradient, update. Data comes as arguments, so that `jit` need not guard it."""
+
+    repeatable = True  # whether steps that were undone can be taken again
 
     def __init__(
         self,
@@ -72,6 +75,16 @@ class Step:
             names.get(p, f"optimizer.params[{i}]") for i, p in enumerate(optimizer.params)
         )
         self._epoch = State(0)  # for `update` to name in its error
+
+    def on_batches(self, epoch: Array, rows: Array, whole: int, size: int, *data: Array) -> Array:
+        """`on_rows`, for `whole` batches of `size` of these rows and then for any that are left."""
+        batches, last = rows[: whole * size].reshape(whole, size), rows[whole * size :]
+        found = []
+        if whole:
+            found.append(scan(lambda _, x: (None, self.on_rows(epoch, x, *data)), None, batches)[1])
+        if len(last):
+            found.append(self.on_rows(epoch, last, *data).reshape(1))
+        return np.concatenate(found)
 
     def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""

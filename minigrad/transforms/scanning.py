@@ -52,6 +52,22 @@ def scan(
     return trees.rebuilt(init, carry), trees.rebuilt(shapes[0], ys)
 
 
+def partial_scan(f: Callable[[Tree], Tree], xs: list[Array], start: Array, stop: Array) -> Tree:
+    """Within a trace: the ys of a scan with no carry, of which only rows `start:stop` are run.
+
+    The other rows hold anything. It has no gradient, and nothing checks `start` and `stop`.
+    """
+    shapes: list[Tree] = []
+
+    def step(span: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
+        shapes.append(f(rows))
+        return span, trees.leaves(shapes[-1])
+
+    steps = {"length": len(xs[0]), "reverse": False}
+    _, ys = run_traced(partial_scan_op, step, [start, stop], xs, ["", ""], **steps)
+    return trees.rebuilt(shapes[-1], ys)
+
+
 def _length(stacks: list[Array], length: int | None) -> int:
     lengths = {stack.shape[:1] for stack in stacks}
     lengths |= set() if length is None else {(operator.index(length),)}

@@ -73,7 +73,6 @@ class Connector:
         self.results: list[Port] = []
         self.twins = {x: i for i, x in enumerate(captured.inputs) if type(x) is not Traced}
 
-        # Arguments and results get the first slots: `scan` moves those.
         inputs = {i: self._input(x) for i, x in enumerate(captured.inputs) if type(x) is Traced}
         read_result = self._reader(captured.result)
         fields, cleared = self._fields()

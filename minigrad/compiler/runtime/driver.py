@@ -25,7 +25,7 @@ MOST_THREADS = 8  # the networks that we are for gain nothing from more
 SPINS = 40_000  # about a millisecond, after which an idle thread sleeps
 
 # The words of the context that `run` takes.
-POSITION, REPEATS, FIRST, END, SLOTS, STRIDES, MOVING, POOL, FUEL = range(9)
+POSITION, END, SLOTS, POOL, FUEL = range(5)
 
 CALL, JUMP = range(2)
 # Why `run` returns. Each jump takes its `cycles` from the fuel, so that Python gets to see Ctrl-C.
@@ -39,16 +39,11 @@ RUN = f"""
 ; Runs from the position in the context, and leaves there the position at which it stops.
 define i32 @run(ptr %context) nounwind {{
 entry:
-  %repeats.at = getelementptr i64, ptr %context, i64 {REPEATS}
-  %first.at = getelementptr i64, ptr %context, i64 {FIRST}
   %end.at = getelementptr i64, ptr %context, i64 {END}
   %slots.at = getelementptr i64, ptr %context, i64 {SLOTS}
-  %strides.at = getelementptr i64, ptr %context, i64 {STRIDES}
-  %moving.at = getelementptr i64, ptr %context, i64 {MOVING}
   %pool.at = getelementptr i64, ptr %context, i64 {POOL}
   %fuel.at = getelementptr i64, ptr %context, i64 {FUEL}
   %start = load ptr, ptr %context
-  %first = load ptr, ptr %first.at
   %end = load ptr, ptr %end.at
   %slots = load ptr, ptr %slots.at
   %pool = load ptr, ptr %pool.at
@@ -57,9 +52,9 @@ entry:
   br label %next
 next:
   %step = phi ptr [%start, %entry], [%after, %alone], [%after, %shared], [%after, %call],
-                  [%goal, %jump], [%first, %advance]
+                  [%goal, %jump]
   %finished = icmp eq ptr %step, %end
-  br i1 %finished, label %round, label %fetch
+  br i1 %finished, label %leave, label %fetch
 fetch:
   %kernel = load ptr, ptr %step
   %length.at = getelementptr i64, ptr %step, i64 1
@@ -104,30 +99,9 @@ jump:
   store i64 %left, ptr %fuel.at
   %enough = icmp sgt i64 %left, 0
   br i1 %enough, label %next, label %leave
-round:
-  %repeats = load i64, ptr %repeats.at
-  %again = icmp ugt i64 %repeats, 0
-  br i1 %again, label %repeat, label %leave
-repeat:
-  %fewer = sub i64 %repeats, 1
-  store i64 %fewer, ptr %repeats.at
-  %strides = load ptr, ptr %strides.at
-  %moving = load i64, ptr %moving.at
-  br label %advance
-advance:
-  %i = phi i64 [0, %repeat], [%i.next, %advance]
-  %slot.at = getelementptr i64, ptr %slots, i64 %i
-  %stride.at = getelementptr i64, ptr %strides, i64 %i
-  %slot = load i64, ptr %slot.at
-  %stride = load i64, ptr %stride.at
-  %moved = add i64 %slot, %stride
-  store i64 %moved, ptr %slot.at
-  %i.next = add i64 %i, 1
-  %more = icmp ult i64 %i.next, %moving
-  br i1 %more, label %advance, label %next
 leave:
-  %position = phi ptr [%step, %call], [%goal, %jump], [%first, %round]
-  %status = phi i32 [{AT_CALL}, %call], [{OUT_OF_FUEL}, %jump], [{FINISHED}, %round]
+  %position = phi ptr [%step, %call], [%goal, %jump], [%step, %next]
+  %status = phi i32 [{AT_CALL}, %call], [{OUT_OF_FUEL}, %jump], [{FINISHED}, %next]
   store ptr %position, ptr %context
   br i1 %helped, label %unlock, label %done
 unlock:

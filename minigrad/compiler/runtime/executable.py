@@ -11,7 +11,6 @@ import numpy as np
 
 from ...core import FLAG, GRAD, Buffer, State, current, hold
 from ...tracing import peek
-from ...tracing.arguments import rebuild
 from ...tracing.capture import Capture
 from ..llvm import machine
 from ..lowering.memory import aligned
@@ -47,7 +46,6 @@ class Executable:
         self._fields = [field for field in wires.fields if type(field.owner) is not int]
         self._owners, self._names = [f.owner for f in self._fields], [f.name for f in self._fields]
         self._bound: list[Any] = [never] * len(self._fields)  # what each held when last attached
-        self._gradients = {field.owner for field in wires.fields if field.name == GRAD}
         self._flags = list(wires.needs_grad.values())
         self._cleared, self._read_result = wires.cleared, wires.read_result
         self.ready: Callable[..., bool] = never
@@ -104,32 +102,9 @@ class Executable:
             hold(resolve(owner, leaves), GRAD, None)
         return self._read_result(leaves)
 
-    def start_scan(self, leaves: list[Any], stacks: list[np.ndarray]) -> Any:
-        """Put stacks in place of the first leaves. Returns the results that `advance` will fill.
-
-        The traced function must return only arrays and `None`s, and is never launched.
-        """
-        inputs, results = self.connections.inputs, self.connections.results
-        stacked = {slot: np.empty((len(stacks[0]), *box.shape), box.dtype) for slot, box in results}
-        moving = stacked | {inputs[i].slot: _dense(stack) for i, stack in enumerate(stacks)}
-        self.runner.move_along(moving)
-        self._moving = list(moving)
-        self._copied = [(i, box) for i, box in self._copied if i >= len(stacks)]
-        self._pointed = [(i, slot) for i, slot in self._pointed if i >= len(stacks)]
-        remaining = iter(stacked.values())
-        return rebuild(self._read_result(leaves), lambda x: x if x is None else next(remaining))
-
-    def release(self, stacks_too: bool) -> None:
-        """Hold on to none of the caller's arrays, but for the stacks of a scan that goes on."""
-        self.runner.release([slot for _, slot in self._pointed] + self._moving * stacks_too)
-
-    def clear_gradients(self, leaves: list[Any]) -> None:
-        for owner in self._cleared:
-            hold(resolve(owner, leaves), GRAD, None)
-
-    def reads_what_is_cleared_by(self, other: Executable) -> bool:
-        """Gradients are cleared only when a scan is left."""
-        return not self._gradients.isdisjoint(other._cleared)
+    def release(self) -> None:
+        """Hold on to none of the caller's arrays."""
+        self.runner.release([slot for _, slot in self._pointed])
 
     def load(self, leaves: Any) -> None:
         for i, box in self._copied:

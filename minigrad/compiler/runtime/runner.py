@@ -73,7 +73,6 @@ class Runner:
         efforts = {key: effort(kernel, target) for key, kernel in kernels.items()}
         costs = [int(efforts.get(id(step.action), 0)) + 10 for step in plan.steps]
         cycles = sum(costs)
-        self._runs_at_once = 1 + int(CYCLES_AT_ONCE // (cycles + 1))
         self.paused = False  # for Python code, which must not start this program again
         large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
         limit = driver.thread_limit() if large else 1
@@ -95,20 +94,17 @@ class Runner:
         self._cycles = sum(costs)  # of the steps outside loops, which burn no fuel
 
         self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
-        slots = len(self._stack_of)
-        self._slots, self._strides = (ctypes.c_int64 * slots)(), (ctypes.c_int64 * slots)()
+        self._slots = (ctypes.c_int64 * len(self._stack_of))()
         self.point(0, aligned((plan.arena_bytes,), np.dtype(np.uint8)))
         for memory in plan.constants:
             self._array(View(memory, 0, (memory.size,), (1,)))[...] = np.ravel(memory.constant)  # type: ignore[arg-type]
             memory.constant = None
 
         self._first = self._table.ctypes.data
-        self._context = context = (ctypes.c_int64 * 9)()
+        self._context = context = (ctypes.c_int64 * 5)()
         context[driver.FUEL] = CYCLES_AT_ONCE
-        context[driver.POSITION] = context[driver.FIRST] = self._first
-        context[driver.END] = self._end = self._first + self._table.nbytes
+        context[driver.END] = self._first + self._table.nbytes
         context[driver.SLOTS] = ctypes.addressof(self._slots)
-        context[driver.STRIDES] = ctypes.addressof(self._strides)
         # Alone, it finds a pool of its own that is always taken.
         self._no_pool = ctypes.c_int64(1)
         self._pools = (ctypes.addressof(self._no_pool), POOL_OF_THREADS.memory.ctypes.data)
@@ -152,11 +148,8 @@ class Runner:
         else:
             self._slots[slot] = array.ctypes.data
 
-    def run(self, rows: int = 0) -> None:
-        """Run once or, for `advance`, for each of the next `rows` of the stacks."""
-        # From the end of the table, the driver moves the slots on before it starts again.
-        self._context[driver.POSITION] = self._end if rows else self._first
-        self._rows = rows or 1
+    def run(self) -> None:
+        self._context[driver.POSITION] = self._first
         while status := self._run_paced() if self._pacer else self._run(self._address):
             self.paused = True
             try:
@@ -176,32 +169,14 @@ class Runner:
         if pacer.shared:
             POOL_OF_THREADS.wake(self.threads)
         status = self._run(self._address)
-        cycles = (
-            fuel - context[driver.FUEL] + self._cycles * self._rows * (status == driver.FINISHED)
-        )
+        cycles = fuel - context[driver.FUEL] + self._cycles * (status == driver.FINISHED)
         pacer.report(cycles, perf_counter() - started)
         return status
-
-    def move_along(self, stacks: dict[int, np.ndarray]) -> None:
-        """From now on, each of these slots moves along its array's first axis in `advance`."""
-        self._context[driver.MOVING] = max(stacks) + 1
-        for slot, stack in stacks.items():
-            self.point(slot, stack)
-            self._strides[slot] = stride = stack.nbytes // len(stack)
-            self._slots[slot] -= stride
 
     def release(self, slots: list[int]) -> None:
         """Let go of the arrays of these slots, which must be pointed again before the next run."""
         for slot in slots:
             self._arrays[slot] = None
-
-    def advance(self, count: int) -> None:
-        """Run for the next `count` rows of the stacks."""
-        while count:
-            rows = min(count, self._runs_at_once)
-            self._context[driver.REPEATS] = rows
-            self.run(rows)
-            count -= rows
 
     def _call_numpy(self) -> None:
         call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
