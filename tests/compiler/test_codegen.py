@@ -293,10 +293,3 @@ def test_rounding_and_logaddexp_follow_numpy(instruction_set, dtype):
     got, want = natively(np.logaddexp, few, x[::-7]), np.logaddexp(few, x[::-7])
     np.testing.assert_allclose(got, want, rtol=4 * eps, atol=2 * eps)
     np.testing.assert_allclose(natively(np.logaddexp, x, x), x + np.log(2), 4 * eps, 2 * eps)
-
-
-def test_a_huge_product_goes_to_blas():
-    a = np.random.default_rng(0).normal(size=(2048, 1024)).astype(np.float32)
-    gram = mg.jit(lambda a: np.tanh(a @ a.T / 1024))
-    assert_same([gram(a)], [np.tanh(a @ a.T / 1024)])
-    assert "matmul: BLAS is faster" in gram.explain()

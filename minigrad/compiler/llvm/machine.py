@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...tracing import TraceError
@@ -13,8 +15,20 @@ from ...tracing import TraceError
 CANNOT_COMPILE = "{} The function works as it is without jit."
 NO_LLVMLITE = "jit needs llvmlite, which did not load (not every system has a wheel): {}."
 NO_EXECUTABLE_MEMORY = "jit needs executable memory, which this system forbids, as SELinux may."
+UNKNOWN_ISA = "MINIGRAD_MAX_ISA is {!r}. Set it to avx512, avx2 or sse, or leave it unset."
+
+# For each value of MINIGRAD_MAX_ISA, how the names of the features that it forbids begin.
+FORBIDDEN = {"avx512": (), "avx2": ("avx512", "avx10"), "sse": ("avx", "fma")}
+CACHES = Path("/sys/devices/system/cpu/cpu0/cache")  # where Linux describes them
 
 _importing = threading.RLock()
+
+
+class Cache(NamedTuple):
+    """Addresses that are a multiple of `size / ways` apart compete for the same `ways` lines."""
+
+    size: int
+    ways: int
 
 
 class Target(NamedTuple):
@@ -23,6 +37,9 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int  # vector registers
+    # A core's data caches. Few processors have less than these, which serve where none are known.
+    l1: Cache = Cache(32 * 1024, 8)
+    l2: Cache = Cache(512 * 1024, 8)
 
 
 def llvm() -> Any:
@@ -47,13 +64,31 @@ def host() -> Target:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     triple, features = binding.get_process_triple(), binding.get_host_cpu_features()
+    isa = os.environ.get("MINIGRAD_MAX_ISA") or "avx512"
+    if isa.lower() not in FORBIDDEN:
+        raise ValueError(UNKNOWN_ISA.format(isa))
+    features.update({name: False for name in features if name.startswith(FORBIDDEN[isa.lower()])})
     if features.get("avx512f"):
         vectors = (64, 32)
     elif features.get("avx2"):
         vectors = (32, 16)
     else:
         vectors = (16, 16 if triple.startswith("x86") else 32)
-    return Target(triple, binding.get_host_cpu_name(), features.flatten(), *vectors)
+    # LLVM reads them in order, and to allow a feature is to allow all that it builds on.
+    listed = ",".join(sorted("-+"[has] + name for name, has in features.items()))
+    return Target(triple, binding.get_host_cpu_name(), listed, *vectors, **_caches())
+
+
+def _caches() -> dict[str, Cache]:
+    found = {}
+    for folder in CACHES.glob("index*"):
+        with suppress(OSError, ValueError):  # a virtual machine may leave some of this out
+            names = ("level", "type", "size", "ways_of_associativity")
+            level, kind, size, ways = ((folder / name).read_text().strip() for name in names)
+            cache = Cache(1024 * int(size.removesuffix("K")), int(ways))
+            if level in ("1", "2") and kind != "Instruction" and all(cache):
+                found[f"l{level}"] = cache
+    return found
 
 
 @cache

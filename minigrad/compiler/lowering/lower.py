@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,17 +18,13 @@ from ...ops.finite import finite
 from ...tracing import Equation, Program, Var, number
 from ...transforms.looping import while_op
 from ...transforms.scanning import partial_scan_op, scan_op
-from ..kernels.fuse import kernel_of
-from ..kernels.tiling import best_tiling, copy_cycles
 from ..llvm import elementary
 from ..llvm.machine import Target
 from . import assertions, loops
-from .listing import BOOL, FLOAT, INT, Listing, broadcast_shapes, require_supported, sliced
+from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
 from .memory import View, fresh
-from .statements import Call, Reduce
-
-# From this size on, a product outgrows the caches, and BLAS's packing of its factors wins.
-BLAS_SIDE, BLAS_PRODUCT = 1024, 2**32
+from .products import lower_matmul
+from .statements import Call
 
 
 def lower(program: Program, target: Target) -> Listing:
@@ -143,49 +138,6 @@ def _position_of(op: str, ir: Listing, node: Equation) -> View:
     return ir.reshape(ir.cast(first, node.dtype), node.shape)
 
 
-def _matmul(ir: Listing, node: Equation) -> View:
-    sizes = (*node.shape[-2:], node.args[0].shape[-1])
-    if node.dtype.kind == "f" and min(sizes) >= BLAS_SIDE and prod(sizes) >= BLAS_PRODUCT:
-        return _no_native_form(ir, node, "BLAS is faster at this size")
-    a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
-    a = a if len(a.shape) > 1 else a.with_axis(0)
-    b = b if len(b.shape) > 1 else b.with_axis(1)
-    if len(b.shape) == 2:  # a stack of matrices times one matrix is one tall product
-        a = a.reshape((prod(a.shape[:-1]), a.shape[-1])) or a
-    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*batch, a.shape[-2], b.shape[-1], a.shape[-1])
-
-    def swapped(view: View) -> View:
-        return view.transpose([*range(len(view.shape) - 2), -1, -2])
-
-    def factors(a: View, b: View) -> tuple[View, View]:
-        rows, columns = a.with_axis(-2), swapped(b).with_axis(-3)
-        return rows.broadcast(shape), columns.broadcast(shape)
-
-    def cycles(a: View, b: View) -> float:
-        kernel, _ = kernel_of([Reduce("add", fresh(shape[:-1], node.dtype), factors(a, b))])
-        return best_tiling(kernel, ir.target).cycles
-
-    if a.size and b.size:
-        # Copying a factor into another order can cost less than reading it across the grain.
-        flat_a, flat_b = fresh(swapped(a).shape, a.dtype), fresh(swapped(b).shape, b.dtype)
-        copy_a, copy_b = copy_cycles(a, ir.target), copy_cycles(b, ir.target)
-        ways = {
-            "as is": cycles(a, b),
-            "b by rows": cycles(a, fresh(b.shape, b.dtype)) + copy_b,
-            "a by columns": cycles(swapped(flat_a), b) + copy_a,
-            "b by columns": cycles(a, swapped(flat_b)) + copy_b,  # for a layer of few outputs
-        }
-        match min(ways, key=ways.__getitem__):
-            case "b by rows":
-                b = ir.dense(b)
-            case "a by columns":
-                a = swapped(ir.dense(swapped(a)))
-            case "b by columns":
-                b = swapped(ir.dense(swapped(b)))
-    return ir.reshape(ir.reduce("add", node.dtype, 1, *factors(a, b)), node.shape)
-
-
 def _join(ir: Listing, node: Equation) -> View:
     """`stack` and `concatenate`: each part is copied into its place."""
     result, axis, start = fresh(node.shape, node.dtype), node.params["axis"], 0
@@ -264,7 +216,7 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     reductions.smallest: partial(_reduction, "minimum"),
     reductions.place_of_largest: partial(_position_of, "maximum"),
     reductions.place_of_smallest: partial(_position_of, "minimum"),
-    products.matmul: _matmul,
+    products.matmul: lower_matmul,
     shapes.reshape: lambda ir, node: ir.reshape(ir.view(node.args[0]), node.shape),
     shapes.transpose: lambda ir, node: ir.view(node.args[0]).transpose(node.params["axes"]),
     shapes.broadcast: lambda ir, node: ir.view(node.args[0]).broadcast(node.shape),
