@@ -12,6 +12,7 @@ from .ops.activations import (
     logsumexp,
     relu,
     sigmoid,
+    silu,
     softmax,
     softplus,
 )
@@ -97,6 +98,7 @@ __all__ = [
     "scan",
     "seed",
     "sigmoid",
+    "silu",
     "softmax",
     "softplus",
     "value_and_grad",

@@ -105,6 +105,18 @@ def normal(shape: Any = (), dtype: Any = "float64", *, device: str = "cpu") -> A
     return radius * np.cos(2 * np.pi * uniform(shape, dtype, device=device))
 
 
+def uniform_like(x: Array) -> Array:
+    """`uniform`, with the shape, dtype and device of `x`, so that float32 stays float32."""
+    x = floats(x)
+    return uniform(x.shape, x.dtype, device=device_of(x))
+
+
+def normal_like(x: Array) -> Array:
+    """`normal`, with the shape, dtype and device of `x`, so that float32 stays float32."""
+    x = floats(x)
+    return normal(x.shape, x.dtype, device=device_of(x))
+
+
 def integers(low: int, high: int | None = None, shape: Any = ()) -> Array:
     """An array of this shape, of integers from `low` up to `high`, or from 0 up to `low`."""
     low, high = (0, low) if high is None else (low, high)

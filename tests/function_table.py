@@ -754,6 +754,7 @@ ACTIVATIONS = {
     "sigmoid": scipy.special.expit,
     "softplus": lambda x: np.logaddexp(x, 0),
     "gelu": lambda x: x * scipy.special.ndtr(x),
+    "silu": lambda x: x * scipy.special.expit(x),
 }
 for title, reference in ACTIVATIONS.items():
     rows(title, ours=getattr(mg, title), reference=reference)(unary(-4, 4))

@@ -32,7 +32,7 @@ SETTINGS = {
         (
             *("activation", "output", "dropout", "p", "rate", "eps", "epsilon", "momentum"),
             *("kernel_size", "stride", "padding", "dilation", "padding_mode", "padding_idx"),
-            *("dtype", "sizes", "shape", "channels", "n_items", "width", "n_visible", "n_hidden"),
+            *("sizes", "shape", "channels", "n_items", "width", "n_visible", "n_hidden"),
             *("units", "in_features", "out_features", "use_bias", "affine", "track_running_stats"),
         ),
         "Set it on a part that has it, as in model.layers[0], or build the model anew.",
@@ -42,6 +42,7 @@ SETTINGS = {
         "Assign to a parameter's data or grad; named_parameters() lists them.",
     ),
     **dict.fromkeys(("lr", "learning_rate", "weight_decay"), "Give it to the optimizer."),
+    "dtype": "Call astype(dtype).",
     "device": "Call to(device).",
 }
 WATCHED = SWITCHES | SETTINGS

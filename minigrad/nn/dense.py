@@ -26,6 +26,7 @@ RECTIFIERS: dict[str, Callable[[Any], Any]] = {
     "leaky_relu": activations.leaky_relu,
     "softplus": activations.softplus,
     "gelu": activations.gelu,
+    "silu": activations.silu,
 }
 ACTIVATIONS: dict[str, Callable[[Any], Any] | None] = {
     "linear": None,
@@ -49,6 +50,10 @@ def _function(activation: Activation) -> Callable[[Any], Any] | None:
     if activation is not None and not callable(activation):
         raise TypeError(f"An activation is a name, a function or None, not {activation!r}.")
     return activation
+
+
+def linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    return x @ weight if bias is None else affine(x, weight, bias)
 
 
 class Layer(Module):

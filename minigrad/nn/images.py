@@ -1,9 +1,10 @@
-"""Layers for images, which are (N, C, H, W) or, singly, (C, H, W). Arguments follow PyTorch.
+"""Layers for images (N, C, H, W) and signals (N, C, L). Arguments follow PyTorch.
 
-A size is one number, or a pair (height, width).
+A single one may come without its axis N. A size is one number, or a pair (height, width).
 """
 
 from collections.abc import Iterable
+from functools import partial
 from math import prod
 from typing import Any, ClassVar
 
@@ -11,7 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays import Array, in_dtype
-from ..ops.windows import windows
+from ..ops.shapes import Shape
+from ..ops.windows import overlap_add, windows
 from .inputs import as_value
 from .module import Module
 from .parameters import filled, uniform_weight
@@ -21,61 +23,60 @@ Size = int | tuple[int, int]
 MOST_AXES = 64  # NumPy's limit
 
 
-def _pair(name: str, size: Any, least: int = 1) -> tuple[int, ...]:
-    sizes = tuple(size) if isinstance(size, Iterable) else (size, size)
-    if len(sizes) != 2:
-        raise ValueError(f"{name} is one number or a pair (height, width), not {size!r}.")
+def _sizes(name: str, size: Any, axes: int, least: int = 1) -> tuple[int, ...]:
+    sizes = tuple(size) if isinstance(size, Iterable) else (size,) * axes
+    if len(sizes) != axes:
+        pair = " or a pair (height, width)" * (axes == 2)
+        raise ValueError(f"{name} is one number{pair}, not {size!r}.")
     return tuple(count(name, n, least) for n in sizes)
 
 
-def _padding(name: str, padding: Any) -> Any:
+def _padding(name: str, padding: Any, axes: int) -> Any:
     if isinstance(padding, str) and padding not in ("same", "valid"):
         raise ValueError(f'padding is a size, "same" or "valid", not {padding!r}.')
-    return padding if isinstance(padding, str) else _pair(name, padding, 0)
+    return padding if isinstance(padding, str) else _sizes(name, padding, axes, least=0)
+
+
+def _checks(axes: int) -> dict[str, Any]:
+    checks = dict.fromkeys(("kernel_size", "stride", "dilation"), partial(_sizes, axes=axes))
+    return checks | {"padding": partial(_padding, axes=axes)}
 
 
 class _Sliding(Module):
-    """A layer that looks at an image through a moving window."""
+    """A layer that looks at its input through a moving window."""
 
-    _checked: ClassVar = {
-        "kernel_size": _pair,
-        "stride": _pair,
-        "dilation": _pair,
-        "padding": _padding,
-    }
+    _checked: ClassVar = _checks(axes=2)
 
     def __init__(self, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> None:
         self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
         self.padding = padding
 
     def _windows(self, x: Array, fill: float = 0) -> Array:
-        """Shape (..., C, kernel height, kernel width, output height, output width)."""
-        if x.ndim not in (3, 4):
+        """Shape (..., C, *kernel_size, *the output's size)."""
+        axes = len(self.kernel_size)
+        if x.ndim - axes not in (1, 2):
             raise ValueError(f"{self} takes images of shape (N, C, H, W), not {x.shape}.")
         if isinstance(self.padding, str):
-            reach = [
-                d * (k - 1) * (self.padding == "same")
-                for k, d in zip(self.kernel_size, self.dilation)
-            ]
+            reach = [n * (self.padding == "same") for n in self._reach()]
             margins = [(n // 2, n - n // 2) for n in reach]
         else:
             margins = [(n, n) for n in self.padding]
         if any(after for _, after in margins):
-            x = np.pad(x, [(0, 0)] * (x.ndim - 2) + margins, constant_values=fill)
+            x = np.pad(x, [(0, 0)] * (x.ndim - axes) + margins, constant_values=fill)
         return windows(x, size=self.kernel_size, stride=self.stride, dilation=self.dilation)
 
+    def _reach(self) -> list[int]:
+        """From a window's first element to its last, along each axis."""
+        return [d * (k - 1) for k, d in zip(self.kernel_size, self.dilation)]
+
     def describe(self) -> str:
-        defaults = {"kernel_size": None, "stride": (1, 1), "padding": (0, 0), "dilation": (1, 1)}
+        defaults = {"kernel_size": None, "stride": 1, "padding": 0, "dilation": 1}
         settings = {name: getattr(self, name) for name in defaults}
-        return ", ".join(f"{k}={v!r}" for k, v in settings.items() if v != defaults[k])
+        return ", ".join(f"{k}={v!r}" for k, v in settings.items() if set(v) != {defaults[k]})
 
 
-class Conv2d(_Sliding):
-    """Correlation with learned filters, from (N, in_channels, H, W) to (N, out_channels, h, w).
-
-    `weight` is (out_channels, in_channels / groups, *kernel_size) and `bias` is (out_channels,).
-    `padding` adds zeros, and may also be "valid" (none) or "same" (the output keeps H and W).
-    """
+class _Convolution(_Sliding):
+    """One matrix product of the filters with all the windows."""
 
     def __init__(
         self,
@@ -91,15 +92,18 @@ class Conv2d(_Sliding):
         dtype: Any = "float64",
     ) -> None:
         super().__init__(kernel_size, stride, padding, dilation)
-        if self.padding == "same" and self.stride != (1, 1):
+        if self.padding == "same" and max(self.stride) > 1:
             raise ValueError('padding="same" needs stride 1. Give the padding as a number.')
         n_in, n_out = count("in_channels", in_channels), count("out_channels", out_channels)
         self.groups = count("groups", groups)
         if n_in % groups or n_out % groups:
             raise ValueError(f"groups={groups} must divide both {n_in} and {n_out} channels.")
-        shape = (n_out, n_in // self.groups, *self.kernel_size)
+        shape = (*self._channel_axes(n_in, n_out), *self.kernel_size)
         self.weight = uniform_weight(shape, 1 / prod(shape[1:]), dtype)
         self.bias = filled(n_out, 0, dtype, "bias") if flag("bias", bias) else None
+
+    def _channel_axes(self, n_in: int, n_out: int) -> tuple[int, int]:
+        return n_out, n_in // self.groups
 
     @property
     def in_channels(self) -> int:
@@ -108,29 +112,115 @@ class Conv2d(_Sliding):
 
     @property
     def out_channels(self) -> int:
-        """The size of the output's channel axis, which is the number of filters."""
+        """The size of the output's channel axis."""
         return self.weight.shape[0]
 
     def forward(self, x: Any) -> Array:
-        x = as_value(in_dtype(x, self.weight.dtype))
-        if x.shape[-3:-2] != (self.in_channels,):
-            raise ValueError(
-                f"{self} takes shape (N, {self.in_channels}, H, W), channels first, not {x.shape}."
-            )
-        patches = self._windows(x)
-        batch, positions = x.shape[:-3], patches.shape[-2:]
-        groups, depth = (self.groups,) if self.groups > 1 else (), prod(self.weight.shape[1:])
+        x, axes = as_value(in_dtype(x, self.weight.dtype)), len(self.kernel_size)
+        if x.ndim - axes not in (1, 2) or x.shape[-axes - 1] != self.in_channels:
+            shape = f"(N, {self.in_channels}, {'L' if axes == 1 else 'H, W'})"
+            raise ValueError(f"{self} takes shape {shape}, channels first, not {x.shape}.")
+        out = self._filtered(x, x.shape[: -axes - 1], (self.groups,) if self.groups > 1 else ())
+        return out if self.bias is None else out + self.bias.reshape(-1, *[1] * axes)
+
+    def _filtered(self, x: Array, batch: Shape, groups: Shape) -> Array:
+        patches, depth = self._windows(x), prod(self.weight.shape[1:])
+        positions = patches.shape[-len(self.kernel_size) :]
         columns = patches.reshape(*batch, *groups, depth, prod(positions))
         if columns.op is None:  # a picture of the graph starts here, and not at the images
             columns.label = "image patches"
         out = self.weight.reshape(*groups, -1, depth) @ columns
-        out = out.reshape(*batch, self.out_channels, *positions)
-        return out if self.bias is None else out + self.bias.reshape(-1, 1, 1)
+        return out.reshape(*batch, self.out_channels, *positions)
 
     def describe(self) -> str:
         extras = f", groups={self.groups}" * (self.groups > 1)
         extras += ", bias=False" * (self.bias is None)
         return f"{self.in_channels}, {self.out_channels}, {super().describe()}{extras}"
+
+
+class Conv1d(_Convolution):
+    """`Conv2d` along one axis, from (N, in_channels, L) to (N, out_channels, l)."""
+
+    _checked: ClassVar = _checks(axes=1)
+
+
+class Conv2d(_Convolution):
+    """Correlation with learned filters, from (N, in_channels, H, W) to (N, out_channels, h, w).
+
+    `weight` is (out_channels, in_channels / groups, *kernel_size) and `bias` is (out_channels,).
+    `padding` adds zeros, and may also be "valid" (none) or "same" (the output keeps H and W).
+    """
+
+
+class ConvTranspose2d(_Convolution):
+    """`Conv2d` run backward: each pixel adds a window to the output, which a stride enlarges.
+
+    `weight` is (in_channels, out_channels / groups, *kernel_size). A side of length n becomes
+    (n - 1) * stride + dilation * (kernel_size - 1) + 1 - 2 * padding + output_padding.
+    """
+
+    _checked: ClassVar = _checks(axes=2) | dict.fromkeys(
+        ("padding", "output_padding"), partial(_sizes, axes=2, least=0)
+    )
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        output_padding: Size = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Size = 1,
+        *,
+        dtype: Any = "float64",
+    ) -> None:
+        if isinstance(padding, str):
+            raise TypeError(f"ConvTranspose2d's padding is a number or a pair, not {padding!r}.")
+        settings = kernel_size, stride, padding, dilation, groups, bias
+        super().__init__(in_channels, out_channels, *settings, dtype=dtype)
+        self.output_padding: Any = output_padding
+        if np.any(self.output_padding >= np.maximum(self.stride, self.dilation)):
+            raise ValueError("output_padding must be smaller than the stride or the dilation.")
+
+    def _channel_axes(self, n_in: int, n_out: int) -> tuple[int, int]:
+        return n_in, n_out // self.groups
+
+    @property
+    def in_channels(self) -> int:
+        """The size of the input's channel axis."""
+        return self.weight.shape[0]
+
+    @property
+    def out_channels(self) -> int:
+        """The size of the output's channel axis."""
+        return self.weight.shape[1] * self.groups
+
+    def _filtered(self, x: Array, batch: Shape, groups: Shape) -> Array:
+        lead, pixels = (*batch, self.out_channels), x.shape[-2:]
+        filters = self.weight.reshape(*groups, -1, prod(self.weight.shape[1:])).swapaxes(-1, -2)
+        columns = filters @ x.reshape(*batch, *groups, filters.shape[-1], prod(pixels))
+        full = [(n - 1) * s + r + 1 for n, s, r in zip(pixels, self.stride, self._reach())]
+        ends = [n - p + extra for n, p, extra in zip(full, self.padding, self.output_padding)]
+        if any(end <= p for end, p in zip(ends, self.padding)):
+            raise ValueError(f"The padding of {self} leaves nothing of shape {x.shape}.")
+        out = overlap_add(
+            columns.reshape(*lead, *self.kernel_size, *pixels),
+            shape=(*lead, *full),
+            size=self.kernel_size,
+            stride=self.stride,
+            dilation=self.dilation,
+        )
+        margins = [(0, max(end - n, 0)) for end, n in zip(ends, full)]
+        if any(after for _, after in margins):
+            out = np.pad(out, [(0, 0)] * len(lead) + margins)
+        return out[..., *map(slice, self.padding, ends)]
+
+    def describe(self) -> str:
+        extra = f", output_padding={self.output_padding}" * any(self.output_padding)
+        return super().describe() + extra
 
 
 class _Pool(_Sliding):

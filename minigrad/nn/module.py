@@ -8,16 +8,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..arrays import as_array, device_name, devices_in_use, moved
+from ..arrays import ArrayLike, as_array, device_name, devices_in_use, is_on_device, moved
 from ..core import DATA, GRAD, MODE, Mode, State, Value, current, read, write
 from . import copies
 from .arrays import MARK, arrays_of, put_arrays
 from .assignment import WATCHED, check_has_effect, check_replacement
 from .columns import check_columns, trained_columns
 from .layouts import in_our_layout
-from .members import Member, Model, members
+from .members import Member, Model, is_numbers, members, replace
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
-from .settings import flag
+from .settings import flag, float_type
 from .snapshots import restore, snapshot
 
 
@@ -28,6 +28,7 @@ class Module(Model):
     """
 
     training = True
+    _input_dtype: str | None = None  # set by `astype`
     # A layer's settings, each with the function of (name, setting) that checks and converts it.
     _checked: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}
 
@@ -56,6 +57,9 @@ class Module(Model):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and hasattr(type(args[0]), "columns"):  # a data frame
             check_columns(args[0], trained_columns(self).get("X"), "The input")
+        if self._input_dtype:
+            args = _floats_as(self._input_dtype, args)
+            kwargs = {name: _floats_as(self._input_dtype, x) for name, x in kwargs.items()}
         mode = current()
         token = MODE.set(Mode(mode.recording, mode.interpreter, (*mode.scope, self)))
         try:
@@ -114,6 +118,25 @@ class Module(Model):
         there = [None if (x := read(*field)) is None else moved(x, device) for field in fields]
         for field, copy in zip(fields, there):
             write(*field, copy)
+        return self
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert all the floats that it holds to "float32" or "float64", in place.
+
+        From then on it converts the arrays of floats that it is called on, too. Optimizers follow.
+        """
+        dtype, held = float_type(dtype), members(self)
+        _leaves(held)  # for its complaints
+        for member in held:
+            item = member.item
+            if isinstance(item, Module):
+                vars(item)["_input_dtype"] = dtype.name
+            elif is_numbers(item) and _is_floats(item) and item.dtype != dtype:
+                replace(member.holder, member.key, item.astype(dtype))
+            elif isinstance(item, Value) and _is_floats(item) and item.op is None:
+                for field in (DATA, GRAD):
+                    if (array := read(item, field)) is not None:
+                        write(item, field, array.astype(dtype))
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
@@ -200,6 +223,18 @@ def input_device(model: Any) -> str:
 def name_of(function: Any) -> str:
     """A function's name, or a module's `repr`."""
     return getattr(function, "__name__", None) or repr(function)
+
+
+def _is_floats(x: Any) -> bool:
+    is_array = isinstance(x, ArrayLike | np.generic) or type(x) is np.ndarray or is_on_device(x)
+    return is_array and x.dtype.kind == "f"
+
+
+def _floats_as(dtype: str, x: Any) -> Any:
+    """`x` with its floats converted. A list or a dict may be a cache, so it is left as it is."""
+    if type(x) is tuple:
+        return tuple(_floats_as(dtype, part) for part in x)
+    return x.astype(dtype) if _is_floats(x) and x.dtype != dtype else x
 
 
 def _leaves(held: list[Member]) -> dict[str, Value]:

@@ -11,6 +11,14 @@ from .module import Module
 from .settings import amount_or_value
 
 
+def dropout(x: Array, p: Any) -> Array:
+    """What `Dropout` does in training."""
+    if p == 0:
+        return x
+    kept = random.uniform(x.shape, "float32", device=x.device) >= p
+    return x * (kept.astype(x.dtype) * (1 / (1 - p) if p < 1 else 0.0))
+
+
 class Dropout(Module):
     """Zero each element with probability `p`, and scale the rest by 1 / (1 - p). Any shape."""
 
@@ -21,10 +29,7 @@ class Dropout(Module):
 
     def forward(self, x: Any) -> Array:
         x = as_value(x)
-        if not self.training or self.p == 0:
-            return x
-        kept = random.uniform(x.shape, "float32", device=x.device) >= self.p
-        return x * (kept.astype(x.dtype) * (1 / (1 - self.p) if self.p < 1 else 0.0))
+        return dropout(x, self.p) if self.training else x
 
     def describe(self) -> str:
         return f"{self.p}"

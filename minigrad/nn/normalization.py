@@ -12,7 +12,7 @@ from ..core import State
 from .inputs import as_value
 from .module import Module
 from .parameters import filled
-from .settings import amount_or_value, count
+from .settings import amount_or_value, count, flag
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
@@ -50,6 +50,45 @@ class LayerNorm(Module):
 
     def describe(self) -> str:
         return f"{self.weight.shape}"
+
+
+class GroupNorm(Module):
+    """Normalize each sample over groups of its channels: (N, num_channels, ...) in and out.
+
+    `weight` and `bias` are (num_channels,), or None without `affine`.
+    """
+
+    _checked: ClassVar = {"eps": amount_or_value, "num_groups": count}
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        dtype: Any = "float64",
+    ) -> None:
+        self.num_groups, self.eps = num_groups, eps
+        self.num_channels = n = count("num_channels", num_channels)
+        if n % num_groups:
+            raise ValueError(f"num_groups={num_groups} must divide the {n} channels.")
+        self.weight = filled(n, 1, dtype, "weight") if flag("affine", affine) else None
+        self.bias = filled(n, 0, dtype, "bias") if affine else None
+
+    def forward(self, x: Any) -> Array:
+        x = as_value(x if self.weight is None else in_dtype(x, self.weight.dtype))
+        if x.shape[1:2] != (self.num_channels,):
+            raise ValueError(f"{self} takes shape (N, {self.num_channels}, ...), not {x.shape}.")
+        groups = x.reshape(len(x), self.num_groups, prod(x.shape[1:]) // self.num_groups)
+        _, centered, variance = _moments(groups, (2,))
+        out = (centered * (1 / np.sqrt(variance + self.eps))).reshape(x.shape)
+        column = (-1,) + (1,) * (x.ndim - 2)
+        out = out if self.weight is None else out * self.weight.reshape(column)
+        return out if self.bias is None else out + self.bias.reshape(column)
+
+    def describe(self) -> str:
+        return f"{self.num_groups}, {self.num_channels}{', affine=False' * (self.weight is None)}"
 
 
 class BatchNorm(Module):

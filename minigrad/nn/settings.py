@@ -1,5 +1,6 @@
 """Checks on the settings that layers, losses and optimizers are given."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from math import inf
 from numbers import Integral, Real
@@ -52,6 +53,13 @@ def flag(name: str, on: Any) -> bool:
     if not isinstance(on, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {on!r}.")
     return bool(on)
+
+
+def choice(name: str, chosen: Any, among: Collection[str]) -> str:
+    """`chosen`, if it is one of these words."""
+    if not isinstance(chosen, str) or chosen not in among:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, among))}, not {chosen!r}.")
+    return chosen
 
 
 def float_type(dtype: Any) -> np.dtype:

@@ -80,6 +80,12 @@ def gelu(x: Any) -> Array:
     return x * normal_cdf(x)
 
 
+def silu(x: Any) -> Array:
+    """x * sigmoid(x), element by element. It is also called swish."""
+    x = floats(x)
+    return x * _sigmoid(x)
+
+
 def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
     """A shift that keeps exp from overflowing, exp(x - shift), and its sum: 1 in a masked row."""
     top = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf

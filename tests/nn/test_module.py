@@ -350,7 +350,7 @@ def test_a_result_that_two_steps_share_is_refused():
         ("trainable", False, "freeze"),
         ("eval", True, "eval"),
         ("activation", "relu", "a part that has it"),
-        ("dtype", "float32", "build the model anew"),
+        ("dtype", "float32", "astype"),
         ("device", "cuda", r"to\(device\)"),
     ],
 )
