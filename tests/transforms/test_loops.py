@@ -1,11 +1,15 @@
 """`scan` and `while_loop`, compiled or not and under every transform, against Python's loops."""
 
+import _thread
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import minigrad as mg
 from minigrad import Value, losses, nn, optim
+from minigrad.compiler.runtime import driver
 from minigrad.tracing.trees import leaves
 
 rng = np.random.default_rng(0)
@@ -245,3 +249,110 @@ def test_backward_in_a_compiled_body_cannot_reach_earlier_steps():
 
     with pytest.raises(mg.TraceError, match="earlier steps"):
         mg.jit(lambda xs: mg.scan(body, 1.0, xs)[0].detach())(H)
+
+
+def test_a_compiled_loop_is_native_and_updates_what_it_carries_in_place():
+    def f(table, places, xs):
+        def body(carry, x):
+            table, u = carry
+            return (table.at[x[0]].set(u.sum()), u * 0.5 + x[1]), None
+
+        return mg.scan(body, (table, xs[0]), (places, xs))[0]
+
+    compiled, args = mg.jit(f), (np.zeros(100), np.array([7, 3, 7, 99, -2]), XS)
+    table, u = np.zeros(100), XS[0]
+    for i, x in zip(*args[1:]):
+        table[i], u = u.sum(), u * 0.5 + x
+    assert_same(compiled(*args), (table, u))
+    assert "Run by NumPy: nothing" in compiled.explain()
+    assert "float64[100] = copy (2 times)" in compiled.explain()  # into the loop, and out of it
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("length", [1, 2, 5])
+def test_carried_values_may_trade_places_and_rows_may_lie_in_any_order(length, reverse):
+    def f(w, xs):
+        def body(carry, rows):
+            (a, b, m, kept), (x, column, empty) = carry, rows
+            values, vectors = np.linalg.eigh(m + m.T)  # NumPy runs this
+            new = b[::-1], a + np.sort(x), m.T + np.outer(x, column), kept
+            return new, (a, x, values, abs(vectors), values, 1.5, kept, empty)
+
+        rows = xs[::-1, ::-1], np.tanh(xs.T.copy()).T, xs[:, :0]
+        return mg.scan(body, (w[0], w[1], w, w[2]), rows, reverse=reverse)
+
+    assert_same(mg.jit(f)(W, XS[:length]), f(W, XS[:length]))
+
+
+def test_a_while_loop_may_take_no_step_and_hold_a_scan():
+    def f(h, limit):
+        def body(h):
+            return mg.scan(lambda c, x: (c + abs(x), None), h, XS)[0]
+
+        return mg.while_loop(lambda h: h.sum() < limit, body, h)
+
+    compiled = mg.jit(f)
+    for limit in (-99.0, 5.0, 99.0):
+        assert_same(compiled(H, limit), f(H, limit))
+
+
+def test_an_error_in_a_compiled_loop_changes_nothing_even_if_no_result_depends_on_it():
+    total = mg.State(np.zeros(3))
+
+    @mg.jit
+    def f(xs, places):
+        def body(_, i):
+            total.data += 1
+            return None, xs[i]
+
+        mg.scan(body, None, places)
+
+    with pytest.raises(IndexError, match="index 5"):
+        f(XS, np.array([0, 1, 5, 2]))
+    f(XS, np.array([0, 1, 4, 2]))
+    assert total.data.tolist() == [4, 4, 4]
+
+
+def test_ctrl_c_ends_an_endless_loop():
+    f = mg.jit(lambda x: mg.while_loop(lambda c: c > 0, lambda c: c + 1, x))
+    assert f(-1.0) == -1
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        f(1.0)
+    assert f(-2.0) == -2
+
+
+def test_threads_share_the_large_steps_of_a_loop(monkeypatch):
+    def f(h, ws):
+        return mg.scan(lambda h, w: (np.tanh(h @ w), h[0]), h, ws)
+
+    monkeypatch.setattr(driver, "thread_limit", lambda: 2)
+    compiled, ws = mg.jit(f), np.random.default_rng(0).normal(size=(40, 160, 160)) / 13
+    assert_same(compiled(ws[0], ws), f(ws[0], ws))
+    assert "on 2 thread" in compiled.explain()
+
+
+@both_ways
+def test_a_gradient_passes_through_a_jitted_functions_scan(jit):
+    step = mg.jit(lambda x, w: x * w)
+    assert jit(mg.grad(lambda w: step.scan([1, 2, 3], shared=(w,)).sum()))(2.0) == 6
+    assert jit(mg.grad(lambda w: mg.jit(lambda x: x * w).scan([1, 2, 3]).sum()))(2.0) == 6
+    assert_same(jit(mg.grad(lambda xs: step.scan(xs, shared=(H,)).sum()))(XS), H + 0 * XS)
+
+
+def test_a_jitted_functions_scan_traces_few_lengths_and_keeps_the_steps_before_an_error():
+    total = mg.State(0.0)
+
+    @mg.jit
+    def add(i, table):
+        total.data += table[i]
+        return total
+
+    for n in range(1, 300, 7):
+        total.data, places = 0.0, np.arange(n) % 3
+        assert_allclose(add.scan(places, shared=(H,)), np.cumsum(H[places]))
+    assert "Traces so far: 5." in add.explain()
+    total.data, places[201] = 0.0, 3
+    with pytest.raises(IndexError):
+        add.scan(places, shared=(H,))
+    assert_allclose(total.data, H[places[:201]].sum())
