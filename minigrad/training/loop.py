@@ -74,6 +74,7 @@ class Loop:
             self.batch_size = self.rows
         self._starts = np.arange(self.steps) * self.batch_size
         self._sizes = np.diff(self._starts, append=self.rows)
+        self._shares = self._sizes / self.rows
         self._uneven = self.rows % self.batch_size > 0
         self._states = states_of(step)
         # Rows are shuffled for many epochs at a time, even if Python runs after each. These are
@@ -94,12 +95,11 @@ class Loop:
 
     def run(self, first: int, count: int, tick: Tick) -> list[float]:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
-        start = first + 1 - self._numbers[0] if len(self._numbers) else -1
+        start = first + 1 - int(self._numbers[0]) if len(self._numbers) else -1
         if not 0 <= start <= len(self._numbers) - count:
             start, most = 0, max(count, min(self.epochs_at_once, self.epochs))
             self._numbers, self._ahead = first + 1 + np.arange(most), self._orders(first, most)
-        span = slice(int(start), int(start) + count)
-        order = self._ahead[span]
+        span = slice(start, start + count)
 
         # A call of compiled code either succeeds, with finite losses, or changes nothing. So NaN
         # marks the steps that are still to be taken, wherever it has stopped.
@@ -119,9 +119,8 @@ class Loop:
 
         # A batch counts by its rows, or by their weights.
         if self.weight is None or self.steps == 1:
-            shares = self._sizes
-        else:
-            shares = np.add.reduceat(self.weight[order], self._starts, axis=1)
+            return (losses * self._shares).sum(axis=1).tolist()
+        shares = np.add.reduceat(self.weight[self._ahead[span]], self._starts, axis=1)
         return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
 
     def _choose(self, why_not_compiled: str | None) -> None:

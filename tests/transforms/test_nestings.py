@@ -14,7 +14,7 @@ W, XS, V = np.split(np.random.default_rng(0).normal(size=(7, 3)) / 2, [3, 6])
 V = V[0]
 
 
-def slope(f, x, direction, h=4e-3):
+def slope(f, x, direction, h=1e-3):
     """Central differences of the fourth order, which stay accurate when they are nested."""
     at = [f(x + k * h * direction) for k in (-2, -1, 1, 2)]
     return (at[0] - 8 * at[1] + 8 * at[2] - at[3]) / (12 * h)
@@ -39,9 +39,9 @@ def scan(f, plain, reverse=False):
     def scanned(x):
         def body(carry, row):  # with a swap, an integer, an index and a closure
             a, b, i = carry
-            return (b, np.sin(f(a * row)) + x * x[i], i + 1), a @ b
+            return (b, np.sin(f(a * row)) / 2 + np.sin(x * x[i]), i + 1), a @ b / 4
 
-        carry, rows, ys = (x, V, 0), XS + x, [None] * 3
+        carry, rows, ys = (np.tanh(x), V, 0), XS + np.sin(x) / 2, [None] * 3
         if plain:
             for i in range(3)[:: -1 if reverse else 1]:
                 carry, ys[i] = body(carry, rows[i])
@@ -72,7 +72,7 @@ def nesting(seed):
 
 @pytest.mark.parametrize(
     "wrappers",
-    [nesting(seed) for seed in range(16)],
+    [nesting(seed) for seed in range(24)],
     ids=lambda ws: "-".join(w.__name__ for w in ws),
 )
 def test_a_random_nesting(wrappers):
