@@ -97,7 +97,9 @@ class Loop:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
         start = first + 1 - int(self._numbers[0]) if len(self._numbers) else -1
         if not 0 <= start <= len(self._numbers) - count:
-            start, most = 0, max(count, min(self.epochs_at_once, self.epochs))
+            # Compiled code always gets as many, so that it serves a fit of any length.
+            start, most = 0, self.epochs_at_once
+            most = max(count, most if self.compiled and self.epochs > 1 else min(most, self.epochs))
             self._numbers, self._ahead = first + 1 + np.arange(most), self._orders(first, most)
         span = slice(start, start + count)
 
