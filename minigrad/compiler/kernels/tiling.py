@@ -1,25 +1,30 @@
 """Choose how a kernel walks its elements, by a rough count of the cycles that each way takes.
 
 A kernel works on one tile of rows by columns at a time, and its vectors run along the columns.
+
+A large product follows Goto and van de Geijn. The columns of one tile need a *panel* of one factor,
+and as many panels as the second-level cache keeps make a *block*. All rows are done for one block
+before the next. A panel is first *packed*: copied so that it lies in the order in which it is read.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
-from math import prod
+from math import gcd, prod
 from typing import Any, NamedTuple
 
 from ..llvm.elementary import FORMS
 from ..llvm.machine import Target
-from ..lowering.memory import View
+from ..lowering.memory import ALIGNMENT, View
 from ..lowering.statements import Kernel, Operand
 
-LATENCY = 4  # cycles before an accumulator can be added to again
+LATENCY = 4.5  # cycles before an accumulator can be added to again, and some slack
 NEAR = 4  # lanes that span up to this many vectors are read by one wide load and a shuffle
-CACHE_BYTES = 256 * 1024  # what a core's second-level cache can be trusted to keep
+PAGE = 4096  # addresses that are a multiple of this apart compete for one set of a cache
 TALLEST, WIDEST = 12, 4  # the rows of a reduction's tile, and the vectors in each
 ENOUGH_UNITS = 64  # to share evenly among threads
+BLOCKS = -1  # stands for an axis in the loop over blocks
 
 
 class Tiling(NamedTuple):
@@ -32,6 +37,8 @@ class Tiling(NamedTuple):
     along_depth: bool = False  # the reduction's vectors run along the reduced axis instead
     # A short axis that each vector holds whole, for every one of its `lanes` columns.
     inner_axis: int | None = None
+    block: int = 0  # how many panels make a block, or 0 if all do
+    packed: int | None = None  # the factor whose panels are packed
 
 
 def size(kernel: Kernel, axis: int | None) -> int:
@@ -80,12 +87,13 @@ def overlaps(kernel: Kernel, tiling: Tiling) -> bool:
 def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     """The loops over tiles as (axis, count), outermost first, and how many threads may split."""
     tiled = [(tiling.row_axis, tiling.rows), (tiling.column_axis, tiling.columns)]
-    if kernel.reduction and _panel_bytes(kernel, tiling) > CACHE_BYTES:
-        tiled.reverse()  # down the rows first, so that at least one block of columns stays in cache
     taken = (tiling.row_axis, tiling.column_axis, tiling.inner_axis)
     nest = [(axis, n) for axis, n in enumerate(kernel.shape) if axis not in taken]
     outer = len(nest)
     nest += [(axis, blocks(kernel.shape[axis], n)) for axis, n in tiled if axis is not None]
+    if tiling.block:
+        rows, (axis, panels) = nest[outer:]
+        nest[outer:] = (BLOCKS, blocks(panels, tiling.block)), rows, (axis, tiling.block)
 
     target = kernel.operands[kernel.stores[-1][0]]
     if target.offsets is not None:  # two threads might write to one place
@@ -95,6 +103,8 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
         return nest, int(
             outer > 0 and abs(target.strides[nest[0][0]]) > sum(spans) - spans[nest[0][0]]
         )
+    if tiling.block:
+        return nest, len(nest) - 1
     shared = 0
     while shared < len(nest) and prod(count for _, count in nest[:shared]) < ENOUGH_UNITS:
         shared += 1
@@ -115,14 +125,7 @@ def effort(kernel: Kernel, target: Target) -> float:
 def copy_cycles(view: View, target: Target) -> float:
     """What it costs to copy an array into another order."""
     size = view.size * view.dtype.itemsize
-    return size / target.vector_bytes * (6 if size < CACHE_BYTES else 20)
-
-
-def _panel_bytes(kernel: Kernel, tiling: Tiling) -> int:
-    """How much of the factors every block of rows reads again."""
-    factors = [kernel.operands[i] for i in kernel.body[0][2]]
-    again = sum(f.dtype.itemsize for f in factors if not stride(f, tiling.row_axis))
-    return again * size(kernel, tiling.column_axis) * prod(kernel.depth)
+    return size / target.vector_bytes * (6 if size < target.l2.size / 2 else 20)
 
 
 def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
@@ -177,32 +180,129 @@ def _reductions(
     factors = [kernel.operands[i] for i in kernel.body[0][2]]
     height, width, depth = size(kernel, row), size(kernel, column), prod(kernel.depth)
     outer = prod(kernel.shape) // (height * width)
-
-    def round_cycles(rows: int, vectors: int, axis: int | None, used: int) -> float:
-        """One step along the reduced axes, for a whole tile."""
-        loads = sum(
-            (rows if stride(f, row) else 1)
-            * (vectors * _access_cycles(kernel, f, axis, used) if stride(f, axis) else 0.5)
-            for f in factors
-        )
-        return max(rows * vectors / 2, loads, LATENCY) + loads / 8
+    # The rows of a tile are read side by side, so they must not push each other out of the cache.
+    tallest = min(TALLEST, *[target.l1.size * 3 // 4 // _room(f, row, 1) for f in factors])
 
     for vectors in range(1, min(WIDEST, blocks(width, lanes)) + 1):
-        rows = _even(height, min(TALLEST, (target.registers - vectors - 2) // vectors))
-        full, rest = divmod(width, vectors * lanes)
-        cycles = full * round_cycles(rows, vectors, column, lanes)
-        if rest:
-            cycles += round_cycles(rows, blocks(rest, lanes), column, min(rest, lanes))
-        total = outer * blocks(height, rows) * (depth * cycles + 20 * (full + bool(rest)))
-        yield Tiling(total + finish, lanes, column, vectors * lanes, row, rows)
+        # Besides the accumulators, registers hold the shorter side of the tile and one more factor.
+        free = target.registers - 1
+        rows = _even(height, min(tallest, max((free - vectors) // vectors, free // (vectors + 1))))
+        plain = Tiling(0, lanes, column, vectors * lanes, row, rows)
+        for tiling in _blockings(kernel, target, plain):
+            cycles = outer * _matrix_cycles(kernel, target, tiling)
+            yield tiling._replace(cycles=cycles + finish)
 
     if kernel.depth:
-        rows, last = _even(height, 8), kernel.depth[-1]
-        rounds = depth // last * blocks(last, lanes)
-        cycles = rounds * round_cycles(rows, 1, -1, min(last, lanes)) + 5 * rows
-        total = outer * blocks(height, rows) * width * cycles
+        rows, last = _even(height, min(tallest, 8)), kernel.depth[-1]
         columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
-        yield Tiling(total + finish, lanes, column, columns, row, rows, along_depth=True)
+        tiling = Tiling(0, lanes, column, columns, row, rows, along_depth=True)
+        each = _round_cycles(kernel, tiling, 1, -1, min(last, lanes))
+        cycles = depth // last * blocks(last, lanes) * each + 5 * rows
+        cycles *= outer * blocks(height, rows) * width
+        yield next(_blockings(kernel, target, tiling._replace(cycles=cycles + finish)))
+
+
+def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tiling]:
+    """The tiling with its factors read where they lie, and then with its panels packed."""
+    row, column, factors = tiling.row_axis, tiling.column_axis, kernel.body[0][2]
+    height, width, depth = size(kernel, row), size(kernel, column), prod(kernel.depth)
+    # A product has a factor that all columns share, and one that all rows share.
+    left = [i for i in factors if not stride(kernel.operands[i], column)]
+    right = [i for i in factors if not stride(kernel.operands[i], row)]
+    if row is None or not right:
+        yield tiling
+        return
+    panels = blocks(width, tiling.columns)
+    fitting = target.l2.size // 2 // (tiling.columns * depth * kernel.body[0][1].itemsize)
+    yield tiling._replace(block=int(panels > fitting))
+
+    direct = all(kernel.operands[i].offsets is None for i in factors) and not is_ordered(kernel)
+    is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
+    if is_product and direct and fitting and depth >= tiling.lanes and height > tiling.rows:
+        # Threads take whole blocks if those are even in number, and then none packs another's.
+        count = max(blocks(panels, fitting), 2 if width > height else 1)
+        block = blocks(panels, count + count % 2 * (count > 1))
+        yield tiling._replace(block=block, packed=right[0])
+
+
+def as_packed(kernel: Kernel, tiling: Tiling) -> Kernel:
+    """The kernel with the strides that its factors have in a tile."""
+    strides = (
+        *[int(axis == tiling.column_axis) for axis in range(len(kernel.shape))],
+        tiling.columns,
+    )
+    operands = [
+        operand._replace(strides=strides) if i == tiling.packed else operand
+        for i, operand in enumerate(kernel.operands)
+    ]
+    return kernel._replace(operands=tuple(operands))
+
+
+def _matrix_cycles(kernel: Kernel, target: Target, tiling: Tiling) -> float:
+    """The cost of the reduction, for all the tiles of one matrix."""
+    lanes, column, columns, row, rows = tiling[1:6]
+    width, depth, read = size(kernel, column), prod(kernel.depth), as_packed(kernel, tiling)
+    down, across = blocks(size(kernel, row), rows), blocks(width, columns)
+    full, rest = divmod(width, columns)
+    cycles = full * _round_cycles(read, tiling, columns // lanes, column, lanes)
+    if rest:
+        cycles += _round_cycles(read, tiling, blocks(rest, lanes), column, min(rest, lanes))
+    cycles *= down
+
+    for i in kernel.body[0][2] if kernel.depth else ():
+        factor = read.operands[i]
+        if not stride(factor, column):
+            cycles += down * across * _waiting_cycles(kernel, target, factor, rows, rows)
+        elif not stride(factor, row):
+            cycles += down * across * _waiting_cycles(kernel, target, factor, columns, width)
+    if tiling.packed is not None:
+        factor = kernel.operands[tiling.packed]
+        flips = factor.strides[-1] == 1 and stride(factor, column) != 1
+        copy = 4 if flips else 0.5 + _access_cycles(kernel, factor, column, min(width, lanes))
+        cycles += (copy + 20 / depth) * blocks(width, lanes)
+        cycles += across * _waiting_cycles(kernel, target, factor, columns, width)
+    return depth * cycles + 20 * down * across
+
+
+def _round_cycles(
+    kernel: Kernel, tiling: Tiling, vectors: int, axis: int | None, lanes: int
+) -> float:
+    """One step along the reduced axes, for a whole tile whose vectors run along `axis`."""
+    loads = sum(
+        (tiling.rows if stride(f, tiling.row_axis) else 1)
+        * (vectors * _access_cycles(kernel, f, axis, lanes) if stride(f, axis) else 0.5)
+        for f in [kernel.operands[i] for i in kernel.body[0][2]]
+    )
+    return max(tiling.rows * vectors / 2, loads, LATENCY) + loads / 8
+
+
+def _waiting_cycles(
+    kernel: Kernel, target: Target, factor: Operand, length: int, span: int
+) -> float:
+    """What each such step waits for `length` elements of a factor that has left the first cache.
+
+    They are read again after `span` elements for each step have been read.
+    """
+    if abs(factor.strides[-1]) == 1:  # many steps share a line
+        return 0
+    depth, itemsize = prod(kernel.depth), factor.dtype.itemsize
+    room = depth * _room(factor, -1, length)
+    if max(room, depth * span * itemsize) <= target.l1.size * 3 // 4:
+        return 0
+    lines = length * itemsize / ALIGNMENT
+    if abs(factor.strides[-1]) <= 2 * length:  # in order, so the processor fetches ahead
+        return lines / 4
+    return max(lines, 1) * (1.25 if room <= target.l2.size // 4 else 12)
+
+
+def _room(operand: Operand, axis: int | None, length: int) -> int:
+    """How much of a cache `length` elements take up, for each step along an axis.
+
+    Steps of a power of two reach only a few of the cache's sets, and so waste the others.
+    """
+    step, itemsize = abs(stride(operand, axis)), operand.dtype.itemsize
+    lines = ALIGNMENT * blocks(length * itemsize, ALIGNMENT)
+    return max(1, min(step * itemsize, max(lines, gcd(step * itemsize, PAGE))))
 
 
 def _even(length: int, most: int) -> int:

@@ -9,16 +9,28 @@ of steps, and the same machine code serves another batch size.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from math import prod
 
-from ..kernels.tiling import TALLEST, WIDEST, best_tiling, is_ordered, loops, overlaps, size
+from ..kernels.tiling import (
+    BLOCKS,
+    TALLEST,
+    WIDEST,
+    best_tiling,
+    blocks,
+    is_ordered,
+    loops,
+    overlaps,
+    size,
+)
+from ..lowering.memory import ALIGNMENT
 from ..lowering.statements import Kernel
 from .access import Pointers, Writer, load, store
 from .elementary import FORMS
 from .machine import Target
-from .tiles import tile_function
+from .tiles import pack_function, tile_function
 from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
 
 # A step names an operand by one number: its slot in the high bits, its byte offset in the rest.
@@ -57,13 +69,14 @@ class KernelWriter(Writer):
         self.scalars = self.load_scalars(pointers)
         nest, shared = loops(self.kernel, self.tiling)
         # The first axis is most often the batch, unless the kernel updates weights.
-        self.open_axes = () if self.kernel.in_place else (0,)
+        self.open_axes = (BLOCKS,) if self.kernel.in_place else (BLOCKS, 0)
         counts = {axis: count for axis, count in nest if count > 1 or axis in self.open_axes}
         outer = [axis for axis, _ in nest[:shared] if axis in counts]
         inner = [axis for axis, _ in nest[shared:] if axis in counts]
 
         def unit(number: Vector) -> None:
             position: Position = {}
+            self.is_first_unit = self.tiling.packed is not None and number == begin
             for axis in reversed(outer[1:]):
                 count = self.along(axis, counts[axis])
                 position[axis], number = number % count, number // count
@@ -72,16 +85,35 @@ class KernelWriter(Writer):
         def descend(axes: list[int], position: Position) -> None:
             if axes:
                 count = self.along(axes[0], counts[axes[0]])
+                if BLOCKS in position:  # the last may be short
+                    panels = self.given(blocks(self.kernel.shape[axes[0]], self.tiling.columns))
+                    count = least(count, panels - position[BLOCKS] * count)
                 code.loop(0, count, lambda i: descend(axes[1:], {**position, axes[0]: i}))
             else:
                 self.tile(pointers, position)
 
-        if outer:
-            code.loop(Vector(code, "%begin", INT, 0), Vector(code, "%end", INT, 0), unit)
-        else:
-            descend(inner, {})
+        begin, end = (Vector(code, name, INT, 0) for name in ("%begin", "%end"))
+        with self.room_for_packing():
+            if outer:
+                code.loop(begin, end, unit)
+            else:
+                descend(inner, {})
         parameters = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end"]
         return [code.function(parameters), *self.words]
+
+    @contextmanager
+    def room_for_packing(self) -> Iterator[None]:
+        """Memory for a block. Each thread needs its own, and a stack may be small."""
+        if self.tiling.packed is None:
+            yield
+            return
+        code, tiling, (depth,) = self.code, self.tiling, self.kernel.depth
+        needed = self.given(tiling.block * tiling.columns * depth * self.dtype.itemsize + ALIGNMENT)
+        memory = code.emit(code.call("ptr", "malloc", [str(needed)]))
+        address = code.value(f"ptrtoint ptr {memory} to i64", INT)
+        self.packed_block = code.advance(memory, BYTE, -address & (ALIGNMENT - 1))
+        yield
+        code.do(code.call("void", "free", [f"ptr {memory}"]))
 
     def given(self, word: int | Function) -> Vector:
         """A number, or a function's address, that the code reads as it runs."""
@@ -113,12 +145,10 @@ class KernelWriter(Writer):
         code, kernel = self.code, self.kernel
         lanes, column_axis, columns, row_axis = self.tiling[1:5]
         for axis, index in position.items():
-            if axis not in (row_axis, column_axis):
+            if axis not in (row_axis, column_axis, BLOCKS):
                 pointers = self.moved(pointers, axis, index)
         top, skipped, height = self.rows(position.get(row_axis))
-        pointers, width = self.columns(
-            self.moved(pointers, row_axis, top), position.get(column_axis)
-        )
+        pointers, width = self.columns(self.moved(pointers, row_axis, top), position)
         used = {i for op, _, args in kernel.body if op == "load" for i in args}
         pointers = {i: p for i, p in pointers.items() if i in used or i not in self.factors}
         pointers = self.moved(pointers, row_axis, skipped)
@@ -135,8 +165,9 @@ class KernelWriter(Writer):
             at = self.moved(pointers, column_axis, j)
             code.loop(0, height, lambda i: finish(self.moved(at, row_axis, i), i, j, n))
 
-        # A loop of few rounds is slow, so it goes outside, unless the order of writes matters.
-        few = min(size(kernel, column_axis), columns) <= WIDEST * lanes
+        # A loop of few rounds is slow, so it goes outside, unless the order of writes matters or
+        # the rows are long: a load waits for an earlier store that is a whole number of pages away.
+        few = min(size(kernel, column_axis), columns) <= WIDEST * lanes and not self.tiling.block
         if few and column_axis == len(kernel.shape) - 1 and not is_ordered(kernel):
             self.across(width, by_column)
         else:
@@ -173,22 +204,25 @@ class KernelWriter(Writer):
         skipped = wanted - top
         return top, skipped, step - skipped
 
-    def columns(self, pointers: Pointers, block: Index | None) -> tuple[Pointers, Index]:
+    def columns(self, pointers: Pointers, position: Position) -> tuple[Pointers, Index]:
         """Reduce a tile. Returns where its operands start, and its width."""
         axis, columns = self.tiling[2:4]
-        width, narrow = size(self.kernel, axis), self.last_width()
-        if block is None or not (width % columns or axis in self.open_axes):
-            pointers = pointers if block is None else self.moved(pointers, axis, block * columns)
-            if self.factors:
-                self.fill(pointers, self.filler(narrow))
+        width, narrow, panel = size(self.kernel, axis), self.last_width(), position.get(axis)
+        if BLOCKS in position:
+            panel = position[BLOCKS] * self.along(axis, self.tiling.block) + position.get(axis, 0)
+        if panel is None or not (width % columns or axis in self.open_axes):
+            pointers = pointers if panel is None else self.moved(pointers, axis, panel * columns)
+            self.fill(pointers, position, lambda write: self.given(write(narrow)))
             return pointers, narrow
         step, last = self.along(axis, columns), self.along(axis, width - narrow)
-        left = block * step
+        left = panel * step
         is_last = left >= last
         pointers = self.moved(pointers, axis, where(is_last, last, left))
-        if self.factors:
-            fillers = [self.filler(n) for n in (narrow, min(columns, width))]
-            self.fill(pointers, where(is_last, *fillers))
+
+        def fitted(write: Callable[[int], Function]) -> Vector:
+            return where(is_last, *[self.given(write(n)) for n in (narrow, min(columns, width))])
+
+        self.fill(pointers, position, fitted)
         return pointers, where(is_last, self.along(axis, narrow), step)
 
     def last_width(self) -> int:
@@ -198,14 +232,24 @@ class KernelWriter(Writer):
         rest = (width - 1) % columns + 1
         return min(width, rest + -rest % lanes) if overlaps(self.kernel, self.tiling) else rest
 
-    def filler(self, width: int) -> Vector:
-        return self.given(tile_function(self.kernel, self.tiling, width))
+    def fill(self, pointers: Pointers, position: Position, fitted: Callable[..., Vector]) -> None:
+        """`fitted(write)` is the address of the function `write(width)`, for this tile's width."""
+        if not self.factors:
+            return
+        code, kernel, tiling = self.code, self.kernel, self.tiling
+        depth, factors = self.given(kernel.depth[0] if kernel.depth else 1), dict(pointers)
 
-    def fill(self, pointers: Pointers, address: Vector) -> None:
-        function = self.code.emit(f"inttoptr {address} to ptr")
-        factors = [f"ptr {pointers[i]}" for i in dict.fromkeys(self.factors)]
-        depth = self.given(self.kernel.depth[0] if self.kernel.depth else 1)
-        self.code.do(f"call void {function}(ptr %scratch, {depth}, {', '.join(factors)})")
+        def call(address: Vector, result: str, *sources: str) -> None:
+            function = code.emit(f"inttoptr {address} to ptr")
+            code.do(f"call void {function}(ptr {result}, {depth}, ptr {', ptr '.join(sources)})")
+
+        if (i := tiling.packed) is not None:  # by the first of this thread's tiles that reads it
+            row, panel = (position.get(axis, 0) for axis in (tiling.row_axis, tiling.column_axis))
+            factors[i] = code.advance(self.packed_block, self.dtype, depth * tiling.columns * panel)
+            pack = fitted(partial(pack_function, kernel, tiling, i))
+            code.when(self.is_first_unit | (row == 0), lambda: call(pack, factors[i], pointers[i]))
+        fill = fitted(partial(tile_function, kernel, tiling))
+        call(fill, "%scratch", *[factors[i] for i in dict.fromkeys(self.factors)])
 
     def finish(self, pointers: Pointers, scratch: str, lanes: int) -> None:
         """Run the body on one vector. All loads come first, so an update may be in place."""

@@ -79,7 +79,7 @@ def host() -> Target:
     return Target(triple, binding.get_host_cpu_name(), listed, *vectors, **_caches())
 
 
-def _caches() -> dict[str, Cache]:
+def _caches() -> dict[str, Any]:
     found = {}
     for folder in CACHES.glob("index*"):
         with suppress(OSError, ValueError):  # a virtual machine may leave some of this out

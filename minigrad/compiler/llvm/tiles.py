@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.tiling import Tiling, stride
+from ..kernels.tiling import Tiling, as_packed, stride
 from ..lowering.statements import Kernel
 from .access import Pointers, Writer, store
 from .elementary import FORMS
-from .vector import INT, Function, Index, Vector, where
+from .vector import INT, Function, Index, Vector, least, where
 
 
 def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
@@ -25,10 +25,59 @@ def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
     `depth` is the length of the first reduced axis.
     """
     # Only what the function depends on, so that other sizes find it written.
-    operands = kernel.operands[: max(kernel.body[0][2]) + 1]
+    operands = as_packed(kernel, tiling).operands[: max(kernel.body[0][2]) + 1]
     depth = kernel.depth if tiling.along_depth or not kernel.depth else (0, *kernel.depth[1:])
     bare = Kernel((0,) * len(kernel.shape), depth, operands, kernel.body[:1], (), kernel.reduction)
-    return _written(bare, tiling._replace(cycles=0), width)
+    return _written(bare, tiling._replace(cycles=0, block=0, packed=None), width)
+
+
+def pack_function(kernel: Kernel, tiling: Tiling, factor: int, width: int) -> Function:
+    """`function(panel, depth, source)`, which copies a panel of this width out of a factor."""
+    writer, operand = Writer(kernel, tiling), kernel.operands[factor]
+    code, (lanes, axis, pitch) = writer.code, tiling[1:4]
+    depth = Vector(code, "%depth", INT, 0)
+
+    def source(k: Index, start: Index) -> Pointers:
+        return writer.moved(writer.moved({factor: "%source"}, -1, k), axis, start)
+
+    def put(k: Index, start: Index, vector: Vector) -> None:
+        store(code, code.advance("%panel", operand.dtype, k * pitch + start), vector)
+
+    def copy(k: Index) -> None:
+        for start in range(0, width, lanes):
+            put(k, start, writer.load(source(k, start), factor, axis, min(lanes, width - start)))
+
+    def flip(start: Index, used: int) -> None:
+        def square(number: Index) -> None:
+            k = least(number * lanes, depth - lanes)  # the last is pulled back to fit
+            corner = source(k, start)
+            rows = [writer.moved(corner, axis, i) for i in range(used)]
+            vectors = [writer.load(at, factor, -1, lanes) for at in rows]
+            for i, vector in enumerate(_transposed(vectors)):
+                put(k + i, start, vector)
+
+        code.loop(0, (depth + (lanes - 1)) // lanes, square)
+
+    if operand.strides[-1] == 1 and stride(operand, axis) != 1:
+        full, rest = divmod(width, lanes)
+        code.loop(0, full, lambda i: flip(i * lanes, lanes))
+        code.when(rest > 0, lambda: flip(full * lanes, rest))
+    else:
+        code.loop(0, depth, copy)
+    return code.function(["ptr %panel", "i64 %depth", "ptr %source"])
+
+
+def _transposed(vectors: list[Vector]) -> list[Vector]:
+    """A square's columns, by interleaving its rows again and again. Missing rows are zeros."""
+    lanes = vectors[0].lanes
+    vectors = vectors + [vectors[0].like(0)] * (lanes - len(vectors))
+    zipped = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :])
+        vectors = [
+            a.shuffle(half, b) for a, b in pairs for half in (zipped[:lanes], zipped[lanes:])
+        ]
+    return vectors
 
 
 @lru_cache(maxsize=256)
@@ -57,6 +106,10 @@ class TileWriter(Writer):
             for row in range(self.tiling.rows)
             for column in range(0, width, lanes)
         ]
+        if (
+            self.tiling.rows * lanes < width
+        ):  # so that it is the shorter side that waits in registers
+            cells.sort(key=lambda cell: cell[1])
         totals = self.over_depth(
             pointers,
             len(self.kernel.depth),
@@ -98,19 +151,12 @@ class TileWriter(Writer):
             store(code, self.in_scratch(row, column), total)
 
     def fill_flipped(self, pointers: Pointers, width: int) -> None:
-        """Read the tile by columns, and transpose it by interleaving them again and again."""
+        """Read the tile by columns, and write it by rows."""
         lanes, column_axis, _, row_axis, rows = self.tiling[1:6]
         columns = [self.moved(pointers, column_axis, column) for column in range(width)]
         vectors = [self.load(at, self.factors[0], row_axis, rows).padded(lanes) for at in columns]
-        vectors += [vectors[0].like(0)] * (lanes - width)
-        zipped = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
-        for _ in range(lanes.bit_length() - 1):
-            pairs = zip(vectors[: lanes // 2], vectors[lanes // 2 :])
-            vectors = [
-                a.shuffle(half, b) for a, b in pairs for half in (zipped[:lanes], zipped[lanes:])
-            ]
-        for row in range(rows):
-            store(self.code, self.in_scratch(row, 0), vectors[row])
+        for row, vector in enumerate(_transposed(vectors)[:rows]):
+            store(self.code, self.in_scratch(row, 0), vector)
 
     def over_depth(
         self, pointers: Pointers, count: int, body: Callable[..., Any], totals: Any, done: int = 0

@@ -1,0 +1,116 @@
+"""Matrix products against NumPy. With tiny caches, small ones are packed, blocked and sliced."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.compiler.kernels.tiling import best_tiling
+from minigrad.compiler.llvm import machine
+from minigrad.compiler.llvm.machine import Cache
+from minigrad.compiler.runtime import driver, runner
+
+llvm = pytest.importorskip("llvmlite.binding")
+detect = machine.host.__wrapped__
+
+
+@pytest.fixture(params=["avx512", "avx2", "sse"])
+def tilings(request, monkeypatch):
+    """Those of the kernels that the test compiles."""
+    monkeypatch.setenv("MINIGRAD_MAX_ISA", request.param)
+    target = detect()._replace(l1=Cache(8192, 8), l2=Cache(65536, 8))
+    monkeypatch.setattr(machine, "host", lambda: target)
+    compile_kernels, seen = runner.compile_kernels, []
+
+    def noted(kernels, target):
+        seen.extend(best_tiling(kernel, target) for kernel in kernels)
+        return compile_kernels(kernels, target)
+
+    monkeypatch.setattr(runner, "compile_kernels", noted)
+    return seen
+
+
+def whole_numbers(dtype, *shapes):
+    """Their products are exact in any order."""
+    rng = np.random.default_rng(0)
+    return [rng.integers(-4, 5, shape).astype(dtype) for shape in shapes]
+
+
+def in_every_layout(a, b, a_flipped, b_flipped):
+    return [a @ b, a_flipped.mT @ b, a @ b_flipped.mT, a_flipped.mT @ b_flipped.mT]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "left", "right"),
+    [
+        ("float32", (128, 64), (64, 256)),
+        ("float32", (181, 530), (530, 203)),
+        ("float64", (3, 67, 45), (3, 45, 301)),
+        ("int32", (70, 33), (2, 33, 150)),
+    ],
+)
+def test_packed_products_are_exact(tilings, dtype, left, right):
+    a, b = whole_numbers(dtype, left, right)
+    for got in mg.jit(in_every_layout)(a, b, a.mT.copy(), b.mT.copy()):
+        np.testing.assert_array_equal(got, a @ b, strict=True)
+    assert any(tiling.packed is not None for tiling in tilings)
+
+
+def test_factors_may_be_reversed_or_have_gaps(tilings):
+    def products(a, b):
+        return [a[::-1, ::2] @ b[::-2, ::-1], a[:, 3:53] @ b[:50, ::3], b.T[5:] @ b[:, 1:-1]]
+
+    a, b = whole_numbers("float32", (90, 100), (100, 250))
+    np.testing.assert_equal(mg.jit(products)(a, b), products(a, b))
+
+
+@pytest.mark.parametrize("threads", [1, 3, 7])
+def test_an_update_in_place_is_made_once_by_any_number_of_threads(tilings, threads, monkeypatch):
+    monkeypatch.setattr(driver, "thread_limit", lambda: threads)
+    x, g, start = whole_numbers("float32", (60, 256), (60, 523), (256, 523))
+    w = mg.State(start)
+
+    @mg.jit
+    def update(x, g):
+        w.data = w.data - x.T @ g
+
+    for _ in range(3):
+        update(x, g)
+    np.testing.assert_array_equal(w.data, start - 3 * x.T @ g)
+    assert f"on {threads} thread" in update.explain()
+    assert any(tiling.packed is not None for tiling in tilings)
+
+
+def test_a_huge_product_is_native():
+    (a,) = whole_numbers("float32", (2048, 1024))
+    gram = mg.jit(lambda a: a @ a.T)
+    np.testing.assert_array_equal(gram(a), a @ a.T)
+    assert "Run by NumPy: nothing" in gram.explain()
+
+
+@pytest.mark.parametrize(("isa", "used", "unused"), [("avx2", "ymm", "zmm"), ("sse", "xmm", "ymm")])
+def test_the_instruction_set_can_be_limited(monkeypatch, isa, used, unused):
+    if not llvm.get_host_cpu_features().get("avx2"):
+        pytest.skip("this processor has no avx2")
+    monkeypatch.setenv("MINIGRAD_MAX_ISA", isa)
+    target = detect()
+    source = "define <16 x float> @f(<16 x float> %x) {\n%y = fadd <16 x float> %x, %x\n"
+    module = machine.parse(source + "ret <16 x float> %y }", target)
+    assembly = machine.code_generator(target).emit_assembly(module)
+    assert used in assembly
+    assert unused not in assembly
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("MINIGRAD_MAX_ISA", "avx3")
+    with pytest.raises(ValueError, match="Set it to avx512, avx2 or sse"):
+        detect()
+
+
+def test_caches_are_read_from_the_system(monkeypatch, tmp_path):
+    described = ["1 Data 48K 12", "1 Instruction 32K 8", "2 Unified 0K 0", "3 Unified 9000K"]
+    for i, words in enumerate(described):
+        (folder := tmp_path / f"index{i}").mkdir()
+        for name, word in zip(["level", "type", "size", "ways_of_associativity"], words.split()):
+            (folder / name).write_text(word + "\n")
+    monkeypatch.setattr(machine, "CACHES", tmp_path)
+    assert (detect().l1, detect().l2) == ((48 * 1024, 12), (512 * 1024, 8))
