@@ -4,6 +4,7 @@ After a product on several threads, OpenBLAS keeps them spinning for about 0.1 s
 step runs at half speed meanwhile. So the few eager products that precede one use a single thread.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,6 +15,19 @@ SMALL_PRODUCT = 2**17  # multiplications, below which BLAS starts no threads any
 
 _lock = Lock()
 _limits: list[Any] = []  # the first one knows the setting to go back to
+
+
+def _after_fork() -> None:
+    """The threads that hold the lock or a limit are not in the child."""
+    global _lock
+    _lock = Lock()
+    if _limits:
+        _limits[0].restore_original_limits()
+        _limits.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @cache
@@ -35,6 +49,6 @@ def blas_on_one_core(wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            last = _limits.pop()
-            if not _limits:
-                last.restore_original_limits()
+            if len(_limits) == 1:
+                _limits[0].restore_original_limits()
+            del _limits[-1:]  # a fork may have emptied it

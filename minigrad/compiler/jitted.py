@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from ..arrays import devices_in_use
-from ..core import Value, current
+from ..core import Interpreter, Value, current, switched
 from ..tracing import OnGpu, TraceError, trees
-from ..tracing.arguments import describe
+from ..tracing.arguments import NO_PINS, Pins
 from ..tracing.capture import capture
+from ..transforms.forgetting import Forgetting
+from ..transforms.modules import Substitution
 from .llvm import machine
-from .runtime.executable import Executable, never
+from .runtime.connect import Connector
+from .runtime.executable import Compiled, Executable
+from .runtime.sharing import Call, Shared
+from .runtime.shortcut import never
 from .runtime.uncompiled import Uncompiled
 from .scanning import over_rows, scan_calls
 
@@ -32,7 +39,7 @@ KEEPS_TRACING = (
     "{} has been traced {} times, and each takes longer than running it without jit. A new shape, "
     "integer argument or captured number needs a new trace: pass numbers as floats or arrays."
 )
-KEEPS_VALUE = "The function makes a Value and keeps it for later calls. Make it beforehand."
+ON_GPU = "it works on the GPU, where CuPy runs each operation."
 
 
 def jit(function: Callable[..., Any]) -> Jitted:
@@ -51,30 +58,60 @@ class _Cache(threading.local):
 
     def __init__(self) -> None:
         self.variants: dict[Hashable, list[Executable | Uncompiled]] = {}
+        self.refused: dict[Hashable, Uncompiled] = {}  # calls that there is another way to make
         self.last: Any = None  # one of those
         self.traces = 0
+
+
+_shared_by_strict = Shared()
 
 
 class Jitted:
     """A function under `jit`. It traces at its first call, and again when no trace fits.
 
     `strict` refuses `print`, logging and warnings too, which otherwise run only while tracing.
+    That is for the library's own functions, which all share their traces. An `optional` one runs
+    as plain Python if it cannot be traced.
     """
 
-    def __init__(self, function: Callable[..., Any], strict: bool = False) -> None:
+    _owner: Hashable = 0  # tells this function from others that share its cache
+
+    def __init__(
+        self, function: Callable[..., Any], strict: bool = False, optional: bool = False
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__, self._strict, self._cache = function, strict, _Cache()
+        self.__wrapped__, self._strict, self._optional = function, strict, optional
+        self._cache, self._shared = _Cache(), _shared_by_strict if strict else Shared()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        last = self._cache.last
-        if last is not None and not kwargs and last.ready(args, current()):
-            return last.launch(args)
-        executable, leaves = self._find(args, kwargs)
+        last, mode = self._cache.last, current()
+        if last is not None and (leaves := last.ready(args, kwargs, self._owner, mode)):
+            return last.launch(leaves, last.values)
+        if mode.interpreter:
+            return self._call_under(mode.interpreter, args, kwargs)
+        executable, leaves, pins = self._find(args, kwargs, self._optional)
         if executable is None:
             return self.__wrapped__(*args, **kwargs)
-        if executable is last and executable.ready is never and not kwargs:
-            executable.write_shortcut(args)
-        return executable.launch(leaves)
+        if executable is last and executable.ready is never and not pins.values:
+            executable.write_shortcut(args, kwargs, self._owner, pins)
+        executable.bind()
+        return executable.launch(leaves, executable.values)
+
+    def _call_under(self, interpreter: Interpreter, args: Any, kwargs: Any) -> Any:
+        """Under `grad` a call is one node. Other transforms must see each operation."""
+        stand_ins = _stand_ins(interpreter)
+        if stand_ins is not None:
+            given, find = (args, kwargs), stand_ins.get
+            if stand_ins and any(x in stand_ins for x in NO_PINS.nodes(given) if type(x) is Value):
+                given = NO_PINS.mapped(lambda x: find(x, x) if type(x) is Value else x, given)
+            with switched(interpreter=None):
+                executable, leaves, _ = self._find(*given, optional=True)
+                if executable and not executable.connections.trains:
+                    values = [find(value, value) for value in executable.values]
+                    if not stand_ins or _can_stand_in(values, executable.values, leaves):
+                        executable.bind(values)
+                        return executable.launch(leaves, values)
+        return self.__wrapped__(*args, **kwargs)
 
     def scan(self, *stacks: Any, shared: tuple[Any, ...] = ()) -> Any:
         """Call `f(*(stack[i] for stack in stacks), *shared)` for each `i`, in one native loop.
@@ -93,64 +130,71 @@ class Jitted:
         cache = self._cache
         if cache.last is None:
             return "Nothing has been compiled yet: call the function first."
-        return cache.last.report.text(cache.traces)
+        return cache.last.report().text(cache.traces)
 
     def _find(
-        self, args: Any, kwargs: Any, pin: bool = False
-    ) -> tuple[Executable | None, list[Any]]:
-        """The executable for a call, bound, and its leaves. None if it must run as plain Python."""
-        mode, cache = current(), self._cache
+        self, args: Any, kwargs: Any, optional: bool, pins: Pins = NO_PINS
+    ) -> tuple[Executable | None, list[Any], Pins]:
+        """The executable for a call, and its leaves. None if it must run as plain Python."""
+        recording, cache = bool(current().recording), self._cache
         leaves: list[Any] = []
-        if mode.interpreter:  # which must see each step
-            return None, leaves
-        signature = describe((args, kwargs) if kwargs else args, leaves, pin)
-        key = (self._identity(), bool(mode.recording), pin, bool(kwargs), signature)
-        values = [leaf for leaf in leaves if isinstance(leaf, Value)]
-        if values and mode.recording and any(value.primitive for value in values):
-            return None, leaves  # their graph goes on through the function
+        signature = pins.describe((args, kwargs) if kwargs else args, leaves)
+        key = (self._owner, recording, pins, bool(kwargs), signature)
+        values = [leaf for leaf in leaves if type(leaf) is Value]
+        has_graph = recording and any(value.primitive for value in values)
 
-        executable = next(filter(_fits, cache.variants.get(key, ())), None)
-        if executable is None:
-            executable = self._compile(args, kwargs, pin)
-            cache.variants[key] = [executable, *cache.variants.pop(key, [])][:MOST_VARIANTS]
-            if len(cache.variants) > MOST_SIGNATURES:
-                del cache.variants[next(iter(cache.variants))]
-        if isinstance(executable, Uncompiled):
-            cache.last = executable
-            return None, leaves
-        reached = executable.connections.needs_grad
-        if values and (len(set(values)) < len(values) or any(v in reached for v in values)):
+        found = next((variant for variant in cache.variants.get(key, ()) if variant.fits()), None)
+        if found is None:
+            # A dataclass of settings, whose floats decide branches, is one object after all.
+            may_pin = bool(pins.dataclasses_in((args, kwargs)))
+            may_fail = optional or has_graph
+            found = cache.refused.get(key) if may_pin or may_fail else None
+            try:
+                if found is None:
+                    found = self._compile(Call(self.__wrapped__, args, kwargs, pins))
+                    variants = [found, *cache.variants.pop(key, [])][:MOST_VARIANTS]
+                    _remember(cache.variants, key, variants)
+            except Exception as error:
+                if not (may_pin or (may_fail and isinstance(error, TraceError))):
+                    raise
+                found = Uncompiled(str(error))
+                if isinstance(error, TraceError):
+                    _remember(cache.refused, key, found)
+            if may_pin and isinstance(found, Uncompiled):
+                return self._find(args, kwargs, optional, pins._replace(dataclasses=True))
+        cache.last = found
+        if isinstance(found, Uncompiled) or (has_graph and found.connections.trains):
+            return None, leaves, pins
+        if values and (len(set(values)) < len(values) or not found.reached.isdisjoint(values)):
             # One Value under two names: only a trace for these very ones is right.
-            return self._find(args, kwargs, pin=True)
-        executable.bind(leaves)
-        cache.last = executable
-        return executable, leaves
+            if has_graph:
+                return None, leaves, pins
+            return self._find(args, kwargs, optional, pins._replace(values=True))
+        return found, leaves, pins
 
-    def _identity(self) -> Hashable:
-        """What tells this function from others that share its cache."""
-        return None
-
-    def _compile(self, args: Any, kwargs: Any, pin: bool) -> Executable | Uncompiled:
-        machine.host()  # without llvmlite, fail before the function runs
-        self._cache.traces += 1
-        if self._cache.traces == MANY_TRACES:
-            warnings.warn(KEEPS_TRACING.format(self, MANY_TRACES), stacklevel=4)
-        # A Value that the function makes and keeps, as a cache does, is an input the second time.
-        for _ in range(2):
-            with _collector_paused():
-                try:
-                    captured = capture(self.__wrapped__, args, kwargs, pin, self._strict)
-                except OnGpu as found:
-                    self._cache.traces -= 1
-                    return Uncompiled(found)
-                executable, made = Executable(captured), captured.trace.made
-                captured.trace.equations.clear()
-                del captured
-            if made:
-                gc.collect()  # `made` is weak, so only the Values that were kept stay in it
-            if not made:
+    def _compile(self, call: Call) -> Executable | Uncompiled:
+        target = machine.host()  # without llvmlite, fail before the function runs
+        cache, key = self._cache, (call.outline(), bool(current().recording), target)
+        with _collector_paused():
+            if executable := self._shared.find(key, call, self._strict):
                 return executable
-        raise TraceError(KEEPS_VALUE)
+        cache.traces += 1
+        if cache.traces == MANY_TRACES and not (self._strict or self._optional):
+            warnings.warn(KEEPS_TRACING.format(self, MANY_TRACES), stacklevel=4)
+        with _collector_paused():
+            try:
+                captured = capture(*call, self._strict)
+            except OnGpu as found:
+                cache.traces -= 1
+                places, hold = [(value, value.device) for value in found.values], found.hold
+                return Uncompiled(ON_GPU, lambda: all(v.device == d for v, d in places) and hold())
+            started = time.perf_counter()
+            connector = Connector(captured, target, functools.partial(Jitted, optional=True))
+            seconds = time.perf_counter() - started
+            compiled = Compiled(connector.plan, connector.connections, target, seconds)
+            self._shared.add(key, compiled, captured, connector.values)
+            captured.trace.equations.clear()
+            return Executable(compiled, captured.guards, connector.values)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
         return self if instance is None else _Method(self, instance)
@@ -170,16 +214,8 @@ class _Method(Jitted):
 
     def __init__(self, jitted: Jitted, instance: Any) -> None:
         self.__wrapped__, self._cache = MethodType(jitted.__wrapped__, instance), jitted._cache
-        self._strict = jitted._strict
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        executable, leaves = self._find(args, kwargs)  # no shortcut: the last may be another's
-        return (
-            self.__wrapped__(*args, **kwargs) if executable is None else executable.launch(leaves)
-        )
-
-    def _identity(self) -> Hashable:
-        return id(self.__wrapped__.__self__)  # type: ignore[attr-defined]
+        self._strict, self._optional, self._shared = jitted._strict, False, jitted._shared
+        self._owner = id(instance)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
         return self
@@ -190,31 +226,56 @@ class _Scanned(Jitted):
 
     def __init__(self, jitted: Jitted) -> None:
         self.__wrapped__ = functools.partial(over_rows, jitted.__wrapped__)
-        self._cache, self._strict, self._of = jitted._cache, jitted._strict, jitted._identity()
+        self._cache, self._shared = jitted._cache, jitted._shared
+        self._strict, self._optional, self._owner = jitted._strict, False, ("scan", jitted._owner)
 
     def rows(self, stacks: Any, shared: Any, start: int, stop: int, length: int) -> Any:
         """Run rows `start:stop` by a trace for `length` rows. Gives `(results,)`, or else None."""
+        if current().interpreter:  # which must see each step
+            return None
         first = min(start, len(stacks[0]) - length)
         start, stop = start - first, stop - first
         assert 0 <= start < stop <= length, "native code would read past the stacks"
         parts = [stack[first : first + length] for stack in stacks]
-        executable, leaves = self._find((np.array([start, stop]), parts, *shared), {})
+        executable, leaves, _ = self._find((np.array([start, stop]), parts, *shared), {}, False)
         if executable is None:
             return None
+        executable.bind()
         try:
-            found = executable.launch(leaves)
+            found = executable.launch(leaves, executable.values)
         finally:
             executable.release()
         return (found if stop - start == length else trees.mapped(lambda y: y[start:stop], found),)
 
-    def _identity(self) -> Hashable:
-        return "scan", self._of
+
+def _remember(table: dict[Hashable, Any], key: Hashable, item: Any) -> None:
+    table[key] = item
+    if len(table) > MOST_SIGNATURES:
+        del table[next(iter(table))]
 
 
-def _fits(variant: Executable | Uncompiled) -> bool:
-    """Since it was compiled, `model.to` may have taken its `Value`s to the GPU."""
-    reached = variant.connections.needs_grad if isinstance(variant, Executable) else ()
-    return not (devices_in_use() and any(v.device != "cpu" for v in reached)) and variant.fits()
+def _stand_ins(interpreter: Interpreter | None) -> dict[Value, Value] | None:
+    """What each `Value` means under these interpreters. None if one of them does more than that."""
+    if interpreter is None:
+        return {}
+    below = _stand_ins(interpreter.below)
+    if below is None or type(interpreter) is Forgetting:
+        return below
+    if type(interpreter) is not Substitution:
+        return None
+    return below | {old: below.get(new, new) for old, new in interpreter.stand_ins.items()}
+
+
+def _can_stand_in(values: list[Value], traced: tuple[Value, ...], leaves: list[Any]) -> bool:
+    every = [*values, *[leaf for leaf in leaves if type(leaf) is Value]]
+    kind = attrgetter("shape", "dtype", "requires_grad", "device")
+    alike = all(new is old or kind(new) == kind(old) for new, old in zip(values, traced))
+    return alike and len(set(every)) == len(every)
+
+
+_pauses: list[None] = []
+if hasattr(os, "register_at_fork"):  # the thread that would end the pause is not in the child
+    os.register_at_fork(after_in_child=lambda: gc.enable() if _pauses else None)
 
 
 @contextmanager
@@ -222,9 +283,11 @@ def _collector_paused() -> Iterator[None]:
     """A long trace makes millions of objects that stay alive. Searching them doubles its time."""
     was_running = gc.isenabled()
     if was_running:  # or another thread's `enable` might come between, and be undone for good
+        _pauses.append(None)
         gc.disable()
     try:
         yield
     finally:
         if was_running:
             gc.enable()
+            _pauses.pop()

@@ -68,7 +68,7 @@ def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str,
     """The trace of a batch of this size, whose input is its first, and its results."""
     batch = rows[np.arange(size) % len(rows)]
     try:
-        captured = capture(model, (batch,), {}, pin_values=False)
+        captured = capture(model, (batch,), {})
     except Exception as error:
         error.add_note(
             f"export_onnx traces the model as jit does, here on shape {batch.shape}. The first "

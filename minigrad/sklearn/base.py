@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
 from math import ceil
@@ -17,14 +17,14 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .. import nn, optim, random
+from .. import losses, nn, optim, random
+from ..core import State
 from ..nn.settings import amount, count, flag
 from ..training import fit, predict
 from ..training.data import Dataset, dataset
-from ..training.loop import Traces
+from ..training.loop import HOWEVER_SHORT
 from ..training.step import Loss
 from .monitor import Monitor, Record
-from .trainers import MOST_NUMBERS, Penalty, Trainer, standing_in_for
 from .weights import Weights
 
 FLOATS = (np.float64, np.float32)
@@ -158,24 +158,22 @@ class BaseMLP(BaseEstimator):
         loss = _scaled(self._loss(), mean / self._mean_weight)
         compiling = epochs * ceil(rows / size) >= STEPS_WORTH_COMPILING
 
-        with self._trainer(data, held_out, size, compiling and not partial) as trainer:
-            trainer.penalty.strength.data = 0.5 * self.alpha / self._mean_weight
-            monitor = Monitor(self, trainer, rows, held_out)
-            history = fit(
-                trainer.model,
-                data.X,
-                data.y,
-                loss=loss,
-                optimizer=trainer.optimizer,
-                epochs=epochs,
-                batch_size=size,
-                shuffle=self.shuffle,
-                sample_weight=None if data.weight is None else data.weight / mean,
-                penalty=trainer.penalty if self.alpha else None,
-                callbacks=[monitor],
-                jit=trainer.traces if compiling else False,
-                progress=bool(self.verbose),
-            )
+        monitor = Monitor(self, rows, held_out)
+        history = fit(
+            model,
+            data.X,
+            data.y,
+            loss=loss,
+            optimizer=self.optimizer_,
+            epochs=epochs,
+            batch_size=size,
+            shuffle=self.shuffle,
+            sample_weight=None if data.weight is None else data.weight / mean,
+            penalty=_Penalty(0.5 * self.alpha / self._mean_weight) if self.alpha else None,
+            callbacks=[monitor],
+            jit=HOWEVER_SHORT if compiling else False,  # type: ignore[arg-type]
+            progress=bool(self.verbose),
+        )
 
         if monitor.best_state:
             model.load_state_dict(monitor.best_state)
@@ -188,29 +186,6 @@ class BaseMLP(BaseEstimator):
         if not partial and not monitor.converged:
             message = f"Training had not converged after max_iter={epochs} epochs. Allow more."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-
-    def _trainer(
-        self, data: Dataset, held_out: Dataset | None, size: int, reusing: bool
-    ) -> AbstractContextManager[Trainer]:
-        """A kept one if the job is small and runs none of the user's code, or else our own."""
-        own = Trainer(self.model_, self.optimizer_, Penalty(), Traces())
-        layers = [layer.weight.shape for layer in self.model_.layers]
-        spare = len(held_out.X) if held_out else 0  # these rows all run at once
-        numbers = (len(data.X) + spare) * (data.X[0].size + data.y[0].size)
-        numbers += sum((n_in + size + spare) * n for n_in, n in layers)
-        is_subclass = not type(self).__module__.startswith(f"{__package__}.")
-        users_code = is_subclass or callable(self.activation) or callable(self.loss)
-        if not reusing or numbers > MOST_NUMBERS or users_code:
-            return nullcontext(own)
-        settings = [getattr(self, name) for name in DESIGN if name != "learning_rate_init"]
-        settings = [s if isinstance(s, str | None) else float(s) for s in settings]
-        arrays = [(array.shape, array.dtype) for array in data if array is not None]
-        objective = [
-            self._loss(),
-            bool(self.alpha),
-            [p.requires_grad for p in own.model.parameters()],
-        ]
-        return standing_in_for(own, [layers, settings, arrays, size, objective])
 
     def _network(self, X: np.ndarray, sizes: list[int], before: nn.MLP | None) -> nn.MLP:
         """A network with the weights of the one before, or with Glorot's uniform ones."""
@@ -273,6 +248,16 @@ def choose(name: str, setting: Any, choices: Collection[str]) -> str:
     if not isinstance(setting, str) or setting not in choices:
         raise ValueError(f"{name} must be one of {list(choices)}, not {setting!r}.")
     return setting
+
+
+class _Penalty:
+    """scikit-learn's. Its strength is a `State`, so that another needs no new trace."""
+
+    def __init__(self, strength: float) -> None:
+        self.strength = State(float(strength))
+
+    def __call__(self, model: nn.MLP, x: Any) -> Any:
+        return self.strength.data / len(x) * losses.l2([layer.weight for layer in model.layers])
 
 
 def _scaled(loss: Loss, factor: float) -> Loss:

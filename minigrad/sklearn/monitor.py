@@ -4,10 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compiler.jitted import Jitted
+from ..nn import MLP
+from ..nn.evaluation import evaluating
 from ..optim import Optimizer
 from ..training import History, predict
 from ..training.data import Dataset
-from .trainers import Trainer
+
+MOST_NUMBERS = 2**18  # in the held-out rows and their activations, if they are to run at once
+
+
+def _forward(model: MLP, X: np.ndarray) -> np.ndarray:
+    with evaluating(model):
+        return model(X).data
 
 
 class Record(NamedTuple):
@@ -20,15 +29,15 @@ class Record(NamedTuple):
 class Monitor:
     """A callback for `fit`. It watches the score on `held_out`, or else the loss."""
 
-    def __init__(
-        self, estimator: Any, trainer: Trainer, rows: int, held_out: Dataset | None
-    ) -> None:
-        self.estimator, self.trainer, self.rows, self.held_out = estimator, trainer, rows, held_out
+    def __init__(self, estimator: Any, rows: int, held_out: Dataset | None) -> None:
+        self.estimator, self.rows, self.held_out = estimator, rows, held_out
         self.schedule = estimator.learning_rate if estimator.solver == "sgd" else "constant"
         self.scores: list[float] = []
         self.best_state: dict[str, np.ndarray] = {}
         self.converged = False
-        self._epochs, self._compiled = 0, True
+        widths = sum(sum(layer.weight.shape) for layer in estimator.model_.layers)
+        self._epochs, self._forward = 0, Jitted(_forward, strict=True)
+        self._compiled = held_out is not None and len(held_out.X) * widths <= MOST_NUMBERS
 
     @property
     def due_in(self) -> int:
@@ -47,13 +56,13 @@ class Monitor:
     def _predict(self, X: np.ndarray) -> np.ndarray:
         if self._compiled:
             try:
-                return self.trainer.forward(self.trainer.model, X)
+                return self._forward(self.estimator.model_, X)
             except Exception:  # if eager code has this error too, it will say so
                 self._compiled = False
-        return predict(self.trainer.model, X)
+        return predict(self.estimator.model_, X)
 
     def _end_epoch(self, loss: float) -> None:
-        mlp, (model, optimizer, *_) = self.estimator, self.trainer
+        mlp, model, optimizer = self.estimator, self.estimator.model_, self.estimator.optimizer_
         mlp.t_ += self.rows
         best, stalled = mlp._record
         figure = -loss

@@ -4,53 +4,87 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ..arrays import as_array
 from ..core import Value
+from . import trees
 from .errors import refusal
 from .tracer import ONLY_NUMBERS, Tracer
+from .trees import Tree
 
-_PLAIN = (int, bool, str, bytes, type(None), range, np.dtype)
-
-
-def describe(item: Any, leaves: list[Any], pin_values: bool = False) -> Any:
-    """What a trace assumes about `item`. The numbers in it are appended to `leaves`.
-
-    A pinned `Value` counts as any other object: the trace is for that one alone.
-    """
-    kind = type(item)
-    if kind is np.ndarray:
-        leaves.append(item)
-        return item.shape, item.dtype
-    if is_container(item):
-        if isinstance(item, dict):
-            return kind, *[(key, describe(part, leaves, pin_values)) for key, part in item.items()]
-        return kind, *[describe(part, leaves, pin_values) for part in item]
-    if kind is float or isinstance(item, np.number | np.bool_):
-        leaves.append(item)
-        return kind
-    if isinstance(item, Value):
-        if pin_values or kind is not Value:
-            return id(item)
-        leaves.append(item)
-        return kind, item.shape, item.dtype, item.requires_grad, item.label, item.device
-    if kind is slice:
-        return kind, repr(item)
-    if isinstance(item, _PLAIN):
-        return kind, item
-    if is_array_like(item):
-        leaves.append(array := as_array(item))
-        return kind, array.shape, array.dtype
-    return id(item)
+PLAIN = (int, bool, str, bytes, type(None), range, np.dtype)  # known by value
 
 
-def is_container(item: Any) -> bool:
-    return type(item) in (tuple, list, dict, OrderedDict) or (
-        isinstance(item, tuple) and hasattr(item, "_make")
-    )
+class Pins(NamedTuple):
+    """What a trace knows by its identity, as it does any object, instead of taking it apart."""
+
+    values: bool = False
+    dataclasses: bool = False
+
+    def is_branch(self, item: Any) -> bool:
+        """A subclass of list or dict may hold more than its items, and so may a dataclass."""
+        if isinstance(item, list | tuple | dict):
+            return type(item) in (tuple, list, dict, OrderedDict) or hasattr(item, "_make")
+        if self.dataclasses or item is None or not trees.is_branch(item):
+            return False
+        fields = item.__dataclass_fields__.keys()
+        return vars(item).keys() == fields if hasattr(item, "__dict__") else True
+
+    def mapped(self, function: Callable[[Any], Any], tree: Tree) -> Tree:
+        return trees.mapped(function, tree, self.is_branch)
+
+    def describe(self, item: Any, leaves: list[Any]) -> Any:
+        """What a trace assumes about `item`. The numbers in it are appended to `leaves`."""
+        kind = type(item)
+        if kind is np.ndarray:
+            leaves.append(item)
+            return item.shape, item.dtype
+        if kind is tuple or kind is list:
+            return kind, *[self.describe(part, leaves) for part in item]
+        if kind is float or isinstance(item, np.number | np.bool_):
+            leaves.append(item)
+            return kind
+        if isinstance(item, Value):
+            if self.values or kind is not Value:
+                return id(item)
+            leaves.append(item)
+            return kind, item.shape, item.dtype, item.requires_grad, item.label, item.device
+        if isinstance(item, PLAIN):
+            return kind, item
+        if self.is_branch(item):
+            parts = trees.children(item).items()
+            return kind, *[(key, self.describe(part, leaves)) for key, part in parts]
+        if kind is slice:
+            return kind, repr(item)
+        if is_array_like(item):
+            leaves.append(array := as_array(item))
+            return kind, array.shape, array.dtype
+        return id(item)
+
+    def is_object(self, item: Any) -> bool:
+        """Whether this leaf is known by its identity."""
+        return type(self.describe(item, [])) is int
+
+    def nodes(self, tree: Tree) -> list[Any]:
+        """Every branch and leaf, each before its parts."""
+        parts = trees.children(tree).values() if self.is_branch(tree) else ()
+        return [tree, *[node for part in parts for node in self.nodes(part)]]
+
+    def dataclasses_in(self, tree: Tree) -> list[Any]:
+        branches = filter(self.is_branch, self.nodes(tree))
+        return [branch for branch in branches if not isinstance(branch, list | tuple | dict)]
+
+    def outline(self, tree: Tree) -> Any:
+        """Something that is equal for the same branches holding the same objects."""
+        if not self.is_branch(tree):
+            return id(tree)
+        return [(key, self.outline(part)) for key, part in trees.children(tree).items()]
+
+
+NO_PINS = Pins()
 
 
 def is_array_like(item: Any) -> bool:
@@ -61,21 +95,6 @@ def is_array_like(item: Any) -> bool:
 def is_plain(item: Any) -> bool:
     """Whether its operators and methods are NumPy's own, as an `np.matrix`'s are not."""
     return type(item) in (np.ndarray, np.memmap, float) or isinstance(item, np.generic)
-
-
-def rebuild(item: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of nested containers, with `replace(x)` for each `x` in them."""
-    if not is_container(item):
-        return replace(item)
-    if isinstance(item, dict):
-        return type(item)((key, rebuild(part, replace)) for key, part in item.items())
-    parts = [rebuild(part, replace) for part in item]
-    return item._make(parts) if hasattr(item, "_make") else type(item)(parts)
-
-
-def outline(item: Any) -> Any:
-    """Something that is equal for the same containers holding the same objects."""
-    return rebuild(item, id)
 
 
 class Table:

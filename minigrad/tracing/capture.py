@@ -10,10 +10,15 @@ import numpy as np
 from .. import random
 from ..arrays import device_of
 from ..core import DATA, FLAG, GRAD, Value, held, hold, node
-from .arguments import Table, describe, is_plain, outline, rebuild
+from .arguments import NO_PINS, Pins, Table, is_plain
 from .errors import TraceError
 from .guards import Guards
 from .trace import LOOK_OUTSIDE, NEEDS_NUMBERS, OnGpu, Trace, Traced, peek
+
+CACHE_MISSES = (
+    "The function fills a cache at every call, which compiled calls would not do. "
+    "Call the cached function outside, and pass the result as an argument."
+)
 
 
 class Capture(NamedTuple):
@@ -21,32 +26,40 @@ class Capture(NamedTuple):
     inputs: list[Traced | Value]  # the stand-ins, one for each of `describe`'s leaves
     result: Any  # what the function returned, with tracers in it
     guards: Guards
-    assumed: list[Any]  # the other arguments, which must live as long as their ids are relied on
 
 
 def capture(
     function: Callable[..., Any],
     args: Any,
     kwargs: Any,
-    pin_values: bool,
+    pins: Pins = NO_PINS,
     strict: bool = False,
 ) -> Capture:
-    guards = Guards(function, args, kwargs, strict)
+    for _ in range(2):  # what the first call puts in a cache is guarded in the second
+        guards = Guards(function, args, kwargs, strict, pins)
+        captured = _capture(function, args, kwargs, pins, guards)
+        start = captured.trace.start  # a `cached_property` may have made a Value since
+        if not (guards.filled_a_cache or any(value.birth > start for value in guards.values)):
+            return captured
+    raise TraceError(CACHE_MISSES)
+
+
+def _capture(
+    function: Callable[..., Any], args: Any, kwargs: Any, pins: Pins, guards: Guards
+) -> Capture:
     random.counter()  # a thread's is made at its first use, and must be older than the trace
     leaves: list[Any] = []
-    describe((args, kwargs), leaves, pin_values)
+    pins.describe((args, kwargs), leaves)
     # Twins, made before the trace starts so that they count as older than it. They tell a Value
     # that is used as an argument from the same Value reached through a closure.
     twins = iter([_twin(leaf) for leaf in leaves if isinstance(leaf, Value)])
     trace = Trace()
     inputs: list[Traced | Value] = []
-    assumed: list[Any] = [function]
 
     def stand_in(item: Any) -> Any:
         found: list[Any] = []
-        describe(item, found, pin_values)
+        pins.describe(item, found)
         if not found:
-            assumed.append(item)
             return item
         if isinstance(item, Value):
             inputs.append(next(twins))
@@ -57,8 +70,8 @@ def capture(
         inputs.append(tracer := trace.input(numbers))
         return tracer if is_plain(item) else Table(tracer)
 
-    arguments = rebuild((args, kwargs), stand_in)
-    before = outline(arguments)
+    arguments = pins.mapped(stand_in, (args, kwargs))
+    before = pins.outline(arguments)
 
     def call() -> Any:
         if guards.uses_gpu or "cuda" in map(device_of, leaves):
@@ -82,9 +95,11 @@ def capture(
         raise TraceError(NEEDS_NUMBERS.format("Making text", LOOK_OUTSIDE) + trace.shown)
     if flipped:
         raise TraceError("The function changes a requires_grad for good. Do that outside jit.")
-    if outline(arguments) != before:
+    if pins.outline(arguments) != before:
         raise TraceError("The function changes a list or dict that it is given. Return a new one.")
-    return Capture(trace, inputs, result, guards, assumed)
+    if guards.reaches_a_dataclass:
+        raise TraceError("The function is given a copy of a dataclass that it also reaches itself.")
+    return Capture(trace, inputs, result, guards)
 
 
 def _twin(value: Value) -> Value:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import prod
 from typing import Any, NoReturn
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -106,8 +105,6 @@ class Trace(Interpreter):
         self.failure: TraceError | None = None
         self.shown = ""  # the first line that made text of a tracer
         self.outermost: Trace = innermost(Trace).outermost if nested else self
-        self.made: WeakValueDictionary[int, Value]  # the newer leaves
-        self.made = self.outermost.made if nested else WeakValueDictionary()
         self.start, self.running = next_birth(), True
         # Whether the examples are numbers that the function really meets. No loop is run for them.
         self._is_real = not nested
@@ -232,8 +229,6 @@ class Trace(Interpreter):
     def is_older(self, value: Value) -> bool:
         """Whether `value` was there before the trace. If so, note whether it is frozen."""
         if value.birth > self.start:
-            if value.primitive is None:
-                self.made[value.birth] = value
             return False
         self.needs_grad.setdefault(value, held(value, FLAG))
         return True

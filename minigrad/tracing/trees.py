@@ -42,11 +42,14 @@ def with_children(branch: Tree, parts: Iterable[Tree]) -> Tree:
     return twin
 
 
-def mapped(function: Callable[[Any], Any], tree: Tree) -> Tree:
+def mapped(
+    function: Callable[[Any], Any], tree: Tree, is_branch: Callable[[Any], bool] = is_branch
+) -> Tree:
     """The same nesting, with `function` applied to each leaf."""
     if not is_branch(tree):
         return function(tree)
-    return with_children(tree, [mapped(function, part) for part in children(tree).values()])
+    parts = [mapped(function, part, is_branch) for part in children(tree).values()]
+    return with_children(tree, parts)
 
 
 def leaves(tree: Tree) -> list[Any]:

@@ -20,7 +20,7 @@ from ..saving.states import set_weights, weights_of
 from .checkpoint import Checkpoint
 from .data import dataset, held_out, weigh_classes
 from .history import History
-from .loop import Loop, Traces
+from .loop import HOWEVER_SHORT, Loop
 from .metrics import Measures, Metrics
 from .parallel import aborting, team_of
 from .progress import Progress
@@ -54,7 +54,7 @@ def fit(
     early_stopping: int | EarlyStopping | None = None,
     checkpoint: FilePath | None = None,
     callbacks: Iterable[Callback] = (),
-    jit: Switch | Traces = "auto",
+    jit: Switch = "auto",
     progress: Switch = "auto",
     comm: Any = None,
 ) -> History:
@@ -82,7 +82,7 @@ def fit(
     team = team_of(comm)
     step = team.step(model, loss, optimizer, penalty, clip_norm)
     epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
-    compiling = jit if isinstance(jit, Traces) else _switch("jit", jit)
+    compiling = jit if jit is HOWEVER_SHORT else _switch("jit", jit)
     shown = _switch("progress", progress)
     callbacks = _functions(callbacks)
 

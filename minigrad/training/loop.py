@@ -18,6 +18,8 @@ PIECE = 3e7  # the work between two looks at Ctrl-C and the progress bar, in `Wo
 MOST_ROWS = 2**16  # shuffled ahead of time, unless one epoch has more
 MOST_EPOCHS = 2**12  # in one call of compiled code
 
+HOWEVER_SHORT = "auto, however short the job"  # as `jit`, for a caller that fits again and again
+
 ON_GPU = "The model is on the GPU, and only what runs on the CPU is compiled."
 TOO_SHORT = "The job is too short to repay compiling."
 LEFT_TO_PYTHON = "The step uses the GPU, or runs under mg.detect_nan()."
@@ -37,21 +39,10 @@ def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
     return keys
 
 
-class Traces:
-    """As `fit`'s `jit`: "auto" for a job of any length, with the traces kept for a later fit."""
+def _jit(method: Callable[..., Any]) -> Any:
+    from ..compiler.jitted import Jitted  # not at the top: a short job never loads it
 
-    def __init__(self) -> None:
-        self._key: Any = None
-        self._jitted: Any = None  # it keeps alive the objects whose ids are in the key
-
-    def jit(self, step: Step, method: str) -> Any:
-        from ..compiler.jitted import Jitted  # not at the top: a short job never loads it
-
-        parts = (step.model, step.loss, step.optimizer, step.penalty, *step.parameters)
-        key = (type(step), method, step.clip_norm, *map(id, parts))
-        if key != self._key:
-            self._key, self._jitted = key, Jitted(getattr(step, method), strict=True)
-        return self._jitted
+    return Jitted(method, strict=True)
 
 
 class Loop:
@@ -65,7 +56,7 @@ class Loop:
         work: Work,
         seed: int | None,
         epochs: int,
-        jit: bool | str | Traces,
+        jit: bool | str,
     ) -> None:
         self.step, self.data, self.batch_size, self.work = step, tuple(data), batch_size, work
         self.rows, self.weight, self.seed = len(data.X), data.weight, seed
@@ -82,8 +73,7 @@ class Loop:
         self.epochs, self._numbers, self._ahead = epochs, np.arange(0), np.arange(0)
         self._length = 1  # the epochs that compiled code is traced for
         self._scanned: Any = None
-        self._traces = jit if isinstance(jit, Traces) else Traces()
-        self._optional = isinstance(jit, str | Traces)
+        self._optional = isinstance(jit, str)
         if not jit:
             self._choose("jit=False was given.")
         elif step.uses_gpu():
@@ -114,7 +104,7 @@ class Loop:
         if failure and self._optional:
             self._choose(f"{type(failure).__name__}: {failure}")
         elif failure:  # stop at the very step that fails, as uncompiled code does
-            self._run_singly(self._traces.jit(self.step, "on_rows"), losses, span, tick)
+            self._run_singly(_jit(self.step.on_rows), losses, span, tick)
             raise failure
         if not self.compiled:
             self._run_singly(self.step.on_rows, losses, span, tick)
@@ -178,8 +168,8 @@ class Loop:
     ) -> None:
         """Run `len(losses)` rows of the stacks from `start`. Each holds `whole` whole batches."""
         if self._scanned is None:
-            method = "on_batch" if self.steps == 1 else "on_batches"
-            self._scanned = self._traces.jit(self.step, method).scanned()
+            method = self.step.on_batch if self.steps == 1 else self.step.on_batches
+            self._scanned = _jit(method).scanned()
         shared = self.data if self.steps == 1 else (whole, self.batch_size, *self.data)
         stop = start + len(losses)
         if self.compiled and (found := self._scanned.rows(stacks, shared, start, stop, length)):

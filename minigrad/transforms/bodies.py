@@ -12,6 +12,7 @@ from ..arrays import Array, as_array
 from ..core import DATA, GRAD, Primitive, Value, held, node, read, write
 from ..ops.arithmetic import copy
 from ..tracing import Loop, Program, Trace, Var, example_of, is_number, number, refusal, trees
+from ..tracing.guards import changing_nothing
 from ..tracing.trees import Tree
 from .results import as_value, is_module, needs_grad, zeros_like
 
@@ -93,19 +94,26 @@ class Kind(NamedTuple):
 
 
 def run_traced(
-    op: Loop, step: Step, init: list[Array], xs: list[Array], paths: list[str], **params: Any
+    op: Loop,
+    step: Step,
+    init: list[Array],
+    xs: list[Array],
+    paths: list[str],
+    functions: Sequence[Callable[..., Any]],
+    **params: Any,
 ) -> tuple[list[Array], list[Array]]:
     """Trace `step(carry, rows) -> (carry, ys)`, and apply `op` to it. Gives (carry, stacked ys).
 
     What the body assigns to, such as a `State` or a parameter, is carried along too. The last ys of
-    a loop over `xs` are each step's carry, from which its gradient starts.
+    a loop over `xs` are each step's carry, from which its gradient starts. `functions` are the
+    user's, which `step` calls.
     """
     random.counter()  # a thread's is made at its first use, and must be older than the trace
     kinds, row_kinds = [Kind.of(x) for x in init], [Kind.of(x) for x in xs]
     while True:
         start = [kind.array(x) for kind, x in zip(kinds, init)]
         examples = [*map(example_of, start), *[example_of(x)[0] for x in xs]]
-        with Trace(nested=True) as trace:
+        with changing_nothing(*functions), Trace(nested=True) as trace:
             inputs = [trace.input(example) for example in examples]
             given = [kind.going_in(x) for kind, x in zip(kinds + row_kinds, inputs)]
             carry, ys = step(given[: len(init)], given[len(init) :])

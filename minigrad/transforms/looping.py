@@ -61,7 +61,13 @@ def while_loop(
     state = start = [goes_on(carry), np.int64(0), *carry]
     if innermost(Trace):
         state, _ = run_traced(
-            while_op, step, start, [], ["", "", *trees.paths(init)], max_steps=max_steps
+            while_op,
+            step,
+            start,
+            [],
+            ["", "", *trees.paths(init)],
+            [cond, body],
+            max_steps=max_steps,
         )
     else:
         while (going := contents(state[0])).any():  # under vmap, that has one for each element

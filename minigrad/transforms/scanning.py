@@ -46,7 +46,9 @@ def scan(
 
     if innermost(Trace):
         paths = trees.paths(init)
-        carry, ys = run_traced(scan_op, step, start, stacks, paths, length=length, reverse=reverse)
+        carry, ys = run_traced(
+            scan_op, step, start, stacks, paths, [f], length=length, reverse=reverse
+        )
     else:
         carry, ys = _run(step, start, stacks, length, reverse)
     return trees.rebuilt(init, carry), trees.rebuilt(shapes[0], ys)
@@ -64,7 +66,7 @@ def partial_scan(f: Callable[[Tree], Tree], xs: list[Array], start: Array, stop:
         return span, trees.leaves(shapes[-1])
 
     steps = {"length": len(xs[0]), "reverse": False}
-    _, ys = run_traced(partial_scan_op, step, [start, stop], xs, ["", ""], **steps)
+    _, ys = run_traced(partial_scan_op, step, [start, stop], xs, ["", ""], [], **steps)
     return trees.rebuilt(shapes[-1], ys)
 
 

@@ -392,7 +392,7 @@ def test_what_a_tracer_would_answer_otherwise_is_refused(function):
 def test_a_write_through_another_name_is_seen_or_refused(alias):
     script = {"np": np}
     exec(f"def f(x):\n y = x * 2\n z = {alias}\n z += 1\n return y", script)
-    with contextlib.suppress(TraceError):
+    with contextlib.suppress(TypeError if "copy=False)" in alias else TraceError):
         np.testing.assert_array_equal(mg.jit(script["f"])(np.eye(2)), script["f"](np.eye(2)))
 
 
@@ -468,13 +468,13 @@ def test_a_shape_that_depends_on_data_is_refused():
         distinct(np.array([1.0, 1.0]))
 
 
-def test_a_gradient_through_a_jitted_function_is_right_or_an_error():
+def test_a_gradient_through_a_jitted_function_is_right():
     w, cube = Value(2.0), mg.jit(lambda x: x**3)
     cube(w * 1).backward()
     assert w.grad == 12
     assert mg.grad(cube)(2.0) == mg.jit(mg.grad(cube))(2.0) == 12
-    with pytest.raises(RuntimeError, match="inside the jitted function"):
-        (cube(w) + w).backward()
+    (cube(w) + w).backward()
+    assert w.grad == 12 + 13
     assert mg.grad(lambda x: mg.jit(lambda: x * x)())(2.0) == 4
 
 

@@ -1,5 +1,6 @@
 """The estimators, against scikit-learn's checks and against its own perceptrons."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -26,7 +27,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils import estimator_checks
 
 from minigrad.compiler import jitted
-from minigrad.sklearn import MLPClassifier, MLPRegressor, base, trainers
+from minigrad.sklearn import MLPClassifier, MLPRegressor, base
 from minigrad.sklearn.monitor import Monitor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -265,10 +266,10 @@ def test_epochs_run_several_at_a_time_with_the_same_result(rule, monkeypatch):
 
 @pytest.fixture
 def traces(monkeypatch):
-    """A list that grows with each trace, and no trainer kept from another test."""
+    """A list that grows with each trace, and none kept from another test."""
     pytest.importorskip("llvmlite")
     made, capture = [], jitted.capture
-    monkeypatch.setattr(trainers, "_kept", trainers._Kept())
+    monkeypatch.setattr(jitted, "_shared_by_strict", jitted.Shared())
     monkeypatch.setattr(jitted, "capture", lambda *args: made.append(1) or capture(*args))
     return made
 
@@ -287,7 +288,7 @@ VARIED = [
 def test_fits_that_reuse_traces_give_what_eager_ones_do(traces, monkeypatch):
     models = [MLPClassifier(**SHORT | settings) for settings in VARIED]
     fitted = [clone(model).fit(X, y) for model in models]
-    assert traces and len(trainers._kept.trainers) < len(models)
+    assert 0 < len(traces) < len(models)
     monkeypatch.setattr(base, "STEPS_WORTH_COMPILING", np.inf)
     for compiled, eager in zip(fitted, models):
         assert compiled.loss_curve_ == pytest.approx(eager.fit(X, y).loss_curve_)
@@ -312,33 +313,20 @@ def test_other_data_rates_and_penalties_need_no_trace_and_leave_nothing_behind(t
     assert_same_weights(MLPClassifier(**SHORT).fit(X, y), before, tolerance=0)
 
 
-def test_a_kept_trainer_of_another_dtype_is_not_used(traces):
+def test_a_kept_trace_of_another_dtype_is_not_used(traces):
     narrow = X.astype(np.float32)
     first = MLPClassifier(**SHORT).fit(narrow, y)
-    trainers._kept.trainers.clear()
     MLPClassifier(**SHORT).fit(X, y)
     assert MLPClassifier(**SHORT).fit(narrow, y).loss_curve_ == first.loss_curve_
 
 
-def test_a_kept_trainer_does_not_hold_on_to_the_data(traces):
+def test_a_kept_trace_holds_on_to_neither_the_data_nor_the_weights(traces):
     table = np.tile(X, (9, 20)).copy()
-    MLPClassifier(**SHORT).fit(table[:150], y)
-    table = weakref.ref(table)
-    assert trainers._kept.trainers and table() is None
-
-
-def test_few_trainers_are_kept_and_only_small_ones_with_none_of_the_users_code(traces, monkeypatch):
-    MLPClassifier(**SHORT, activation=np.tanh).fit(X, y)
-    MLPClassifier(**SHORT, loss=losses.hinge).fit(X, y)
-    MLPClassifier(**SHORT).fit(np.tile(X, 500), y)
-    type("Mine", (MLPClassifier,), {"__module__": __name__})(**SHORT).fit(X, y)
-    mostly_held_out = {"early_stopping": True, "validation_fraction": 0.99, "batch_size": 2}
-    MLPClassifier(**SHORT | mostly_held_out).fit(np.tile(X, (200, 1)), np.tile(y, 200))
-    assert not trainers._kept.trainers
-    monkeypatch.setattr(trainers, "MOST_KEPT", 2)
-    for rows in (150, 149, 148):
-        MLPClassifier(**SHORT).fit(X[:rows], y[:rows])
-    assert len(trainers._kept.trainers) == 2
+    estimator = MLPClassifier(**SHORT, early_stopping=True).fit(table[:150], y)
+    dead = [weakref.ref(x) for x in (table, estimator.model_, *estimator.model_.parameters())]
+    del table, estimator
+    gc.collect()
+    assert traces and not any(reference() is not None for reference in dead)
 
 
 def test_threads_that_fit_one_design_do_not_meet():

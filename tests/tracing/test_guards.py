@@ -57,6 +57,7 @@ rng = np.random.default_rng(0)
 def guarded(function, args, kwargs):
     guards = Guards(function, args, kwargs)
     guards.run(lambda: function(*args, **kwargs))
+    guards.arguments = args, kwargs  # which the guards do not keep alive
     return guards
 
 

@@ -130,14 +130,13 @@ def test_a_compiler_that_fails(monkeypatch):
 @pytest.mark.parametrize("part", ["everything", "validation"])
 def test_an_estimator_whose_compiler_fails(part, monkeypatch):
     pytest.importorskip("sklearn")
-    from minigrad.sklearn import MLPRegressor, base, trainers
+    from minigrad.sklearn import MLPRegressor, base, monitor
 
     def fitted():
         settings = {"early_stopping": True, "n_iter_no_change": 50, "random_state": 0}
         return MLPRegressor(3, batch_size=2, max_iter=25, dropout=0.1, **settings).fit(X, y)
 
-    monkeypatch.setattr(trainers._kept, "trainers", [])
-    broken = (program, "compile_kernels") if part == "everything" else (trainers, "_forward")
+    broken = (program, "compile_kernels") if part == "everything" else (monitor, "_forward")
     monkeypatch.setattr(*broken, _broken)
     found = fitted()
     monkeypatch.setattr(base, "STEPS_WORTH_COMPILING", np.inf)

@@ -192,9 +192,9 @@ def test_compiled_epochs_follow_whatever_a_callback_changes(size, monkeypatch):
 
 
 @needs_compiler
-def test_kept_traces_serve_only_the_objects_that_they_were_made_for():
+def test_shared_traces_serve_only_the_settings_that_they_were_made_for():
     results = []
-    for jit in (False, loop.Traces()):
+    for jit in (False, loop.HOWEVER_SHORT):
         models = network(), network(1)
         optimizers = [optim.Adam(model.parameters(), 0.01) for model in models]
         for i, settings in [

@@ -160,9 +160,9 @@ UNDERSTOOD = [
     (SINGLETON, "Settings().k"),
     ("s = mg.State(1.0)", "s.data"),
     ("os.environ['GAIN'] = '1'", "float(os.environ['GAIN'])", "os.environ['GAIN'] = str({})"),
+    ("settings = functools.cache(lambda: {'k': 1.0})", "settings()['k']"),
 ]
 OTHERS = [
-    ("settings = functools.cache(lambda: {'k': 1.0})", "settings()['k']"),
     ("K = 1.0", "globals()['K']"),
     ("K = 1.0", "eval('K')", "globals().update(K={})"),
     ("v = contextvars.ContextVar('v', default=1.0)", "v.get()", "v.set({})"),

@@ -93,9 +93,15 @@ def test_a_value_without_a_graph_says_why():
         mg.jit(lambda x: mg.draw(Value(2.0) * x))(np.ones(2))
 
 
-def test_a_jitted_result_points_to_the_plain_function():
+def test_a_jitted_step_points_to_the_plain_function():
     w = Value([1.0, 2.0], "w")
-    step = mg.jit(lambda x: (w * x).sum())
+    assert "w" in cards(mg.draw(mg.jit(lambda x: (w * x).sum())(np.ones(2))))
+
+    @mg.jit
+    def step(x):
+        w.data = w.data / 2
+        return (w * x).sum()
+
     for value in (step(np.ones(2)), step(np.ones(2)) * w):
         with pytest.raises(ValueError, match="__wrapped__"):
             mg.draw(value)

@@ -3,102 +3,128 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import DATA, FLAG, GRAD, Primitive, Value, held, hold, node
-from ...tracing import Traced, TraceError, trees
-from ...tracing.arguments import is_container, rebuild
+from ...core import DATA, FLAG, GRAD, Value, held, hold, node
+from ...tracing import Traced, TraceError, Var, trees
+from ...tracing.arguments import NO_PINS
 from ...tracing.capture import Capture
 from ..kernels.plan import plan
 from ..llvm.machine import Target
 from ..lowering.lower import lower
-from ..lowering.memory import Memory, View, aligned, fresh
+from ..lowering.memory import Memory, View, fresh
+from .gradient import UPDATES, Derivative, Owner, Source, resolve
 
-COPY_BELOW = 16_384  # bytes: copying a small argument is quicker than asking for its address
-
-Owner = Value | int  # a Value that the function reaches by itself, or the leaf with this number
-Reader = Callable[[Any], Any]  # makes a part of the result, given the call's leaves
-
-
-def _no_gradient(*args: Any) -> NoReturn:
-    raise RuntimeError(
-        "A jitted function keeps no graph, so no gradient can be taken through its result. "
-        "Move backward() or mg.grad inside the jitted function."
-    )
-
-
-_JITTED = Primitive(_no_gradient, joint_rule=_no_gradient, name="jit")
+CANNOT_RETURN = (
+    "A jitted function cannot return a {}. Return arrays, Values, numbers or text, in tuples, "
+    "lists, dicts and dataclasses that hold nothing but their fields."
+)
+# Makes a part of the result, from the call's results, its new nodes, its leaves and its Values.
+Reader = Callable[[Any, Any, Any, Any], Any]
 
 
 class Field(NamedTuple):
     """The data or the gradient of a `Value`."""
 
-    owner: Any  # an `Owner`
+    owner: Owner
     name: str
     slot: int
     written: bool
 
 
 class Port(NamedTuple):
-    """An argument or a result. `box` is memory of the program's own that holds it, if any does."""
+    """An argument or a result."""
 
     slot: int
-    box: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class Connections(NamedTuple):
+    """It holds no `Value`, so that it serves any model of the shape that was traced."""
+
     slots: int
     inputs: dict[int, Port]  # by leaf
     results: list[Port]
     read_result: Reader
     fields: list[Field]
     cleared: list[Owner]  # whose gradient ends up zero
-    needs_grad: dict[Value, bool]  # of each Value that the function reaches by itself
-
-
-def resolve(owner: Owner, leaves: Any) -> Value:
-    return leaves[owner] if isinstance(owner, int) else owner
+    derivative: Derivative | None
+    recorded: list[int]  # the results that it takes
+    trains: bool  # whether it writes a gradient or a parameter, which an outer graph must see
 
 
 class Connector:
-    """Lowers and plans a trace. Its `plan` and `connections` are all that running it needs."""
+    """Lowers and plans a trace. Its `plan` and `connections` are all that running it needs.
 
-    def __init__(self, captured: Capture, target: Target) -> None:
-        self.trace = captured.trace
-        self.ir = lower(self.trace.program(_outputs(captured)).decomposed(), target)
+    `values` are those that the function reaches by itself. `jit` is for the backward pass.
+    """
+
+    def __init__(self, captured: Capture, target: Target, jit: Callable[..., Any]) -> None:
+        self.trace = trace = captured.trace
+        twins = {x: i for i, x in enumerate(captured.inputs) if type(x) is not Traced}
+        returned = dict.fromkeys(x for x in trees.leaves(captured.result) if isinstance(x, Value))
+        inner = [y for y in returned if not trace.is_older(y) and y.primitive]
+        reached = dict.fromkeys([*captured.guards.values, *trace.needs_grad])
+        self.values = [value for value in reached if value not in twins]
+        self.owners = twins | {value: ~i for i, value in enumerate(self.values)}
+
+        updates = any(name == DATA and held(value, FLAG) for value, name in trace.writes)
+        trains = updates or any(name == GRAD for _, name in trace.writes)
+        self.nodes = {} if updates else {y: i for i, y in enumerate(inner)}
+        self.passed, derivative, recorded = list(twins.values()), None, []
+        if inner and not updates:
+            derivative = Derivative(trace, inner, self._sources(captured), jit)
+            recorded = [*map(trace.atom, inner), *derivative.kept]
+
+        program = trace.program(_outputs(captured))
+        self.ir = lower(
+            replace(program, outputs=[*program.outputs, *recorded]).decomposed(), target
+        )
         self.slots = 1
         self.outputs: list[tuple[Memory, View]] = []
         self.results: list[Port] = []
-        self.twins = {x: i for i, x in enumerate(captured.inputs) if type(x) is not Traced}
-
-        inputs = {i: self._input(x) for i, x in enumerate(captured.inputs) if type(x) is Traced}
+        inputs = {
+            i: Port(self._slot(self.ir.view(x.variable)), x.shape, x.dtype)
+            for i, x in enumerate(captured.inputs)
+            if type(x) is Traced
+        }
+        taken = list(map(self._result, recorded))
         read_result = self._reader(captured.result)
         fields, cleared = self._fields()
-        flags = {value: value.requires_grad for value in captured.guards.values}
-        flags |= {v: flag for v, flag in self.trace.needs_grad.items() if v not in self.twins}
         self.plan = plan(self.ir.statements, self.outputs)
         self.connections = Connections(
-            self.slots, inputs, self.results, read_result, fields, cleared, flags
+            self.slots,
+            inputs,
+            self.results,
+            read_result,
+            fields,
+            cleared,
+            derivative,
+            taken,
+            trains,
         )
+
+    def _sources(self, captured: Capture) -> dict[Var, Source]:
+        found = {x.variable: Source(i) for i, x in enumerate(captured.inputs) if type(x) is Traced}
+        for (value, name), x in self.trace.reads.items():
+            found[x.variable] = Source(self.owners[value], name, (value, name) in self.trace.writes)
+        return found
 
     def _slot(self, view: View) -> int:
         view.memory.slot = slot = self.slots
         self.slots += 1
         return slot
 
-    def _input(self, tracer: Traced) -> Port:
-        small = tracer.size * tracer.dtype.itemsize < COPY_BELOW
-        box = aligned(tracer.shape, tracer.dtype) if small else None
-        return Port(self._slot(self.ir.view(tracer.variable)), box)
-
     def _fields(self) -> tuple[list[Field], list[Owner]]:
         reads, writes = self.trace.reads, self.trace.writes
         fields, cleared = [], []
         for key in {**reads, **writes}:
             value, name = key
-            owner, old = self.twins.get(value, value), reads.get(key)
+            owner, old = self.owners[value], reads.get(key)
             new = writes.get(key, old)
             if old is None and new is None:
                 cleared.append(owner)
@@ -112,55 +138,62 @@ class Connector:
         return fields, cleared
 
     def _reader(self, item: Any) -> Reader:
-        if is_container(item):
-            readers = rebuild(item, self._reader)
-            return lambda leaves: rebuild(readers, lambda read: read(leaves))
+        if type(item) in (tuple, list):
+            kind, parts = type(item), list(map(self._reader, item))
+            return lambda *call: kind([read(*call) for read in parts])
+        if item is not None and trees.is_branch(item):
+            if not NO_PINS.is_branch(item):
+                raise TraceError(CANNOT_RETURN.format(type(item).__name__))
+            parts = list(map(self._reader, trees.children(item).values()))
+            empty = trees.with_children(item, [None] * len(parts))
+            return lambda *call: trees.with_children(empty, [read(*call) for read in parts])
         if isinstance(item, Value):
             return self._value_reader(item)
         if isinstance(item, Traced | np.ndarray | np.generic):
-            box = self._result(item)
+            i = self._result(self.trace.atom(item))
             if type(item) is Traced and item.is_number:
-                return lambda leaves: box.item()
-            return (lambda leaves: box.copy()) if box.shape else lambda leaves: box[()]
+                return lambda boxes, nodes, leaves, values: boxes[i].item()
+            return (
+                (lambda boxes, nodes, leaves, values: boxes[i].copy())
+                if item.shape
+                else lambda boxes, nodes, leaves, values: boxes[i][()]
+            )
         if isinstance(item, float | int | str | bytes | np.dtype | None):
             return _always(item)
-        raise TraceError(
-            f"A jitted function cannot return a {type(item).__name__}. Return arrays, Values, "
-            "numbers or text, in tuples, lists and dicts."
-        )
+        raise TraceError(CANNOT_RETURN.format(type(item).__name__))
 
     def _value_reader(self, value: Value) -> Reader:
         if self.trace.is_older(value):
-            owner = self.twins.get(value, value)
-            return lambda leaves: resolve(owner, leaves)
+            owner = self.owners[value]
+            return lambda boxes, nodes, leaves, values: resolve(owner, leaves, values)
         # A loss's own gradient is a known number, and need not be fetched.
-        grad = held(value, GRAD)
-        read_data = self._reader(held(value, DATA))
-        read_grad = _always(grad) if isinstance(grad, np.generic | None) else self._reader(grad)
-        label, needs_grad, inner = value.label, value.requires_grad, value.primitive is not None
-        # Its parents are all that it may depend on, so that a backward pass is sure to meet it.
-        trainable = [v for v, flag in self.trace.needs_grad.items() if flag and inner]
-        reached = tuple(v for v in trainable if v not in self.twins)
-        passed = [self.twins[v] for v in trainable if v in self.twins]
+        grad, label, needs_grad = held(value, GRAD), value.label, value.requires_grad
+        read_grad = None if isinstance(grad, np.generic | None) else self._reader(grad)
+        known = None if read_grad else grad
+        index, is_inner, passed = self.nodes.get(value), bool(value.primitive), self.passed
+        i = self._result(self.trace.atom(value)) if index is None else 0
 
-        def read(leaves: Any) -> Value:
-            data = read_data(leaves)
-            if inner:
-                inputs = (*reached, *[leaves[i] for i in passed]) if passed else reached
-                result = node(data, _JITTED, inputs, (data,))
+        def read(boxes: Any, nodes: Any, leaves: Any, values: Any) -> Value:
+            if index is not None:
+                result = nodes[index]
             else:
-                hold(result := node(data), FLAG, needs_grad)
-            hold(result, GRAD, read_grad(leaves))
+                data = boxes[i].copy() if boxes[i].ndim else boxes[i][()]
+                if is_inner:  # it has all Values as parents, so a backward pass is sure to meet it
+                    inputs = (*values, *map(leaves.__getitem__, passed)) if passed else values
+                    result = node(data, UPDATES, inputs, (data,))
+                else:
+                    hold(result := node(data), FLAG, needs_grad)
+            hold(result, GRAD, read_grad(boxes, nodes, leaves, values) if read_grad else known)
             result.label = label
             return result
 
         return read
 
-    def _result(self, array: Any) -> np.ndarray:
-        destination, box = fresh(array.shape, array.dtype), aligned(array.shape, array.dtype)
-        self.outputs.append((destination.memory, self.ir.view(self.trace.atom(array))))
-        self.results.append(Port(self._slot(destination), box))
-        return box
+    def _result(self, atom: Any) -> int:
+        destination = fresh(atom.shape, atom.dtype)
+        self.outputs.append((destination.memory, self.ir.view(atom)))
+        self.results.append(Port(self._slot(destination), atom.shape, atom.dtype))
+        return len(self.results) - 1
 
 
 def _outputs(captured: Capture) -> list[Any]:
@@ -173,4 +206,4 @@ def _outputs(captured: Capture) -> list[Any]:
 
 
 def _always(item: Any) -> Reader:
-    return lambda leaves: item
+    return lambda *call: item

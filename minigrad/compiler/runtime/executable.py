@@ -2,115 +2,151 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from operator import attrgetter, is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import FLAG, GRAD, Buffer, State, current, hold
+from ...arrays import devices_in_use
+from ...core import FLAG, GRAD, Buffer, State, Value, current, hold
 from ...tracing import peek
-from ...tracing.capture import Capture
-from ..llvm import machine
+from ...tracing.arguments import Pins
+from ...tracing.guards import Guards
+from ..kernels.plan import Plan
+from ..llvm.machine import Target
 from ..lowering.memory import aligned
-from .connect import Connector, Field, resolve
+from .connect import Connections, Field
 from .explain import summarize
 from .runner import Runner
+from .shortcut import Shortcut, never
 
-MOST_WRITTEN_OUT = 500  # Values, past which writing out a shortcut takes longer than it saves
+COPY_BELOW = 16_384  # bytes: copying a small argument is quicker than asking for its address
 
 _needs_grad = attrgetter(FLAG)
 
 
-def never(*args: Any) -> bool:
-    return False
+class Compiled(NamedTuple):
+    """A trace, ready to be bound to `Value`s."""
+
+    plan: Plan
+    connections: Connections
+    target: Target
+    seconds: float
 
 
 class Executable:
-    def __init__(self, captured: Capture) -> None:
-        started, target = time.perf_counter(), machine.host()
-        connector = Connector(captured, target)
-        self.connections = wires = connector.connections
-        self.runner = Runner(connector.plan, wires.slots, target)
-        self.guards, self._assumed = captured.guards, captured.assumed
-        seconds = time.perf_counter() - started
-        self.report = summarize(connector.plan, self.runner, self.guards, target, seconds)
+    """Compiled code with memory of its own, for the `values` that `guards` watch over."""
 
-        for slot, box in [*wires.inputs.values(), *wires.results]:
-            if box is not None:
-                self.runner.point(slot, box)
-        self._copied = [(i, box) for i, (_, box) in wires.inputs.items() if box is not None]
-        self._pointed = [(i, slot) for i, (slot, box) in wires.inputs.items() if box is None]
-        self._passed = [field for field in wires.fields if type(field.owner) is int]
-        self._fields = [field for field in wires.fields if type(field.owner) is not int]
-        self._owners, self._names = [f.owner for f in self._fields], [f.name for f in self._fields]
+    def __init__(self, compiled: Compiled, guards: Guards, values: Sequence[Value]) -> None:
+        plan, wires, target, seconds = compiled
+        self.connections, self.guards, self.values = wires, guards, tuple(values)
+        self.runner = Runner(plan, wires.slots, target)
+        self.report = partial(
+            summarize,
+            plan,
+            self.runner.threads,
+            self.runner.compiled_now,
+            guards.snapshots,
+            target,
+            seconds,
+        )
+        self.reached = frozenset(values)
+
+        self._boxes = [self._box(*port) for port in wires.results]
+        self._recorded = [self._boxes[i] for i in wires.recorded]
+        self._copied, self._pointed = [], []
+        for i, port in wires.inputs.items():
+            if np.prod(port.shape) * port.dtype.itemsize < COPY_BELOW:
+                self._copied.append((i, self._box(*port)))
+            else:
+                self._pointed.append((i, port.slot))
+        self._passed = [field for field in wires.fields if field.owner >= 0]
+        self._fields = [field for field in wires.fields if field.owner < 0]
+        self._owners = [values[~field.owner] for field in self._fields]
+        self._names = [field.name for field in self._fields]
         self._bound: list[Any] = [never] * len(self._fields)  # what each held when last attached
-        self._flags = list(wires.needs_grad.values())
+        self._flags = list(map(_needs_grad, values))
         self._cleared, self._read_result = wires.cleared, wires.read_result
-        self.ready: Callable[..., bool] = never
+        self._derivative = wires.derivative
+        self.ready: Callable[..., Any] = never
+        expire = partial(Executable._expire, weakref.ref(self))  # a cycle would delay freeing us
+        self._watched: Any = [weakref.ref(each(), expire) for each in guards.weak]
+
+    def _box(self, slot: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        self.runner.point(slot, box := aligned(shape, dtype))
+        return box
+
+    @staticmethod
+    def _expire(reference: Callable[[], Any], _: Any) -> None:
+        """An argument has died, such as the model: let go of its parameters too."""
+        if executable := reference():
+            executable.__dict__ = {"report": executable.report, "ready": never, "_watched": None}
 
     def fits(self) -> bool:
         """Whether everything that the function read from outside is still as it was traced."""
-        flags = list(map(_needs_grad, self.connections.needs_grad))
-        return flags == self._flags and not self.runner.paused and self.guards.hold()
+        if self._watched is None or list(map(_needs_grad, self.values)) != self._flags:
+            return False
+        moved = devices_in_use() and any(value.device != "cpu" for value in self.values)
+        return not (moved or self.runner.paused) and self.guards.hold()
 
-    def write_shortcut(self, args: tuple[Any, ...]) -> None:
-        """Make `ready(args, mode)` say whether a call like this one can go straight to `launch`.
+    def write_shortcut(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], owner: Hashable, pins: Pins
+    ) -> None:
+        """Make `ready` give the leaves of a call like this one, if it can go straight to `launch`.
 
-        It is what `Jitted`, `fits` and `bind` check, written out as one expression: a third of a
-        small step's time is saved.
+        It checks what `Jitted`, `fits` and `bind` would.
         """
-        flags = self.connections.needs_grad
-        if len(flags) > MOST_WRITTEN_OUT or any(type(a) not in (np.ndarray, float) for a in args):
-            return
-        names = {"bound": self._bound, "runner": self.runner, "hold": self.guards.hold}
-        terms = [
-            f"len(args) == {len(args)}",
-            "mode.recording" if current().recording else "not mode.recording",
-        ]
-        for i, arg in enumerate(args):
-            names[f"type{i}"] = type(arg)
-            terms.append(f"type(arg := args[{i}]) is type{i}")
-            if type(arg) is np.ndarray:
-                names[f"dtype{i}"] = arg.dtype
-                terms.append(f"arg.shape == {arg.shape} and arg.dtype is dtype{i}")
-        for i, (value, flag) in enumerate(flags.items()):
+        shortcut = Shortcut(pins)
+        terms, name = shortcut.terms, shortcut.name
+        terms.append("mode.recording" if current().recording else "not mode.recording")
+        terms.append(f"owner == {owner} and not (mode.interpreter or {name(self.runner)}.paused)")
+        shortcut.expect_items(args, "args")
+        shortcut.expect_items(kwargs, "kwargs")
+        if passed := shortcut.values:
+            terms.append(f"len(passed := {{{', '.join(passed)}}}) == {len(passed)}")
+            terms.append(f"passed.isdisjoint({name(self.reached)})")
+            terms += [f"{x}.primitive is None" for x in passed if self.connections.trains]
+        for value, flag in zip(self.values, self._flags):
             if not isinstance(value, State):  # which never needs a gradient
-                names[f"value{i}"] = value
-                terms.append(f"value{i}.{FLAG} is {flag}")
-        for i, field in enumerate(self._fields):
-            names[f"owner{i}"] = field.owner
-            terms.append(f"owner{i}.{field.name} is bound[{i}]")
-        terms += ["not (mode.interpreter or runner.paused)", "hold()"]
-        self.ready = eval(f"lambda args, mode: {' and '.join(terms)}", names)
+                terms.append(f"{name(value)}.{FLAG} is {flag}")
+        bound = name(self._bound)
+        for i, (value, field) in enumerate(zip(self._owners, self._names)):
+            terms.append(f"{name(value)}.{field} is {bound}[{i}]")
+        terms.append(f"{name(self.guards.hold)}()")
+        self.ready = shortcut.function("args, kwargs, owner, mode")
 
-    def bind(self, leaves: list[Any]) -> None:
-        """Point the slots at the numbers that the `Value`s hold now."""
-        held = list(map(getattr, self._owners, self._names))
+    def bind(self, values: Sequence[Value] | None = None) -> None:
+        """Point the slots at the numbers that our `Value`s, or others in their place, hold now."""
+        owners = self._owners if values is None else [values[~f.owner] for f in self._fields]
+        held = list(map(getattr, owners, self._names))
         if not all(map(is_, held, self._bound)):
             for i, field in enumerate(self._fields):
                 if held[i] is not self._bound[i]:
-                    self._bound[i] = self._attach(field, field.owner)
-        for field in self._passed:
-            self._attach(field, leaves[field.owner])
+                    self._bound[i] = self._attach(field, owners[i])
 
-    def launch(self, leaves: Any) -> Any:
-        self.load(leaves)
-        self.runner.run()
-        for owner in self._cleared:
-            hold(resolve(owner, leaves), GRAD, None)
-        return self._read_result(leaves)
-
-    def release(self) -> None:
-        """Hold on to none of the caller's arrays."""
-        self.runner.release([slot for _, slot in self._pointed])
-
-    def load(self, leaves: Any) -> None:
+    def launch(self, leaves: Any, values: Any) -> Any:
         for i, box in self._copied:
             box[...] = leaves[i]
         for i, slot in self._pointed:
             self.runner.point(slot, _dense(leaves[i]))
+        for field in self._passed:
+            self._attach(field, leaves[field.owner])
+        derivative = self._derivative
+        before = derivative and derivative.save(leaves, values)
+        self.runner.run()
+        for owner in self._cleared:
+            hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, None)
+        nodes = derivative and derivative.nodes(
+            [box.copy() if box.ndim else box[()] for box in self._recorded], before
+        )
+        return self._read_result(self._boxes, nodes, leaves, values)
+
+    def release(self) -> None:
+        """Hold on to none of the caller's arrays."""
+        self.runner.release([slot for _, slot in self._pointed])
 
     def _attach(self, field: Field, owner: Any) -> Any:
         """Point a slot at a field's numbers. Returns what the field holds while that is right."""

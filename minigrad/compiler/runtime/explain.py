@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from ...tracing.guards import Guards
 from ..kernels.plan import Jump, Plan, Step
 from ..llvm.machine import Target
 from ..lowering.statements import Call, Kernel, Reduce, targets
-from .runner import Runner
 
 MOST_LINES = 60
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "flip": "transpose"}
@@ -23,7 +21,14 @@ class Report(NamedTuple):
         return "\n".join([f"{self.headline} Traces so far: {traces}.", *self.details])
 
 
-def summarize(plan: Plan, runner: Runner, guards: Guards, target: Target, seconds: float) -> Report:
+def summarize(
+    plan: Plan,
+    threads: int,
+    new_kernels: int,
+    snapshots: list[tuple[str, int]],
+    target: Target,
+    seconds: float,
+) -> Report:
     others = [step for step in plan.steps if not _is_scalar(step.action)]
     scalars = len(plan.steps) - len(others)
     native = Counter(_fused(step) for step in others if type(step.action) is Kernel)
@@ -35,13 +40,13 @@ def summarize(plan: Plan, runner: Runner, guards: Guards, target: Target, second
     loops = [s.statements[0].op for s in others if type(s.action) is Jump and s.action.distance < 0]
     details += ["Repeated in native code:", *_listed(Counter(loops))] if loops else []
     details += ["Run by NumPy:", *_listed(numpy)] if numpy else ["Run by NumPy: nothing."]
-    if guards.snapshots:
+    if snapshots:
         details.append("Compared with a copy at every call (pass it as an argument to save that):")
-        details += [f"  {path}: {size:,} bytes" for path, size in guards.snapshots]
+        details += [f"  {path}: {size:,} bytes" for path, size in snapshots]
     headline = (
-        f"{len(plan.steps)} steps on {runner.threads} thread(s) for {target.cpu}, with "
+        f"{len(plan.steps)} steps on {threads} thread(s) for {target.cpu}, with "
         f"{plan.arena_bytes:,} bytes of scratch memory.\n"
-        f"Compiled in {seconds * 1000:.0f} ms, making {runner.compiled_now} new kernel(s)."
+        f"Compiled in {seconds * 1000:.0f} ms, making {new_kernels} new kernel(s)."
     )
     return Report(headline, details)
 

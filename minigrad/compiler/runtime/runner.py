@@ -98,7 +98,6 @@ class Runner:
         self.point(0, aligned((plan.arena_bytes,), np.dtype(np.uint8)))
         for memory in plan.constants:
             self._array(View(memory, 0, (memory.size,), (1,)))[...] = np.ravel(memory.constant)  # type: ignore[arg-type]
-            memory.constant = None
 
         self._first = self._table.ctypes.data
         self._context = context = (ctypes.c_int64 * 5)()

@@ -1,18 +1,16 @@
-"""What `jit` keeps for a function that works on the GPU, which it runs as it is."""
+"""What `jit` keeps for a call that it runs as plain Python."""
 
-from ...tracing import OnGpu
-from .executable import never
+from collections.abc import Callable
+from functools import partial
+
 from .explain import Report
+from .shortcut import never
 
 
 class Uncompiled:
-    """Takes an `Executable`'s place for as long as what was found stays true."""
+    """Takes an `Executable`'s place for as long as `fits()`."""
 
     ready = staticmethod(never)
-    report = Report("Not compiled: it works on the GPU, where CuPy runs each operation.", [])
 
-    def __init__(self, found: OnGpu) -> None:
-        self._places, self._hold = [(value, value.device) for value in found.values], found.hold
-
-    def fits(self) -> bool:
-        return all(value.device == place for value, place in self._places) and self._hold()
+    def __init__(self, reason: str, fits: Callable[[], bool] = lambda: True) -> None:
+        self.report, self.fits = partial(Report, f"Not compiled: {reason}", []), fits

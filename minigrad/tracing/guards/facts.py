@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import struct
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from keyword import iskeyword
@@ -30,6 +31,10 @@ _BY_VALUE = (int, float, complex, str, bytes)
 
 def _nothing(*_: Any) -> None:
     pass
+
+
+class Items(list[Any]):
+    """What a container held."""
 
 
 class Place(NamedTuple):
@@ -58,22 +63,27 @@ class Fact(NamedTuple):
         names = tuple(f"_{i}" for i in range(len(self.operands)))
         return _function(self.template.format(*names), dict(zip(names, self.operands)))()
 
-    def complain(self) -> str:
-        return self.complaint.format(self.path + self.detail())
 
+def conjunction(facts: Iterable[Fact], weak: Iterable[weakref.ref[Any]] = ()) -> Callable[[], bool]:
+    """A function that tests all the facts in one expression, several times faster than a loop.
 
-def conjunction(facts: Iterable[Fact]) -> Callable[[], bool]:
-    """A function that tests all the facts in one expression, several times faster than a loop."""
+    It does not keep the objects of the `weak` references alive, and is false once one is dead.
+    """
     names: dict[int, str] = {}
     operands: dict[str, Any] = {}
+    terms = []
+    for i, reference in enumerate(weak):
+        names[id(reference())], operands[f"weak{i}"] = f"strong{i}", reference
+        terms.append(f"(strong{i} := weak{i}()) is not None")
 
     def name(operand: Any) -> str:
         if operand is None or isinstance(operand, bool):
             return repr(operand)
-        operands[names.setdefault(id(operand), f"_{len(names)}")] = operand
+        if id(operand) not in names:
+            operands[names.setdefault(id(operand), f"_{len(operands)}")] = operand
         return names[id(operand)]
 
-    terms = [fact.template.format(*map(name, fact.operands)) for fact in facts]
+    terms += [fact.template.format(*map(name, fact.operands)) for fact in facts]
     return _function(" and ".join(terms) or "True", operands)
 
 
@@ -208,12 +218,12 @@ def same_attribute_count(owner: Any, path: str) -> Fact:
 def same_definitions(kind: type) -> Fact:
     """Nothing was added to a class, or replaced in it."""
     definitions = vars(kind).values()
-    return Fact(kind.__name__, "same_items({0}, {1})", (definitions, list(definitions)))
+    return Fact(kind.__name__, "same_items({0}, {1})", (definitions, Items(definitions)))
 
 
 def same_members(container: Any, path: str, in_full: bool) -> Fact:
     """The container has the same keys or length and, `in_full`, the same items."""
-    members = list(container)
+    members = Items(container)
     pairs = dict(container) if isinstance(container, Mapping) else None
 
     def undo() -> None:
@@ -224,7 +234,7 @@ def same_members(container: Any, path: str, in_full: bool) -> Fact:
         for key, value in (pairs or {}).items():
             container[key] = value
 
-    values = list(pairs.values()) if pairs and in_full else None
+    values = Items(pairs.values()) if pairs and in_full else None
     if pairs is None:
         test = "same_items({x}, {a})" if in_full else f"len({{x}}) == {len(members)}"
     else:

@@ -22,6 +22,7 @@ import numpy as np
 
 from ...arrays import ArrayLike
 from ...core import Primitive, State, Value
+from ..program import Program
 from .bytecode import EVERY_NAME, paths
 
 UNKNOWN = (
@@ -66,7 +67,7 @@ SEEDED = {"default_rng", "Generator", "SeedSequence", "PCG64", "MT19937", "Philo
 # Objects of exactly these types have no insides to guard.
 INERT = {type(None), bool, int, float, complex, str, bytes, range, object, type(...), Value, State}
 INERT |= {type(NotImplemented), np.finfo, np.iinfo, type(threading.Lock()), type(threading.RLock())}
-INERT |= {types.CodeType}
+INERT |= {types.CodeType, Program}
 CONTAINERS = (list, tuple, dict, set, frozenset, deque, bytearray, array.array, type(os.environ))
 # These never replace their parts.
 _FROZEN: tuple[type, ...] = (
@@ -79,6 +80,7 @@ _FIELD = type(vars(namedtuple("_", "field"))["field"])
 _TRANSPARENT = {*INERT, *CONTAINERS, *_FROZEN, OrderedDict, defaultdict, types.SimpleNamespace}
 _TRANSPARENT |= {FunctionType, types.MethodType, ModuleType, type, threading.local, weakref.ref}
 _TRANSPARENT |= {np.ndarray, np.memmap, np.ufunc, MemberDescriptorType, _FIELD}
+_CACHED = type(lru_cache(len))
 _STANDARD_FOLDER = inspect.__file__.rpartition("inspect.py")[0]
 
 
@@ -88,6 +90,8 @@ def objection(value: Any, strict: bool) -> str:
     name = library_name(value)
     if kind in INERT or isinstance(value, ArrayLike | np.generic | np.dtype | ModuleType):
         return UNKNOWN if isinstance(value, np.void) else ""  # which is a view of a record
+    if is_cached(value):
+        return ""
     if prints(value):
         return PRINTS if strict else ""
     if isinstance(value, random.Random) or _within(value, "numpy.random", "random", "secrets"):
@@ -185,6 +189,20 @@ def is_users_function(value: Any) -> bool:
 
 def is_jitted(value: Any) -> bool:
     return _within(type(value), "minigrad") and hasattr(value, "__wrapped__")
+
+
+def is_cached(value: Any) -> bool:
+    """Whether this is a user's function under `functools.cache` or `lru_cache`."""
+    return type(value) is _CACHED and not is_library(value)
+
+
+def cache_of(function: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """A cached function's table, and objects among which are its results."""
+    parts = [part for part in gc.get_referents(function) if part is not vars(function)]
+    table = [part for part in parts if type(part) is dict][-1]
+    if function.cache_parameters()["maxsize"] is None:
+        return table, list(table.values())
+    return table, [part for part in parts if part is not table and not isinstance(part, type)]
 
 
 def prints(value: Any) -> bool:

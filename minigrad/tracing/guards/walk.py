@@ -50,7 +50,10 @@ class Walk:
         self.strict, self.watched = strict, watched
         self.facts: dict[tuple[Any, ...], Fact] = {}
         self.refusals: list[str] = []
+        self.refused: dict[int, tuple[str, str]] = {}  # by id: the objection, and the path
         self.met: dict[int, Any] = {}  # every object, by its id
+        self.pinned: list[Any] = []  # those again, each time that they were met
+        self.events: list[tuple[Any, ...]] = []  # what a watcher said, for `replay`
         self.statements: defaultdict[Line, set[Path]] = defaultdict(set)  # for a watcher to check
         self.names: set[str] = set()  # of the code that a watcher must report
         self.unsure = False  # whether only watching can tell what the function does
@@ -64,20 +67,37 @@ class Walk:
 
         function, args, kwargs = call
         self._enter(constant(function, getattr(function, "__name__", "self")), args, kwargs)
-        self.tell()
+        self._drain()
         self.unsure = self.unsure or bool(self.refusals or self.statements or self._unnamed)
         self.unsure = self.unsure or "__class__" in self._happened
 
     def look_up(self, owner: Any, name: str) -> None:
         """Go on, now that `getattr(owner, name)` is about to run."""
-        if id(owner) in self.met:
+        if id(owner) in self.met and self._first("look up", owner, name):
+            self.events.append((name, list(self.met).index(id(owner))))
             self._walk(constant(owner, type(owner).__name__), [("attr", name)])
         self.tell(name)
 
-    def tell(self, *events: Hashable) -> None:
-        """Go on, now that these lines are about to run or these attribute names are mentioned."""
-        for event in events:
-            self._happen(event)
+    def tell(self, event: Hashable) -> None:
+        """Go on, now that this line is about to run or this attribute name is mentioned."""
+        if event not in self._happened:
+            self.events.append((event,))
+        self._happen(event)
+        self._drain()
+
+    def replay(self, events: Sequence[tuple[Any, ...]]) -> None:
+        """Go on as if the function ran, and did what it did when another walk was watched."""
+        for event, *owner in events:
+            if not owner:
+                self.tell(event)
+            elif owner[0] < len(self.met):
+                self.look_up(list(self.met.values())[owner[0]], event)
+
+    def close(self) -> None:
+        """Drop what still waits, which refers back to the walk and so would outlive its use."""
+        self._waiting.clear()
+
+    def _drain(self) -> None:
         while self._todo:  # a queue, because a chain of objects may be too long for recursion
             self._todo.popleft()()
 
@@ -279,9 +299,16 @@ class Walk:
         if kinds.is_table(value):
             self._once("sample", partial(self.refusals.append, kinds.DRAWS.format(path)))
         if isinstance(value, Primitive):  # a user's `forward` runs at every call: see `Guards`
-            for part in (*value.rules, value.joint_rule, self.strict and value.forward):
+            rules = (*value.rules, value.joint_rule, value.foreign and value.batching_rule)
+            for part in (*rules, self.strict and value.forward):
                 self._escape(constant(part, path))
-        if (parts := kinds.fixed_parts(value)) is not None:
+        if kinds.is_cached(value):
+            table, results = kinds.cache_of(value)
+            for key in table:
+                self._note(facts.unchanged(facts.item(table, key, path)), table, key)
+            for part in (value.__wrapped__, *results):
+                self._escape(constant(part, f"{path}(...)"))
+        elif (parts := kinds.fixed_parts(value)) is not None:
             for part in parts:
                 self._escape(constant(part, path))
         elif isinstance(value, MethodType):
@@ -391,10 +418,12 @@ class Walk:
         if isinstance(value, Value) and id(value) not in self.met:
             self._once("label", lambda: self._pin(facts.attribute(value, "label", place.path)))
         self.met[id(value)] = value
+        self.pinned.append(value)
         if type(value) in INERT:
             return True
         if objection := kinds.objection(value, self.strict):
             self.refusals.append(objection.format(place.path))
+            self.refused[id(value)] = objection, place.path
         return not objection
 
     def _note(self, fact: Fact, *subjects: Any) -> None:
