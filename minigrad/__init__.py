@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import cuda, losses, nn, optim, random  # noqa: F401 (cuda registers itself)
+from . import cuda, losses, nn, optim, random, writes  # noqa: F401 (some register themselves)
 from .core import State, Value
 from .ops.activations import (
     gelu,

@@ -9,7 +9,8 @@ from types import FrameType
 import numpy as np
 
 OUR_FOLDER = os.path.dirname(__file__) + os.sep
-_LIBRARIES = (OUR_FOLDER, os.path.dirname(np.__file__) + os.sep, contextlib.__file__)
+NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
+_LIBRARIES = (OUR_FOLDER, NUMPY_FOLDER, contextlib.__file__)
 
 
 def frames() -> Iterator[FrameType]:
@@ -18,6 +19,12 @@ def frames() -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def called_by_numpy() -> bool:
+    """Whether the innermost call that is not ours is NumPy's."""
+    files = (frame.f_code.co_filename for frame in frames())
+    return next((f for f in files if not f.startswith(OUR_FOLDER)), "").startswith(NUMPY_FOLDER)
 
 
 def users_frame() -> FrameType | None:

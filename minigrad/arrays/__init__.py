@@ -16,7 +16,7 @@ from .devices import (
     to_numpy,
     view_of_memory,
 )
-from .dispatch import FUNCTIONS, UNSUPPORTED, ArrayLike, implements
+from .dispatch import FUNCTIONS, UNSUPPORTED, ArrayLike, implements, latest
 from .inspection import array_repr, evaluate_elsewhere, may_hold_nan
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "implements",
     "in_dtype",
     "is_on_device",
+    "latest",
     "library",
     "may_hold_nan",
     "moved",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from .devices import DEVICES, Array, is_on_device
-from .dispatch import FUNCTIONS, ArrayLike
+from .dispatch import FUNCTIONS, ArrayLike, latest
 
 
 def as_array(data: Any) -> Array:
@@ -42,7 +42,7 @@ def as_operand(data: Any) -> Array:
     is_ready = type(data) in (float, int, bool) or isinstance(
         data, (ArrayLike, np.number, np.bool_)
     )
-    return data if is_ready and not isinstance(data, complex) else as_array(data)
+    return latest(data) if is_ready and not isinstance(data, complex) else as_array(data)
 
 
 def in_dtype(x: Any, dtype: np.dtype) -> Array:

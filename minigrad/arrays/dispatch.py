@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,11 +22,14 @@ UNSUPPORTED = (
     "minigrad does not support {}. Compose it from supported functions, "
     "or give it a derivative with mg.primitive."
 )
-WRITES_TO_ARRAY = (
-    "minigrad does not support {} with out=, which `array += value` also uses: a plain array "
-    "cannot hold a graph. Write `array = array + value`, or wrap the call in mg.primitive."
-)
-IMMUTABLE = "Values do not change in place. Write `v = v.at[i].set(x)` or `v = v.at[i].add(x)`."
+PLAIN_AT = "A plain array cannot hold a graph: make it with `import minigrad.numpy as np`."
+# The functions whose result NumPy may make a view of the argument, or the argument itself.
+VIEWS = {
+    *("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d", "atleast_2d", "atleast_3d"),
+    *("transpose", "matrix_transpose", "swapaxes", "moveaxis", "rollaxis", "real", "einsum"),
+    *("flip", "fliplr", "flipud", "rot90", "diagonal", "broadcast_to", "broadcast_arrays"),
+    *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "trim_zeros", "diff"),
+}
 
 
 def implements(*keys: Any) -> Callable[[Function], Function]:
@@ -45,6 +48,17 @@ def _operator(key: Any) -> Callable[[Any, Any], Any]:
 
 def _reflected(key: Any) -> Callable[[Any, Any], Any]:
     return lambda self, other: FUNCTIONS[key](other, self)
+
+
+def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
+    """`x += y` changes an array. A scalar is immutable, as NumPy's are, so the name is rebound."""
+
+    def operator(self: Any, other: Any) -> Any:
+        return (
+            FUNCTIONS["in place"](key, self, other) if self.shape else FUNCTIONS[key](self, other)
+        )
+
+    return operator
 
 
 def _equality(key: Any) -> Callable[[Any, Any], Any]:
@@ -77,7 +91,12 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 class ArrayLike:
     """Everything that makes an object usable where an array is."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__", "origin", "successor", "views")
+    # For writes in place, which `minigrad.writes` explains. All three start as None.
+    successor: Any  # once it has been written to: what knows its latest contents
+    origin: Any  # if it is a view: of what
+    views: Any  # weak references to its own views
+
     __pandas_priority__ = 5000  # `frame * v` is ours to compute
 
     @property
@@ -98,7 +117,7 @@ class ArrayLike:
         raise NotImplementedError
 
     def __as_array__(self) -> Array:
-        return self
+        return FUNCTIONS[np.positive](self) if self.successor else self
 
     @property
     def _mask(self) -> np.bool_:
@@ -126,23 +145,27 @@ class ArrayLike:
         if method == "outer" and not kwargs and ufunc in FUNCTIONS:
             return FUNCTIONS["outer"](ufunc, *args)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        written = args[:1] if method == "at" else kwargs.get("out", ())
-        if any(isinstance(target, ArrayLike) for target in written):
-            raise TypeError(f"{_name(function)} cannot write to a Value (out=). {IMMUTABLE}")
-        if function is not ufunc and function in FUNCTIONS and not written:
+        if "out" in kwargs:
+            return FUNCTIONS["out"](function, args, **kwargs)
+        if method == "at" and isinstance(args[0], ArrayLike):
+            return FUNCTIONS["ufunc.at"](ufunc, *args)
+        if function is not ufunc and function in FUNCTIONS:
             return self.__array_function__(function, (), args, kwargs)
-        refusal = WRITES_TO_ARRAY.format(_name(function)) if written else _refusal(function, kwargs)
+        refusal = PLAIN_AT if method == "at" else _refusal(function, kwargs)
         return function(*_stripped(args, refusal), **_stripped(kwargs, refusal))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = FUNCTIONS.get(function)
+        if kwargs.get("out") is not None:
+            return FUNCTIONS["out"](function, args, **kwargs)
         if ours is None:
             refusal = _refusal(function, ())
         else:
             if kwargs.get("out", ...) is None:
                 del kwargs["out"]
             try:
-                return ours(*args, **kwargs)
+                result = ours(*args, **kwargs)
+                return result if function.__name__ in VIEWS else _unshared(result, args, kwargs)
             except TypeError:
                 refusal = _unaccepted(function, ours, args, kwargs)
                 if not refusal:
@@ -158,7 +181,7 @@ class ArrayLike:
         return float(self.__plain__("Converting to a float (float(v), math.exp(v), out[i] = v)"))
 
     def __int__(self) -> int:
-        return int(self.__plain__("Converting to an int"))
+        return int(FUNCTIONS["stop_gradient"](self).__plain__("Converting to an int"))
 
     def __round__(self, ndigits: int | None = None) -> Any:
         rounded = FUNCTIONS[np.round](self, ndigits or 0)
@@ -175,8 +198,8 @@ class ArrayLike:
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise TypeError(IMMUTABLE)
+    def __setitem__(self, index: Any, values: Any) -> None:
+        FUNCTIONS["setitem"](self, index, values)
 
     __hash__ = object.__hash__
     __getitem__ = _operator("getitem")
@@ -194,6 +217,13 @@ class ArrayLike:
     __xor__, __rxor__ = _operator(np.bitwise_xor), _reflected(np.bitwise_xor)
     __rshift__, __rrshift__ = _operator(np.right_shift), _reflected(np.right_shift)
     __lshift__, __rlshift__ = _operator(np.left_shift), _reflected(np.left_shift)
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__, __irshift__ = _in_place(np.bitwise_xor), _in_place(np.right_shift)
+    __ilshift__ = _in_place(np.left_shift)
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
@@ -212,7 +242,7 @@ class ArrayLike:
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     clip, round, dot = _method(np.clip), _method(np.round), _method(np.dot)
-    ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
+    ravel, squeeze, put = _method(np.ravel), _method(np.squeeze), _method(np.put)
     swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
     diagonal, trace, nonzero = _method(np.diagonal), _method(np.trace), _method(np.nonzero)
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
@@ -225,10 +255,26 @@ class ArrayLike:
         return np.compress(condition, self, axis)
 
     def copy(self, order: str | None = "C") -> Any:
-        """The same numbers and shape, as one more step of the graph. No `order` changes those."""
+        """The same numbers and shape, in an array of its own, as one more step of the graph."""
         if order not in ("C", "F", "A", "K", None):
             raise ValueError(f"order must be 'C', 'F', 'A' or 'K', not {order!r}.")
-        return FUNCTIONS[np.positive](self)
+        return FUNCTIONS["copy"](self, order)
+
+    def flatten(self, order: str = "C") -> Any:
+        """Like `ravel`, but never a view."""
+        return _unshared(self.ravel(order), (), {})
+
+    def fill(self, value: Any) -> None:
+        """Set every element, in place."""
+        self[...] = value
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        """Same as `self[...] = np.sort(self, ...)`."""
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def partition(self, *args: Any, **kwargs: Any) -> None:
+        """Same as `self[...] = np.partition(self, ...)`."""
+        self[...] = np.partition(self, *args, **kwargs)
 
     def to(self, device: str) -> Any:
         """The same numbers on "cpu" or "cuda": itself, or a copy that gradients flow through."""
@@ -242,6 +288,22 @@ class ArrayLike:
     def transpose(self, *axes: Any) -> Any:
         """With its axes in the order of `axes`, a tuple or separate numbers, or else reversed."""
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+
+def latest(x: Any) -> Any:
+    """`x`, or what it stands for if it has been written to."""
+    return x.successor.latest(x) if isinstance(x, ArrayLike) and x.successor else x
+
+
+def _unshared(result: Any, args: Any, kwargs: Any) -> Any:
+    """The result of a function that NumPy gives memory of its own, however we composed it."""
+    if not isinstance(result, ArrayLike):
+        is_sequence = type(result) in (tuple, list)
+        return type(result)(_unshared(x, args, kwargs) for x in result) if is_sequence else result
+    for arg in args:
+        if arg is result:
+            return FUNCTIONS[np.positive](result) if kwargs.get("copy", True) else result
+    return FUNCTIONS[np.positive](result) if result.origin or result.successor else result
 
 
 def _scipy_name(ufunc: np.ufunc) -> str:

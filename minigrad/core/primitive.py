@@ -64,13 +64,14 @@ class Primitive:
         arrays = []
         any_value = any_array = needs_grad = unusual = False
         for arg in args:
-            if isinstance(arg, Value):
+            if isinstance(arg, Value) and not arg.successor:
                 any_value, needs_grad, array = True, needs_grad or arg._needs_grad, arg._data
                 if interpreter or type(array) not in _USUAL:
                     array = interpreter.read(arg, DATA) if interpreter else load(arg, DATA)
                     unusual = True
             elif type(array := arg) not in _NUMBERS:
-                if as_operand(arg) is not arg:  # a list, say, which may hold Values
+                # A list that may hold Values, say, or an array that was written to in place.
+                if isinstance(arg, Value) or as_operand(arg) is not arg:
                     return self(*map(as_operand, args), **params)
                 any_array, unusual = True, unusual or type(arg) is not ndarray
             arrays.append(array)

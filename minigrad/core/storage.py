@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, to_numpy, view_of_memory
+from ..arrays import Array, ArrayLike, latest, to_numpy, view_of_memory
 from .mode import current
 
 DATA, GRAD, FLAG = "_data", "_grad", "_needs_grad"  # the fields of a `Value` that can change
@@ -32,6 +32,8 @@ class Buffer:
 
 def read(value: Any, field: str = DATA) -> Array:
     """The numbers in a field, as an array that will never change. A gradient may be None."""
+    if value.successor and field == DATA:
+        value = latest(value)
     if interpreter := current().interpreter:
         return interpreter.read(value, field)
     return load(value, field) if type(stored := held(value, field)) is Buffer else stored
@@ -39,6 +41,8 @@ def read(value: Any, field: str = DATA) -> Array:
 
 def write(value: Any, field: str, array: Array) -> None:
     """Make a field hold an array to which nobody will write."""
+    if value.successor and field == DATA:
+        value = latest(value)
     if interpreter := current().interpreter:
         interpreter.write(value, field, array)
     else:
@@ -47,6 +51,8 @@ def write(value: Any, field: str, array: Array) -> None:
 
 def lend(value: Any, field: str) -> Array:
     """The numbers in a field for a user: a number, or an array that they may write to."""
+    if value.successor and field == DATA:
+        value = latest(value)
     interpreter = current().interpreter
     return interpreter.lend(value, field) if interpreter else loan(value, field)
 

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import float64, ndarray
 
-from ..arrays import FUNCTIONS, Array, ArrayLike, array_repr, as_array, asarray_like, to_numpy
+from ..arrays import (
+    FUNCTIONS,
+    Array,
+    ArrayLike,
+    array_repr,
+    as_array,
+    asarray_like,
+    latest,
+    to_numpy,
+)
 from .backward import propagate
 from .mode import current
 from .storage import DATA, GRAD, Buffer, lend, read, write
@@ -39,7 +48,7 @@ class Value(ArrayLike):
     """
 
     __slots__ = (
-        *("_data", "_grad", "_needs_grad", "label", "__weakref__"),
+        *("_data", "_grad", "_needs_grad", "label"),
         *("birth", "inputs", "params", "primitive", "saved", "scope"),
     )
     _data: Array
@@ -79,6 +88,8 @@ class Value(ArrayLike):
 
         A value of more than one element needs `grad`, the gradient that arrives at it.
         """
+        if self.successor and latest(self) is not self:
+            return latest(self).backward(grad)
         if not self._needs_grad:
             raise RuntimeError(NOTHING_TRAINABLE)
         if grad is not None:
@@ -136,6 +147,8 @@ class Value(ArrayLike):
     @property
     def requires_grad(self) -> bool:
         """Whether `backward()` reaches this value. Set it to False to freeze a parameter."""
+        if self.successor and self.successor.needs_grad(self):
+            return True
         interpreter = current().interpreter
         return interpreter.requires_grad(self) if interpreter else self._needs_grad
 
@@ -145,7 +158,7 @@ class Value(ArrayLike):
             kind = f"{type(self).__name__} of {self.dtype}"
             raise TypeError(f"A {kind} has no gradient. Use Value(v.data) instead.")
         if self.requires_grad != bool(flag):
-            self._needs_grad = bool(flag)
+            latest(self)._needs_grad = bool(flag)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -183,7 +196,7 @@ class Value(ArrayLike):
         return self._data.array if type(self._data) is Buffer else self._data
 
     def __plain__(self, use: str) -> Array:
-        if self._needs_grad and current().recording:
+        if latest(self)._needs_grad and current().recording:
             raise TypeError(CUTS_GRAPH.format(use))
         array = read(self)
         return array.__plain__(use) if isinstance(array, ArrayLike) else array
@@ -204,7 +217,7 @@ class Value(ArrayLike):
         return self.copy()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Value:
-        if self.primitive and current().recording:
+        if latest(self).primitive and current().recording:
             raise TypeError(CUTS_GRAPH.format("copy.deepcopy (unlike v.copy())"))
         twin = Value.__new__(type(self))
         twin.__setstate__(self.__getstate__())
@@ -246,6 +259,7 @@ def node(
     value.primitive, value.inputs, value.saved = primitive, inputs, saved
     value.params, value.scope, value.birth = params, scope, next_birth()
     value._needs_grad = primitive is not None
+    value.successor = value.origin = value.views = None
     return value
 
 

@@ -27,7 +27,7 @@ divide = ufunc(
     kind=Revised,
 )
 negative = ufunc(np.negative, lambda g, out, x: -g, forward=operator.neg)
-copy = ufunc(np.positive, unchanged, forward=lambda x: x)  # nothing writes in place
+copy = ufunc(np.positive, unchanged, forward=lambda x: x)  # no array that we hold is written to
 
 exp = ufunc(np.exp, lambda g, out, x: g * out, kind=Revised)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
@@ -124,6 +124,8 @@ def astype(
         raise TypeError(f"Cannot cast {x.dtype} to {dtype} by the rule {casting!r}.")
     if dtype.kind not in "fiub":
         raise TypeError(f"minigrad computes with real numbers, so it cannot convert to {dtype}.")
+    if not copy and getattr(x, "dtype", None) == dtype and x.shape:
+        return x
     return (cast if dtype.kind == "f" else truncate)(x, dtype=dtype)
 
 

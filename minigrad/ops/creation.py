@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, as_operand, asarray_like, implements
+from ..arrays import Array, ArrayLike, as_array, as_operand, asarray_like, implements
 from ..core import Value, node
 from .checks import check
 from .shapes import broadcast_arrays, broadcast_to
+from .views import constant_like
 
 
 @implements(np.full_like)
@@ -22,8 +23,9 @@ def full_like(
 ) -> Array:
     fill = asarray_like(as_array(fill_value).astype(a.dtype if dtype is None else dtype), a)
     if isinstance(a, Value) and not isinstance(fill, Value):
-        fill = node(fill)  # a Value, so that `.at` can fill it in
-    return broadcast_to(fill, a.shape if shape is None else shape)
+        fill = node(fill)  # a Value, so that it can be filled in
+    full = broadcast_to(fill, a.shape if shape is None else shape)
+    return full if isinstance(full, ArrayLike) or not full.shape else constant_like(a, full)
 
 
 implements(np.zeros_like, np.empty_like)(

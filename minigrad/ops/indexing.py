@@ -15,6 +15,7 @@ from ..arrays import Array, as_array, as_operand, asarray_like, device_of, imple
 from ..core import Patch, Primitive
 from .batching import batch_size, with_batch, with_rank
 from .precision import LONG, narrowed, widened
+from .views import Selection
 
 Key = tuple[Any, ...]
 ARRAY = "array"
@@ -164,12 +165,13 @@ def _batched_assign(op: Primitive, batched: list[bool], *args: Array, key: Key) 
     return op(x, index.placed(values, batched[1]), *index.arrays, key=index.key)
 
 
-getitem = Primitive(
+getitem = Selection(
     lambda x, *arrays, key: x[join(key, arrays)],
     lambda g, out, x, *arrays, key: Patch(g, (key, arrays)),
     name="getitem",
     linear=True,
     batching_rule=_batched_getitem,
+    put=lambda x, part, *arrays, key: At(x, join(key, arrays)).set(part),
 )
 scatter = Primitive(
     _scatter, joint_rule=_scatter_rule, name="scatter", linear=True, batching_rule=_batched_scatter

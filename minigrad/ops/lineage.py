@@ -31,7 +31,7 @@ def maker(v: Value) -> Value:
 
 def made_by(v: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The primitive, the arguments and the settings, if a gradient flows through `v`."""
-    if type(v) is Value and v.primitive and v.requires_grad:
+    if type(v) is Value and v.primitive and v.requires_grad and not v.successor:
         v = maker(v)
         return v.primitive, v.inputs, v.params
     return None, (), {}
@@ -49,6 +49,8 @@ def as_seen(source: Any, numbers: Array) -> Any:
         return tuple(
             result(source, index=i) if x.dtype.kind == "f" else x for i, x in enumerate(numbers)
         )
+    if isinstance(source, Value) and source.successor:  # it stands for other numbers by now
+        source = source.successor.recorded
     if not (isinstance(source, Value) and source.requires_grad):
         return node(numbers) if type(numbers) is np.ndarray else numbers
     return source if read(source) is numbers else alias(source, node(numbers))

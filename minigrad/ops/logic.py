@@ -6,7 +6,6 @@ import numpy as np
 
 from ..arrays import Array, as_array, implements, may_hold_nan
 from ..core import Primitive
-from .checks import unsupported
 from .ufuncs import ufunc
 
 for function in (
@@ -72,8 +71,9 @@ def _array_equiv(a1: Any, a2: Any) -> bool:
 def _nan_to_num(
     x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
-    if not copy:
-        raise unsupported("numpy.nan_to_num with copy=False")
+    if not copy and x.shape:
+        x[...] = _nan_to_num(x, True, nan, posinf, neginf)
+        return x
     if x.dtype.kind != "f":
         return x
     largest = float(np.finfo(x.dtype).max)

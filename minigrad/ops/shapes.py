@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array, ArrayLike, as_array, implements
+from ..arrays import FUNCTIONS, Array, ArrayLike, as_array, implements
 from ..core import Primitive, unchanged
 from .batching import axis_rule, with_rank
 from .checks import unsupported
+from .views import Reshaping, Selection, is_contiguous
 
 Shape = tuple[int, ...]
 NO_BYTES = np.dtype([])
@@ -67,21 +68,23 @@ def _batched_reshape(op: Primitive, batched: list[bool], x: Array, shape: Shape)
     return op(x, shape=(len(x), *shape))
 
 
-reshape = Primitive(
+reshape = Reshaping(
     lambda x, shape: x.reshape(shape),
     lambda g, out, x, shape: g.reshape(x.shape),
     name="reshape",
     linear=True,
     batching_rule=_batched_reshape,
+    put=lambda x, part, shape: part.reshape(x.shape),
 )
-transpose = Primitive(
+transpose = Selection(
     lambda x, axes: x.transpose(axes),
     lambda g, out, x, axes: g.transpose([axes.index(i) for i in range(len(axes))]),
     name="transpose",
     linear=True,
     batching_rule=lambda op, _, x, axes: op(x, axes=(0, *[i + 1 for i in axes])),
+    put=lambda x, part, axes: part.transpose([axes.index(i) for i in range(len(axes))]),
 )
-broadcast = Primitive(
+broadcast = Selection(
     _broadcast,
     unchanged,  # the backward pass itself undoes broadcasting
     name="broadcast_to",
@@ -135,7 +138,20 @@ def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
 
 @implements(np.ravel)
 def _ravel(a: Array, order: str = "C") -> Array:
-    return _reshape(a, a.size, order)
+    flat = _reshape(a, a.size, order)
+    if isinstance(a, ArrayLike) and a.origin and not is_contiguous(flat):
+        return flat.copy()  # unlike reshape, ravel never gives a view with gaps
+    return flat
+
+
+@implements("copy")
+def _copy(a: Array, order: str | None) -> Array:
+    """The order decides only which reshapes of the copy are views."""
+    if a.ndim > 1 and order == "F":
+        return FUNCTIONS[np.positive](_copy(a.T, "C").T)
+    if a.ndim > 1 and order == "C" and not is_contiguous(a):
+        a = a.reshape(a.size).reshape(a.shape)
+    return FUNCTIONS[np.positive](a)
 
 
 @implements(np.transpose)
@@ -179,7 +195,9 @@ def _shaped_by(function: Any, a: Array, *args: Any) -> Array:
 
 
 def _for_each(function: Any, *arrays: Any) -> Any:
-    results = tuple(_shaped_by(function, as_array(a)) for a in arrays)
+    results = tuple(
+        _shaped_by(function, a if isinstance(a, ArrayLike) else as_array(a)) for a in arrays
+    )
     return results[0] if len(results) == 1 else results
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..arrays import as_array
+from ..arrays import as_array, latest
 from ..core import Value
 from . import trees
 from .errors import refusal
@@ -50,7 +50,7 @@ class Pins(NamedTuple):
         if isinstance(item, Value):
             if self.values or kind is not Value:
                 return id(item)
-            leaves.append(item)
+            leaves.append(item := latest(item))
             return kind, item.shape, item.dtype, item.requires_grad, item.label, item.device
         if isinstance(item, PLAIN):
             return kind, item

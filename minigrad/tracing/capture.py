@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import random
-from ..arrays import device_of
+from ..arrays import device_of, latest
 from ..core import DATA, FLAG, GRAD, Value, held, hold, node
 from .arguments import NO_PINS, Pins, Table, is_plain
 from .errors import TraceError
@@ -77,7 +77,7 @@ def _capture(
         if guards.uses_gpu or "cuda" in map(device_of, leaves):
             trace.give_up()
         with trace:
-            return function(*arguments[0], **arguments[1])
+            return NO_PINS.mapped(latest, function(*arguments[0], **arguments[1]))
 
     try:
         result = guards.run(call)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import Array, is_on_device
+from ..arrays import Array, is_on_device, latest
 from ..core import (
     DATA,
     FLAG,
@@ -50,6 +50,11 @@ ESCAPED = (
 )
 CAUGHT = "The function catches an error that depends on the data, which compiled code cannot: {!r}"
 
+CHANGES_ARGUMENT = (
+    "This writes in place to an argument, or to a Value's data, and compiled code cannot pass that "
+    "on. Write to a copy (`x = x.copy()`) and return it, or assign to `v.data`."
+)
+
 _VIEWS = (shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem)
 
 Field = tuple[Value, str]  # a Value's DATA or GRAD
@@ -65,11 +70,15 @@ class OnGpu(TraceError):
 
 
 class Traced(Tracer):
-    """Stands for `variable`. From its `example`, NumPy tells the shapes of what follows."""
+    """Stands for `variable`. From its `example`, NumPy tells the shapes of what follows.
 
-    __slots__ = ("example", "variable")
+    If it `is_constant`, it stands for the example itself, and is a tracer only to be written to.
+    """
 
-    def __init__(self, trace: Trace, example: Any) -> None:
+    __slots__ = ("example", "is_constant", "variable")
+
+    def __init__(self, trace: Trace, example: Any, is_constant: bool = False) -> None:
+        self.is_constant = is_constant
         is_number = type(example) in NUMBERS
         shape, dtype = ((), NUMBERS[type(example)]) if is_number else (example.shape, example.dtype)
         super().__init__(trace, shape, dtype, is_number)
@@ -78,7 +87,9 @@ class Traced(Tracer):
     def __contents__(self) -> None:
         return None
 
-    def __plain__(self, use: str, remedy: str = "") -> NoReturn:
+    def __plain__(self, use: str, remedy: str = "") -> Array:
+        if type(now := _unwrapped(latest(self))) is np.ndarray:
+            return now
         if not self.interpreter.running:
             raise refusal(ESCAPED)
         raise refusal(NEEDS_NUMBERS.format(use, remedy + LOOK_OUTSIDE))
@@ -125,20 +136,23 @@ class Trace(Interpreter):
         self.inputs.append(tracer.variable)
         return tracer
 
+    def wrap(self, array: Array) -> Array:
+        """A tracer for a constant, if it is an array."""
+        return Traced(self, array, True) if type(array) is np.ndarray and array.shape else array
+
     def program(self, outputs: Sequence[Array]) -> Program:
         atoms = list(map(self.atom, outputs))  # which may add inputs
         return Program(self.inputs, self.equations, atoms)
 
     def atom(self, x: Array) -> Atom:
         """What stands for an array or a `Value` in the program."""
-        if type(x) is not Traced or x.interpreter is not self:
-            x = self.read(x, DATA) if isinstance(x, Value) else x
+        if type(x) is not Traced or x.interpreter is not self or x.successor or x.is_constant:
+            x = latest(x)
+            x = _unwrapped(self.read(x, DATA) if isinstance(x, Value) else x)
             if type(x) is np.ndarray:
                 return self._constant(x)
             if not isinstance(x, Tracer):
                 return self.give_up() if is_on_device(x) else x
-        if x.overwritten or x.base is not None:
-            x.check_usable()
         if x.interpreter is self:
             return x.variable
         if self.outermost is self or not x.interpreter.running:
@@ -162,6 +176,9 @@ class Trace(Interpreter):
         if op is transfer:
             self.give_up()
         for x in arrays:
+            if type(x) is Traced and x.is_constant:
+                return self.wrap(self.evaluate(op, list(map(_unwrapped, arrays)), params))
+        for x in arrays:
             if isinstance(x, Tracer):
                 break
         else:
@@ -177,7 +194,7 @@ class Trace(Interpreter):
         args, outer = list(map(self.atom, arrays)), self.equations
         self.equations = parts = list[Equation]()
         try:
-            out = op.forward(*arrays, **params)
+            out = latest(op.forward(*arrays, **params))
             if not (parts and type(out) is Traced and out.variable is parts[-1].results[0]):
                 out = self._equation(arithmetic.copy, [out], {})
         finally:
@@ -201,8 +218,6 @@ class Trace(Interpreter):
         else:
             out = Traced(self, example)
             results = (out.variable,)
-            if is_view and out.shape:
-                out.base = arrays[0].root
         self.equations.append(Equation(op, args, params, results, bool(current().recording)))
         return out
 
@@ -253,6 +268,7 @@ class Trace(Interpreter):
     def write(self, value: Value, field: str, array: Array) -> None:
         if self._loans:
             self._loans.pop((value, field), None)
+        array = _unwrapped(latest(array))
         if self.is_older(value):
             self.writes[value, field] = array
         else:
@@ -264,15 +280,13 @@ class Trace(Interpreter):
             return stop_gradient(array) if array.dtype == np.float32 else number(array)
         if (value, field) not in self._loans:
             self._loans[value, field] = self._equation(stop_gradient, [array], {})
-        self._loans[value, field].check_usable()
         return self._loans[value, field]
 
     def check_not_overwritten(self, arguments: Sequence[Any]) -> None:
         """Uncompiled, `x += ...` would have changed the caller's array, or a Value's."""
-        outer = [tracer for _, tracer in self._outer_tracers.values()]
-        for array in [*arguments, *self._loans.values(), *outer]:
-            if isinstance(array, Tracer):
-                array.check_usable()
+        for array in [*arguments, *self._loans.values()]:
+            if isinstance(array, Tracer) and array.successor:
+                raise refusal(CHANGES_ARGUMENT, array.successor.line)
 
     def restore_frozen(self) -> bool:
         """Put each older Value's `requires_grad` back, and say whether any had changed."""
@@ -297,6 +311,10 @@ def peek(value: Value, field: str) -> Array:
     if stored is None:
         return np.zeros(value.shape, value.dtype)[()]
     return stored.array[()] if type(stored) is Buffer else stored
+
+
+def _unwrapped(x: Array) -> Array:
+    return x.example if type(x) is Traced and x.is_constant else x
 
 
 def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:

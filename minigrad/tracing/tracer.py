@@ -10,19 +10,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import FUNCTIONS, Array, ArrayLike
-from ..core import Primitive, Value, current, read, stop_gradient
+from ..arrays import Array, ArrayLike
+from ..core import Primitive, Value, current, next_birth, read, stop_gradient
 from ..frames import OUR_FOLDER
-from .errors import refusal, users_line
+from .errors import refusal
 
 PLAIN_TABLE = (
     "If this is `table[i]` with a plain array as the table, pass that array as an argument, "
     "or write Value(table, requires_grad=False)[i]."
 )
-IN_PLACE = (
-    "jit and vmap cannot follow this change of an array in place. Write `x = x + y`, or "
-    "`x = np.zeros_like(y).at[i].set(z)`, and assign to `v.data` to change a Value."
-)
+RESHAPES = "jit and vmap cannot change a shape or dtype in place. Use reshape or astype."
 ONLY_NUMBERS = (
     "Under jit or vmap, a data frame or a subclass of ndarray is only its numbers, without its own "
     "arithmetic. Use frame.to_numpy() or np.asarray(array), outside the function."
@@ -61,22 +58,6 @@ def innermost(kind: type) -> Any:
     while interpreter and not isinstance(interpreter, kind):
         interpreter = interpreter.below
     return interpreter
-
-
-def _in_place(function: np.ufunc) -> Callable[[Any, Any], Any]:
-    """`x += y` gives a new tracer. That is only right if nobody looks at the old one again."""
-
-    def method(self: Tracer, other: Any) -> Any:
-        _check_plain([other])
-        result = FUNCTIONS[function](self, other)
-        if not self.shape:
-            return result
-        if isinstance(result, Value) or not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            raise refusal(IN_PLACE)
-        self.root.overwritten = users_line()
-        return np.broadcast_to(result, self.shape).astype(self.dtype)
-
-    return method
 
 
 def _keeping_numbers(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -125,27 +106,18 @@ def _in_our_code(depth: int = 2) -> bool:
 class Tracer(ArrayLike):
     """A subclass holds what its `interpreter` needs to know, and an `example` of its numbers."""
 
-    __slots__ = ("_dtype", "_shape", "base", "interpreter", "is_number", "overwritten")
+    __slots__ = ("_dtype", "_shape", "birth", "interpreter", "is_number")
     example: Any
 
     def __init__(self, interpreter: Any, shape: Any, dtype: Any, is_number: bool = False) -> None:
         self.interpreter, self._shape, self._dtype = interpreter, shape, dtype
-        self.is_number = is_number
-        self.base: Tracer | None = None  # the array of which this is a view
-        self.overwritten = ""  # the line that did it
+        self.is_number, self.birth = is_number, next_birth()
+        self.successor = self.origin = self.views = None
 
     @property
     def has_derivative(self) -> bool:
         """Whether a transform or a graph outside differentiates through it."""
         return False
-
-    @property
-    def root(self) -> Tracer:
-        return self if self.base is None else self.base
-
-    def check_usable(self) -> None:
-        if self.root.overwritten:
-            raise refusal(IN_PLACE, self.root.overwritten)
 
     @property
     def plain_type(self) -> type:
@@ -174,7 +146,7 @@ class Tracer(ArrayLike):
         return id(self)
 
     def __as_array__(self) -> Tracer:
-        return self.astype(self.dtype) if self.is_number else self
+        return self.astype(self.dtype) if self.is_number else super().__as_array__()
 
     def __plain__(self, use: str, remedy: str = "") -> Array:
         raise NotImplementedError
@@ -206,34 +178,19 @@ class Tracer(ArrayLike):
 
     conjugate = conj
 
-    def flatten(self, order: str = "C") -> Any:
-        return self.ravel(order).copy()
+    def _refuse_change(self, _: Any) -> NoReturn:
+        raise refusal(RESHAPES)
 
-    def __setitem__(self, *_: Any) -> NoReturn:
-        raise refusal(IN_PLACE)
-
-    shape: Any = property(attrgetter("_shape"), __setitem__)
-    dtype: Any = property(attrgetter("_dtype"), __setitem__)
+    shape: Any = property(attrgetter("_shape"), _refuse_change)
+    dtype: Any = property(attrgetter("_dtype"), _refuse_change)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         _check_plain(args)
-        may_share = function is np.astype and not kwargs.get("copy", True)
-        if may_share and self.dtype == (args[1] if args[1:] else kwargs["dtype"]):
-            return self  # not a copy, so a write to it is a write to this
         return super().__array_function__(function, types, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs or method == "at":
-            raise refusal(IN_PLACE)
         _check_plain(args)
         return super().__array_ufunc__(ufunc, method, *args, **kwargs)
-
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
-    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
-    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
-    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
-    __ixor__, __irshift__ = _in_place(np.bitwise_xor), _in_place(np.right_shift)
 
     __eq__, __ne__ = _keeping_numbers(ArrayLike.__eq__), _keeping_numbers(ArrayLike.__ne__)
     __lt__, __le__ = _keeping_numbers(ArrayLike.__lt__), _keeping_numbers(ArrayLike.__le__)
@@ -253,7 +210,7 @@ for _name in {*dir(np.ndarray), *dir(float), *dir(int)} - {*dir(Tracer)}:
     if not _name.startswith("_"):
         setattr(Tracer, _name, _unsupported(_name))
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
-    for _method in (f"__{_name}__", f"__r{_name}__"):
+    for _method in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
         setattr(Tracer, _method, _on_plain_operands(getattr(Tracer, _method)))
 for _method in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
     setattr(Tracer, _method, _on_plain_operands(getattr(Tracer, _method)))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import random
-from ..arrays import Array, as_array
+from ..arrays import Array, as_array, latest
 from ..core import DATA, Mode, Primitive, Value, node, switched
 from ..ops.batching import Unbatched, elementwise_rule
 from ..ops.shapes import broadcast
@@ -99,6 +99,8 @@ class Batched(Wrapper):
         return whole[0] if len(whole) else np.ones(self.shape, self.dtype)[()]
 
     def __plain__(self, use: str, remedy: str = "") -> Array:
+        if self.successor:
+            return outward(latest(self), use)
         if self.varies:
             raise refusal(DIFFERS.format(use))
         return outward(self.inner, use)
@@ -111,7 +113,7 @@ class Batch(Boundary):
         self.size, self._counter = size, random.counter()
         self._streams: Array = None
 
-    def wrap(self, value: Value) -> Batched:
+    def wrap(self, value: Array) -> Batched:
         return Batched(self, value, False)
 
     def process(
@@ -119,7 +121,10 @@ class Batch(Boundary):
     ) -> Any:
         args, varying = self._unwrapped(arrays)
         if not any(varying):
-            return self._wrapped(op(*args, **params), False)
+            out = self._wrapped(op(*args, **params), False)
+            # What comes of np.zeros_like(x) stays a tracer, since it may yet be written to.
+            is_blank = type(out) is np.ndarray and not any(isinstance(x, Value) for x in args)
+            return self.wrap(out) if is_blank else out
         if op.batching_rule:
             return self._wrapped(op.batching_rule(op, varying, *args, **params), True)
         if op.elementwise and not op.foreign:
@@ -159,9 +164,9 @@ class Batch(Boundary):
             super().write(value, field, array)
 
     def leaving(self, array: Array) -> Array:
-        if self.owns(array):
+        if self.owns(array) and array.varies:
             raise refusal(WRITES)
-        return array
+        return self._unwrapped([array])[0][0]
 
     def _unwrapped(self, arrays: Sequence[Array]) -> tuple[list[Array], list[bool]]:
         args, varying = [], []

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike
+from ..arrays import Array, ArrayLike, latest
 from ..core import (
     DATA,
     MODE,
@@ -58,7 +58,7 @@ class Boundary(Interpreter):
         self.running = False
         super().__exit__()
 
-    def wrap(self, value: Value) -> Wrapper:
+    def wrap(self, value: Array) -> Wrapper:
         """A tracer for what this transform does not vary."""
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ class Boundary(Interpreter):
 
     def numbers(self, x: Any) -> Array:
         """What stands for `x` in here: for a `Value`, a tracer or a plain array."""
-        if not isinstance(x, Value):
+        if not isinstance(x := latest(x), Value):
             return x
         if x.birth < self.start and self.requires_grad(x):
             return self.wrap(x)
@@ -87,11 +87,7 @@ class Boundary(Interpreter):
         return op.record(args, params, self)
 
     def evaluate(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
-        inside, ours = current(), False
-        for x in arrays:
-            if self.owns(x):
-                ours = True
-                x.check_usable()
+        inside, ours = current(), any(map(self.owns, arrays))
         token = MODE.set(
             Mode(self.outside.recording and inside.recording, self.below, inside.scope)
         )
@@ -101,6 +97,7 @@ class Boundary(Interpreter):
             MODE.reset(token)
 
     def write(self, value: Value, field: str, array: Array) -> None:
+        array = latest(array)
         if value.birth < self.start and self.owns(array):
             array = self.leaving(stop_gradient(array))
         super().write(value, field, array)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, contents, to_numpy
+from ..arrays import Array, contents, latest, to_numpy
 from ..core import (
     Interpreter,
     Primitive,
@@ -46,7 +46,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         kept = trees.mapped(own, (args, kwargs))  # the caller may refill an array
         with _Witness() as witness:
-            output = f(*args, **kwargs)
+            args, kwargs = trees.mapped(own, kept)
+            output = trees.mapped(latest, f(*args, **kwargs))
         parts = trees.leaves(output)
         made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
         if not made:
@@ -56,7 +57,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         def again(*numbers: Array) -> list[Array]:
             with Substitution(dict(zip(before, map(_stand_in, numbers)))):
                 args, kwargs = trees.mapped(own, kept)
-                found = trees.leaves(f(*args, **kwargs))
+                found = trees.leaves(trees.mapped(latest, f(*args, **kwargs)))
             if len(found) != count or not all(_agree(found[i], y) for i, y in zip(made, outs)):
                 raise RuntimeError(NOT_REPEATED.format(getattr(f, "__name__", f)))
             return [found[i] for i in made]

@@ -96,7 +96,7 @@ class Dual(Wrapper):
 class Forward(Boundary):
     """The interpreter of `jvp`."""
 
-    def wrap(self, value: Value) -> Dual:
+    def wrap(self, value: Array) -> Dual:
         return Dual(self, value, None)
 
     def split(self, x: Array) -> tuple[Array, Array]:

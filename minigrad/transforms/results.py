@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, asarray_like, is_on_device, to_numpy
 from ..core import Value, current, node, read, stop_gradient
+from ..ops.arithmetic import copy
 from ..tracing import is_number, trees
 from ..tracing.trees import Tree
 
@@ -29,8 +30,8 @@ def holds_floats(x: Array) -> bool:
 
 
 def as_value(x: Any) -> Value:
-    """`x` itself, or a constant that holds a copy of it."""
-    if isinstance(x, Value):
+    """`x` as it is now, or a constant that holds a copy of it."""
+    if isinstance(x, Value) and not x.successor:
         return x
     array = as_array(x)
     return array if isinstance(array, Value) else node(own(array))
@@ -38,6 +39,8 @@ def as_value(x: Any) -> Value:
 
 def own(array: Array) -> Array:
     """A copy, if anyone could write to `array`."""
+    if isinstance(array, ArrayLike):
+        return copy(array) if array.shape else array
     if type(array) is not np.ndarray:
         return array.copy() if is_on_device(array) else array
     return array.copy() if array.shape else array[()]
@@ -74,11 +77,11 @@ def released(x: Array, keep_graph: bool) -> Array:
     """`x` for the caller: a `Value` if anything may differentiate it, else their own array."""
     recording = current().recording
     if keep_graph and recording:
-        return as_value(x)
+        return own(as_value(x))  # two gradients may be one node
     numbers = read(x) if isinstance(x, Value) else x
     if isinstance(numbers, ArrayLike):  # an enclosing transform's tracer
         if not recording:
             return stop_gradient(numbers)
-        return node(numbers) if numbers.has_derivative else numbers  # type: ignore[attr-defined]
+        return node(numbers) if numbers.has_derivative else own(numbers)  # type: ignore[attr-defined]
     # A single number goes to the CPU, as `v.data` gives it and SciPy wants it.
     return own(numbers if numbers.shape else to_numpy(numbers))

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, asarray_like
+from ..arrays import Array, asarray_like, latest
 from ..core import (
     Primitive,
     Results,
@@ -77,7 +77,7 @@ class Tape:
             Substitution.of(stand_ins),
         ):
             result, aux = split_aux(Substitution.resolved(function(given), stand_ins), has_aux)
-            self.result = trees.mapped(as_value, result)
+            self.result, aux = trees.mapped(as_value, result), trees.mapped(latest, aux)
         self.outputs = trees.leaves(self.result)
         self.root = self.outputs[0]
         if len(self.outputs) > 1:

@@ -1,6 +1,5 @@
 """A jitted function gives what the plain one gives, or an error. Some faults need several calls."""
 
-import contextlib
 import copy
 import functools
 import multiprocessing
@@ -292,13 +291,6 @@ def add_to_argument(x):
     x += 1
 
 
-def add_to_view(x):
-    y = x * 2
-    view = y[:1]
-    view += 1
-    return y
-
-
 def catch_refusal(x):
     try:
         return float(x[0])
@@ -331,7 +323,6 @@ def assign_into(x):
         (add_to_argument, r"(?s)in place.*x \+= 1"),
         (catch_refusal, "needs the numbers"),
         (catch_bad_data, "catches an error"),
-        (add_to_view, "in place"),
         (assign_into, "needs the numbers"),
     ],
 )
@@ -389,11 +380,10 @@ def test_what_a_tracer_would_answer_otherwise_is_refused(function):
         *("np.nan_to_num(y, copy=False)", "np.broadcast_arrays(y, y)[0]", "np.diff(y, 0)"),
     ],
 )
-def test_a_write_through_another_name_is_seen_or_refused(alias):
+def test_a_write_through_another_name_is_seen(alias):
     script = {"np": np}
     exec(f"def f(x):\n y = x * 2\n z = {alias}\n z += 1\n return y", script)
-    with contextlib.suppress(TypeError if "copy=False)" in alias else TraceError):
-        np.testing.assert_array_equal(mg.jit(script["f"])(np.eye(2)), script["f"](np.eye(2)))
+    np.testing.assert_array_equal(mg.jit(script["f"])(np.eye(2)), script["f"](np.eye(2)))
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")

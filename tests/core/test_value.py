@@ -147,7 +147,6 @@ def add_in_place(v):
     "cut",
     [
         float,
-        int,
         math.exp,
         np.asarray,
         np.fft.fftshift,
@@ -176,14 +175,6 @@ def test_with_no_graph_to_lose_a_value_converts():
         assert np.fft.fftshift(v).tolist() == [2, 1]
         np.asarray(v)[0] = 9
     assert v.tolist() == [1, 2]
-
-
-def test_values_do_not_change_in_place():
-    a = b = Value([1.0, 2.0])
-    a += 1
-    assert (a.tolist(), b.tolist()) == ([2, 3], [1, 2])
-    with pytest.raises(TypeError, match=r"at\[i\]\.set"):
-        a[0] = 5
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda v: pickle.loads(pickle.dumps(v))])

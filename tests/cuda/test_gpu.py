@@ -265,9 +265,9 @@ def test_reading_and_writing(cupy):
 
 
 @pytest.mark.parametrize("write", [lambda v: np.clip(v, 0, 1, out=v), lambda v: np.copyto(v, 0)])
-def test_a_write_is_refused_and_not_dropped(write):
-    with pytest.raises(ValueError, match="read-only"):
-        write(Value(gpu([5.0]), requires_grad=False))
+def test_a_write_stays_on_the_gpu(write):
+    write(v := Value(gpu([-5.0]), requires_grad=False))
+    assert (v.device, v.tolist()) == ("cuda", [0])
 
 
 def test_a_state_stays_a_state():

@@ -100,13 +100,14 @@ def test_jit_refuses_numbers_that_it_cannot_hold():
         root(-4.0)
 
 
-def _sorts(scores, t):
-    (t := t.copy()).sort()
-    return losses.cross_entropy(scores, t)
+def _reads_bytes(scores, t):
+    return losses.cross_entropy(scores, t) + 0 * len(t.tobytes())
 
 
 @needs_compiler
-@pytest.mark.parametrize("loss", [_sorts, lambda s, t: losses.cross_entropy(s, t) + t.flat[0]])
+@pytest.mark.parametrize(
+    "loss", [_reads_bytes, lambda s, t: losses.cross_entropy(s, t) + t.flat[0]]
+)
 def test_an_error_that_only_a_trace_has(loss):
     assert assert_as_eager(loss=loss)
 

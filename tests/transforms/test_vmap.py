@@ -205,7 +205,7 @@ def test_a_transform_keeps_only_what_its_rules_read():
     gradient, backward = peak(lambda: mg.grad(heat)(u))
     (value, tangent), forward = peak(lambda: mg.jvp(heat, (u,), (u,)))
     assert_allclose([gradient @ u, tangent], 2 * value)  # it is quadratic
-    assert backward < 25
+    assert backward < 27
     assert forward < 1
 
 

@@ -89,6 +89,8 @@ class Executable:
         """Whether everything that the function read from outside is still as it was traced."""
         if self._watched is None or list(map(_needs_grad, self.values)) != self._flags:
             return False
+        if any(value.successor for value in self.values):  # written to in place since
+            return False
         moved = devices_in_use() and any(value.device != "cpu" for value in self.values)
         return not (moved or self.runner.paused) and self.guards.hold()
 
@@ -108,10 +110,11 @@ class Executable:
         if passed := shortcut.values:
             terms.append(f"len(passed := {{{', '.join(passed)}}}) == {len(passed)}")
             terms.append(f"passed.isdisjoint({name(self.reached)})")
+            terms += [f"not {x}.successor" for x in passed]
             terms += [f"{x}.primitive is None" for x in passed if self.connections.trains]
         for value, flag in zip(self.values, self._flags):
             if not isinstance(value, State):  # which never needs a gradient
-                terms.append(f"{name(value)}.{FLAG} is {flag}")
+                terms.append(f"{name(value)}.{FLAG} is {flag} and not {name(value)}.successor")
         bound = name(self._bound)
         for i, (value, field) in enumerate(zip(self._owners, self._names)):
             terms.append(f"{name(value)}.{field} is {bound}[{i}]")

@@ -1,0 +1,95 @@
+"""Which arrays are views of which, so that a write to one shows in the others."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from weakref import ref
+
+import numpy as np
+
+from ..arrays import Array, ArrayLike
+from ..core import Primitive, Value, current, node
+
+Step = tuple["Selection", tuple[Array, ...], dict[str, Any]]  # with its index arrays and settings
+Path = tuple[Step, ...]
+
+
+class Origin(NamedTuple):
+    """A view is what `path` selects of `root`, an array that is no view."""
+
+    root: Array
+    path: Path
+    is_cut: bool  # it was made under `no_grad`, of something that needs a gradient
+
+
+class Selection(Primitive):
+    """A primitive of which NumPy's result may be a view.
+
+    `put(x, part, *args, **params)` gives a copy of `x` in which `part` replaces that result.
+    """
+
+    def __init__(self, *args: Any, put: Callable[..., Array] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.put = put
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        x, mode = args[0], current()
+        is_ours = isinstance(x, ArrayLike)
+        if is_ours:
+            root, path, is_cut = x.origin or (x, (), False)
+            path += ((self, args[1:], params),)
+        if is_ours and root.successor:
+            out = root.successor.select(root, path, is_cut or not mode.recording)
+        elif mode.interpreter:
+            out = mode.interpreter.apply(self, args, params)
+        else:
+            out = self.record(args, params)
+        if is_ours and out.shape and x.shape and self.is_view(root, path):
+            out = out if isinstance(out, ArrayLike) else constant_like(x, out)
+            is_cut = is_cut or (not mode.recording and getattr(root, "requires_grad", False))
+            out.origin = Origin(root, path, is_cut)
+            if root.views is None:
+                root.views = {}
+            root.views[id(out)] = ref(out)  # Python reuses an id, so the dead do not pile up
+        return out
+
+    def is_view(self, root: Array, path: Path) -> bool:
+        """Of indices, only slices and single integers give one."""
+        indices = path[-1][1]
+        return not indices or all(not i.shape and i.dtype.kind != "b" for i in indices)
+
+
+class Reshaping(Selection):
+    def is_view(self, root: Array, path: Path) -> bool:
+        """That depends on how the elements lie in memory, so ask NumPy."""
+        if len(path) == 1 and is_contiguous(root):
+            return True
+        return np.may_share_memory(*_in_memory(root, path))
+
+
+def is_contiguous(x: Array) -> bool:
+    """Whether NumPy would hold the elements of `x` in order, with no gaps."""
+    numbers = _in_memory(*x.origin[:2])[1] if x.origin else _numbers(x)
+    return type(numbers) is not np.ndarray or numbers.flags.c_contiguous
+
+
+def _in_memory(root: Array, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A blank array that is laid out as `root` is, and the part of it that `path` selects."""
+    numbers = _numbers(root)
+    is_dense = type(numbers) is np.ndarray and 0 not in numbers.strides
+    part = whole = np.empty_like(numbers, bool) if is_dense else np.empty(root.shape, bool)
+    for op, indices, params in path:
+        forward: Any = op.forward if op.put else np.broadcast_to
+        part = forward(part, *[0] * len(indices), **params)
+    return whole, part
+
+
+def _numbers(x: Array) -> Array:
+    """A plain array whose elements lie in memory as those of `x` do."""
+    while isinstance(x, ArrayLike):
+        x = x.__contents__() if isinstance(x, Value) else x.example  # type: ignore[attr-defined]
+    return x
+
+
+def constant_like(x: Array, array: Array) -> Array:
+    """A plain array, as one of the kind of `x`: a `Value` or a tracer, which can be written to."""
+    return node(array) if isinstance(x, Value) else x.interpreter.wrap(array)

@@ -1,0 +1,174 @@
+"""NumPy's ways to write: `x[i] = y`, `x += y`, `out=`, `np.add.at`, `np.copyto` and the like."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import FUNCTIONS, Array, ArrayLike, as_array, as_operand, asarray_like, implements
+from ..frames import called_by_numpy
+from ..ops.arithmetic import copy
+from ..ops.indexing import getitem, pick, placed, split
+from ..ops.views import Path
+from ..tracing import refusal, users_line
+from .successors import fitted, store
+
+SCALAR = "A scalar cannot change in place. Write `x = ...`, or use an array of shape (1,)."
+PLAIN_TARGET = (
+    "This writes to a plain array (out=, +=, np.copyto), which cannot hold a graph or be traced. "
+    "Make that array with `import minigrad.numpy as np` or np.zeros_like(v), or write `a = a + v`."
+)
+
+
+def _check_target(x: Any) -> None:
+    if not isinstance(x, ArrayLike):
+        raise refusal(PLAIN_TARGET)
+    if not x.shape:
+        raise TypeError(SCALAR + users_line())
+
+
+def _check_cast(values: Array, x: Array, casting: Any = "same_kind") -> None:
+    dtype = values.dtype if hasattr(values, "dtype") else np.result_type(values, x.dtype)
+    if not np.can_cast(dtype, x.dtype, casting):
+        raise TypeError(f"Cannot write {dtype} to an array of {x.dtype} with casting={casting!r}.")
+
+
+def _own(values: Any, x: Array) -> Array:
+    """The values as they are now, in the dtype of `x` and on its device."""
+    if type(values) in (int, float):
+        return asarray_like(x.dtype.type(values), x)
+    values = asarray_like(as_array(values), x)
+    is_ready = values.dtype == x.dtype and isinstance(values, ArrayLike)
+    return copy(values) if is_ready else values.astype(x.dtype)
+
+
+def _is_at(values: Any, x: Array, path: Path) -> bool:
+    """Whether `values` is that very part of `x`, as in the last step of `x[i] += y`."""
+    origin = values.origin if isinstance(values, ArrayLike) else None
+    root, to_x, _ = x.origin or (x, (), False)
+    if origin is None or origin.root is not root or origin.is_cut:
+        return False
+    path = to_x + path
+    return not any(indices for _, indices, _ in path + origin.path) and origin.path == path
+
+
+@implements("setitem")
+def _setitem(x: Array, index: Any, values: Any) -> None:
+    _check_target(x)
+    key, arrays = split(index, x)
+    path = ((getitem, tuple(arrays), {"key": key}),)
+    if _is_at(values, x, path):
+        return
+    if key in ((...,), (slice(None),)):
+        store(x, (), fitted(_own(values, x), x.shape))
+    else:
+        store(x, path, _own(values, x))
+
+
+@implements("in place")
+def _in_place(ufunc: np.ufunc, x: Array, other: Any) -> Array:
+    """`x += other`, for an array."""
+    result = FUNCTIONS[ufunc](x, other)
+    _check_cast(result, x)
+    if result.shape != x.shape:
+        raise ValueError(
+            f"A result of shape {result.shape} does not fit in place in an array of {x.shape}. "
+            "Write `x = x + y` for `x += y`."
+        )
+    store(x, (), result if result.dtype == x.dtype else result.astype(x.dtype))
+    return x
+
+
+@implements("out")
+def _with_out(function: Callable[..., Any], args: Any, out: Any, **kwargs: Any) -> Any:
+    """`function(*args, out=out)`."""
+    is_ufunc = isinstance(function, np.ufunc)
+    where = kwargs.pop("where", True) if is_ufunc else True
+    casting = kwargs.get("casting", "same_kind")
+    results, targets = function(*args, **kwargs), out if type(out) is tuple else (out,)
+    results = results if len(targets) > 1 else (results,)
+    if not np.ndim(targets[0]) and called_by_numpy():  # as np.mean([a, b]) divides its sum
+        return results[0]
+    for target, result in zip(targets, results):
+        if target is not None:
+            if not is_ufunc and result.shape != target.shape:
+                raise ValueError(f"out must have shape {result.shape}, not {target.shape}.")
+            _copyto(target, result, casting, where)
+    found = tuple(result if x is None else x for x, result in zip(targets, results))
+    return found if len(found) > 1 else found[0]
+
+
+@implements(np.copyto)
+def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    src = as_operand(src)
+    if isinstance(dst, np.ndarray):  # which will do for numbers that have no graph
+        if dst.dtype != object:
+            src = src.__plain__(f"{PLAIN_TARGET} The write") if isinstance(src, ArrayLike) else src
+        return np.copyto(dst, np.asarray(src), casting, np.asarray(where))
+    _check_cast(src, dst, casting)
+    dst[...] = src if where is True else np.where(where, src, dst)
+
+
+@implements("ufunc.at")
+def _at(ufunc: np.ufunc, x: Array, index: Any, *operands: Any) -> None:
+    """`np.add.at(x, index, y)`, which applies once for each time that a place is named."""
+    _check_target(x)
+    if ufunc in (np.add, np.subtract):
+        values = as_array(operands[0])
+        values = values if values.dtype.kind == x.dtype.kind else values.astype(x.dtype)
+        x[...] = ufunc(x, placed(x.shape, (asarray_like(values, x), index)))
+        return
+    # In rounds, each of which names a place at most once.
+    places = np.asarray(pick(np.arange(x.size).reshape(x.shape), index), int)
+    operands = tuple(np.broadcast_to(as_array(y), places.shape).ravel() for y in operands)
+    left = np.arange(places.size)
+    while left.size:
+        flat, first = np.unique(places.ravel()[left], return_index=True)
+        at = np.unravel_index(flat, x.shape)
+        x[at] = ufunc(x[at], *[y[left[first]] for y in operands])
+        left = np.delete(left, first)
+
+
+def _cycled(values: Any, count: int) -> Array:
+    values = as_array(values).ravel()
+    return values[np.arange(count) % values.size]
+
+
+@implements(np.put)
+def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+    _check_target(a)
+    ind = as_array(ind).ravel()
+    places = {"raise": ind, "wrap": ind % a.size, "clip": np.clip(ind, 0, a.size - 1)}[mode]
+    flat = a.flatten()
+    flat[places] = _cycled(v, places.size)
+    a[...] = flat.reshape(a.shape)
+
+
+@implements(np.putmask)
+def _putmask(a: Array, mask: Any, values: Any) -> None:
+    _check_target(a)
+    a[...] = np.where(as_array(mask).reshape(a.shape), _cycled(values, a.size).reshape(a.shape), a)
+
+
+@implements(np.place)
+def _place(arr: Array, mask: Any, vals: Any) -> None:
+    _put(arr, np.flatnonzero(mask), vals)
+
+
+@implements(np.put_along_axis)
+def _put_along_axis(arr: Array, indices: Any, values: Any, axis: int | None) -> None:
+    _check_target(arr)
+    if axis is None:
+        return _put(arr, indices, values)
+    index: list[Array] = list(np.indices(arr.shape, sparse=True))
+    index[axis] = indices
+    arr[tuple(index)] = values
+
+
+@implements(np.fill_diagonal)
+def _fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
+    _check_target(a)
+    marks = np.zeros(a.shape, bool)
+    np.fill_diagonal(marks, True, wrap)
+    index = np.nonzero(marks)
+    a[index] = _cycled(val, len(index[0]))
