@@ -35,8 +35,8 @@ class Source(NamedTuple):
 
 def _no_gradient(*args: Any) -> NoReturn:
     raise RuntimeError(
-        "This jitted function updates parameters, so no gradient can be taken through its result. "
-        "Move backward() or mg.grad inside the jitted function."
+        "A jitted function keeps no graph, so no gradient can be taken through its result, if it "
+        "updates parameters. Move backward() or mg.grad inside the jitted function."
     )
 
 
