@@ -191,7 +191,7 @@ class Jitted:
             started = time.perf_counter()
             connector = Connector(captured, target, functools.partial(Jitted, optional=True))
             seconds = time.perf_counter() - started
-            compiled = Compiled(connector.plan, connector.connections, target, seconds)
+            compiled = Compiled(connector.plan, connector.connections, target, seconds, [])
             self._shared.add(key, compiled, captured, connector.values)
             captured.trace.equations.clear()
             return Executable(compiled, captured.guards, connector.values)

@@ -24,6 +24,7 @@ from .runner import Runner
 from .shortcut import Shortcut, never
 
 COPY_BELOW = 16_384  # bytes: copying a small argument is quicker than asking for its address
+KEEP_BELOW = 2**22  # bytes of scratch memory, for the next model: a short fit saves setting it up
 
 _needs_grad = attrgetter(FLAG)
 
@@ -35,15 +36,19 @@ class Compiled(NamedTuple):
     connections: Connections
     target: Target
     seconds: float
+    idle: list[Runner]  # one that an earlier model has left
 
 
 class Executable:
     """Compiled code with memory of its own, for the `values` that `guards` watch over."""
 
     def __init__(self, compiled: Compiled, guards: Guards, values: Sequence[Value]) -> None:
-        plan, wires, target, seconds = compiled
+        plan, wires, target, seconds, idle = compiled
         self.connections, self.guards, self.values = wires, guards, tuple(values)
-        self.runner = Runner(plan, wires.slots, target)
+        self.runner = idle.pop() if idle else Runner(plan, wires.slots, target)
+        if plan.arena_bytes < KEEP_BELOW:
+            self._leave = weakref.finalize(self, _leave, self.runner, wires.slots, idle)
+            self._leave.atexit = False
         self.report = partial(
             summarize,
             plan,
@@ -83,6 +88,7 @@ class Executable:
     def _expire(reference: Callable[[], Any], _: Any) -> None:
         """An argument has died, such as the model: let go of its parameters too."""
         if executable := reference():
+            getattr(executable, "_leave", never)()
             executable.__dict__ = {"report": executable.report, "ready": never, "_watched": None}
 
     def fits(self) -> bool:
@@ -164,6 +170,11 @@ class Executable:
             array = _dense(peek(owner, field.name))
         self.runner.point(field.slot, array)
         return held
+
+
+def _leave(runner: Runner, slots: int, idle: list[Runner]) -> None:
+    runner.release(list(range(1, slots)))
+    runner.compiled_now, idle[:] = 0, [runner]
 
 
 def _dense(array: Any) -> np.ndarray:
