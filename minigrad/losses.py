@@ -3,7 +3,7 @@
 A target is never broadcast: it has the shape that the loss asks for, give or take a last axis of
 size 1. Classes lie on the last axis. `weight` holds one number a sample, (N,) or any leading part
 of the prediction's shape, and a sample of weight 2 counts as two samples. One of weight 0 is left
-out, whatever it holds.
+out, whatever it holds. `reduction` is "mean", "sum", or "none" for each sample's weighted loss.
 """
 
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ import numpy as np
 from .arrays import Array, ArrayLike, as_array, asarray_like, device_of, in_dtype, library
 from .core import Value
 from .nn.inputs import as_value, positions, probabilities
-from .nn.settings import amount
+from .nn.settings import amount, choice, count
 from .nn.squashing import unsquashed
 from .ops.activations import log_softmax, relu, softplus
 from .ops.checks import check
@@ -28,29 +28,36 @@ BAD_SIGN = "With one score a label, labels are either -1 and 1, or 0 and 1; got 
 BAD_PROBABILITY = "A target probability must be from 0 to 1; got {}."
 BAD_TOTAL = "A target shaped like the logits holds probabilities, but a row of it sums to {}."
 BAD_WEIGHT = "A sample's weight must be finite and not negative; got {}."
+BAD_CLASS_WEIGHT = "A class's weight must be finite and not negative; got {}."
+GAP = (
+    "The target has a gap (NaN or inf) in row {}. Give it weight 0, fill it in, or write a loss "
+    "that skips it, as np.nanmean does."
+)
 BAD_ACTIVATION = "kl_sparsity needs activations from 0 to 1, such as a sigmoid's; got {}."
 
 
-def mse(prediction: Any, target: Any, weight: Any = None) -> Value:
+def mse(prediction: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Value:
     """The mean squared difference, over all elements. Both have the same shape."""
     error = _error(prediction, target, weight)
-    if weight is None and 0 not in error.shape:
+    if weight is None and reduction == "mean" and 0 not in error.shape:
         return mean_square(error)
-    return _mean(error**2, error.shape, weight)
+    return _reduced(error**2, error.shape, weight, reduction)
 
 
-def half_sse(prediction: Any, target: Any, weight: Any = None) -> Value:
+def half_sse(prediction: Any, target: Any, weight: Any = None, *, reduction: str = "sum") -> Value:
     """Half the sum of the squared differences. Both have the same shape."""
-    return 0.5 * _sum(_error(prediction, target, weight) ** 2, weight)
+    return 0.5 * mse(prediction, target, weight, reduction=reduction)
 
 
-def mae(prediction: Any, target: Any, weight: Any = None) -> Value:
+def mae(prediction: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Value:
     """The mean absolute difference, over all elements. Both have the same shape."""
     error = _error(prediction, target, weight)
-    return _mean(abs(error), error.shape, weight)
+    return _reduced(abs(error), error.shape, weight, reduction)
 
 
-def huber(prediction: Any, target: Any, delta: float = 1.0, weight: Any = None) -> Value:
+def huber(
+    prediction: Any, target: Any, delta: float = 1.0, weight: Any = None, *, reduction: str = "mean"
+) -> Value:
     """The mean of half the squared difference, continued as a straight line beyond `delta`.
 
     Both have the same shape.
@@ -60,39 +67,60 @@ def huber(prediction: Any, target: Any, delta: float = 1.0, weight: Any = None) 
     error = _error(prediction, target, weight)
     size, delta = abs(error), in_dtype(delta, error.dtype)
     terms = np.where(size <= delta, 0.5 * error**2, delta * (size - 0.5 * delta))
-    return _mean(terms, error.shape, weight)
+    return _reduced(terms, error.shape, weight, reduction)
 
 
-def cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
+def cross_entropy(
+    logits: Any,
+    target: Any,
+    weight: Any = None,
+    *,
+    reduction: str = "mean",
+    class_weight: Any = None,
+    label_smoothing: float = 0.0,
+    ignore_index: int | None = None,
+) -> Value:
     """The mean negative log-likelihood under `softmax(logits)`, for logits (..., classes).
 
     `target` holds class numbers, shaped (...), or probabilities, shaped like the logits.
+    `class_weight` is one number a class. `label_smoothing` spreads that share of each target over
+    all classes. Samples whose class number is `ignore_index` are left out.
     """
     logits, target = unsquashed(logits, "log_softmax"), as_array(target)
-    samples = logits.shape[:-1]
-    logits = _counted(logits, weight, samples)
-    if target.shape != logits.shape or logits.shape[-1:] in ((), (1,)):
-        terms = np.where(_one_hot(logits, target, weight), log_softmax(logits), 0)
-    else:
-        target = _counted(in_dtype(target, logits.dtype), weight, samples, 1 / logits.shape[-1])
-        total = target.sum(axis=-1, keepdims=True)
-        target = target + 0 * check(total, abs(total - 1) < 0.01, message=BAD_TOTAL)
-        target = probabilities(target, BAD_PROBABILITY)
-        log_p = log_softmax(logits)
-        terms = target * np.where((target == 0) & (log_p == -np.inf), 0, log_p)
-    return -_mean(terms, samples, weight)
+    samples, smoothing = logits.shape[:-1], amount("label_smoothing", label_smoothing, most=1)
+    has_labels = target.shape != logits.shape or logits.shape[-1:] in ((), (1,))
+    if ignore_index is not None:
+        if not has_labels:
+            raise ValueError("ignore_index needs class numbers. Give probabilities a weight of 0.")
+        target, weight = _ignoring(ignore_index, _shaped(target, samples, logits), weight)
+    wanted = (_one_hot if has_labels else _distribution)(logits, target, weight)
+    log_p = log_softmax(_counted(logits, weight, samples))
+    if has_labels and class_weight is None and not smoothing:
+        return -_reduced(np.where(wanted, log_p, 0), samples, weight, reduction)
+
+    wanted, sizes = in_dtype(wanted, logits.dtype), None
+    shares = (1 - smoothing) * wanted + smoothing / logits.shape[-1] if smoothing else wanted
+    if class_weight is not None:
+        class_weight = _class_weights(class_weight, logits)
+        shares = shares * class_weight
+        # As in PyTorch, labels count as their class's weight, and probabilities as one sample.
+        sizes = wanted * class_weight if has_labels else None
+    terms = shares * np.where((shares == 0) & (log_p == -np.inf), 0, log_p)
+    return -_reduced(terms, samples, weight, reduction, sizes)
 
 
-def binary_cross_entropy(logits: Any, target: Any, weight: Any = None) -> Value:
+def binary_cross_entropy(
+    logits: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
+) -> Value:
     """The mean negative log-likelihood under `sigmoid(logits)`. Targets in [0, 1], same shape."""
     logits = _counted(unsquashed(logits), weight)
-    target = probabilities(_counted(_paired(logits, target), weight), BAD_PROBABILITY)
+    target = probabilities(_known(_paired(logits, target), weight), BAD_PROBABILITY)
     # Two terms that never cancel, so a small loss keeps its digits.
     terms = target * softplus(-logits) + (1 - target) * softplus(logits)
-    return _mean(terms, logits.shape, weight)
+    return _reduced(terms, logits.shape, weight, reduction)
 
 
-def hinge(scores: Any, target: Any, weight: Any = None) -> Value:
+def hinge(scores: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Value:
     """max(0, 1 - margin), summed over classes and averaged over samples.
 
     One score a sample, (N,) or (..., 1), takes labels -1 and 1, or 0 and 1. Several scores,
@@ -100,22 +128,26 @@ def hinge(scores: Any, target: Any, weight: Any = None) -> Value:
     such two-valued label a score.
     """
     margins, samples = _margins(scores, target, weight)
-    return _mean(relu(1 - margins), samples, weight)
+    return _reduced(relu(1 - margins), samples, weight, reduction)
 
 
-def squared_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
+def squared_hinge(
+    scores: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
+) -> Value:
     """max(0, 1 - margin)², the loss of an L2-SVM. Shapes and labels are those of `hinge`."""
     margins, samples = _margins(scores, target, weight)
-    return _mean(relu(1 - margins) ** 2, samples, weight)
+    return _reduced(relu(1 - margins) ** 2, samples, weight, reduction)
 
 
-def perceptron(scores: Any, target: Any, weight: Any = None) -> Value:
+def perceptron(scores: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Value:
     """max(0, -margin), with the shapes and labels of `hinge`. A margin of 0 is a mistake."""
     margins, samples = _margins(scores, target, weight)
-    return _mean(np.where(margins > 0, 0, -margins), samples, weight)
+    return _reduced(np.where(margins > 0, 0, -margins), samples, weight, reduction)
 
 
-def multiclass_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
+def multiclass_hinge(
+    scores: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
+) -> Value:
     """The mean of max(0, 1 + the best wrong score - the right score).
 
     `scores` is (..., classes) and `target` holds class numbers, shaped (...).
@@ -126,7 +158,8 @@ def multiclass_hinge(scores: Any, target: Any, weight: Any = None) -> Value:
     right = _one_hot(scores, target, weight)
     scores = _counted(scores, weight, scores.shape[:-1])
     rival = np.where(right, -np.inf, scores).max(axis=-1)
-    return _mean(relu(1 + rival - np.where(right, scores, 0).sum(axis=-1)), rival.shape, weight)
+    terms = relu(1 + rival - np.where(right, scores, 0).sum(axis=-1))
+    return _reduced(terms, rival.shape, weight, reduction)
 
 
 def l1(values: Any, weight: Any = None) -> Value:
@@ -157,6 +190,11 @@ def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> V
     return as_value(sum((p * np.log(p / q)).sum() for p, q in sides))
 
 
+def check_gaps(target: Any, weight: Any = None) -> None:
+    """Name the first row of `target` that holds NaN or inf, unless its weight there is 0."""
+    _known(as_array(target), weight)
+
+
 def _each(values: Any, weight: Any) -> list[Value]:
     several = isinstance(values, Iterable) and not hasattr(values, "shape")
     return [_counted(as_value(value), weight) for value in (values if several else [values])]
@@ -181,7 +219,7 @@ def _paired(prediction: Value, target: Any) -> Array:
 
 def _error(prediction: Any, target: Any, weight: Any) -> Value:
     prediction = as_value(prediction)
-    return _counted(prediction, weight) - _counted(_paired(prediction, target), weight)
+    return _counted(prediction, weight) - _known(_paired(prediction, target), weight)
 
 
 def _one_hot(scores: Value, target: Any, weight: Any) -> Array:
@@ -189,10 +227,32 @@ def _one_hot(scores: Value, target: Any, weight: Any) -> Array:
     if not scores.shape:
         raise ValueError("This loss needs scores of shape (..., classes), not a scalar.")
     labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
-    labels = positions(_counted(labels, weight), classes, BAD_LABEL.format(classes, classes - 1))
+    labels = positions(_known(labels, weight), classes, BAD_LABEL.format(classes, classes - 1))
     if labels.size == 1:  # a single number goes to the GPU by itself
         labels = asarray_like(labels, scores)
     return labels[..., None] == library(device_of(labels)).arange(classes)
+
+
+def _distribution(logits: Value, target: Array, weight: Any) -> Array:
+    """`target`, if each sample's is probabilities that sum to 1."""
+    target = _known(in_dtype(target, logits.dtype), weight, logits.shape[:-1], 1 / logits.shape[-1])
+    total = target.sum(axis=-1, keepdims=True)
+    target = target + 0 * check(total, abs(total - 1) < 0.01, message=BAD_TOTAL)
+    return probabilities(target, BAD_PROBABILITY)
+
+
+def _ignoring(index: int, labels: Array, weight: Any) -> tuple[Array, Array]:
+    """Labels and weights in which the samples with this label have class 0 and weight 0."""
+    kept = labels != count("ignore_index", index, least=-(2**63))
+    weight = kept if weight is None else kept * _lined_up(as_array(weight), kept.ndim, kept.shape)
+    return np.where(kept, labels, 0), weight
+
+
+def _class_weights(weights: Any, logits: Value) -> Array:
+    if (classes := logits.shape[-1:]) != np.shape(weights):
+        raise ValueError(f"class_weight is a list or array of {classes[0]} numbers, one a class.")
+    weights = asarray_like(in_dtype(weights, logits.dtype), logits)
+    return check(weights, (weights >= 0) & (weights < np.inf), message=BAD_CLASS_WEIGHT)
 
 
 def _margins(scores: Any, target: Any, weight: Any) -> tuple[Value, Shape]:
@@ -200,7 +260,7 @@ def _margins(scores: Any, target: Any, weight: Any) -> tuple[Value, Shape]:
     scores, target = unsquashed(scores), as_array(target)
     if _pairs(scores.shape, target.shape) or scores.shape[-1:] in ((), (1,)):
         samples = scores.shape[:-1] if scores.ndim > 1 else scores.shape
-        labels = _counted(_paired(scores, target), weight, samples, 1)
+        labels = _known(_paired(scores, target), weight, samples, 1)
         negative = np.where((labels == -1).any(), -1, 0)
         positive = check(labels, (labels == 1) | (labels == negative), message=BAD_SIGN) > 0
     else:
@@ -219,6 +279,18 @@ def _counted(x: Array, weight: Any, samples: Shape | None = None, filler: float 
     return np.where(left_out, filler, x)
 
 
+def _known(target: Array, weight: Any, samples: Shape | None = None, filler: float = 0) -> Array:
+    """`_counted`, for a target, which must have no gap in what is left."""
+    target = _counted(target, weight, samples, filler)
+    if type(target) is np.ndarray and np.vdot(target, target) < np.inf:  # the quickest pass
+        return target
+    # NaN in a target that the model computed is no gap: training has diverged.
+    if target.dtype.kind == "f" and not getattr(target, "requires_grad", False):
+        rows = np.arange(prod(target.shape[:1])).reshape(-1, *[1] * (target.ndim - 1))
+        check(asarray_like(rows, target), np.isfinite(target), message=GAP)
+    return target
+
+
 def _lined_up(weight: Array, ndim: int, samples: Shape) -> Array:
     """`weight` with axes of size 1 added, so that each sample's terms meet its number."""
     axes = range(1 if samples else 0, len(samples) + 1)
@@ -235,8 +307,27 @@ def _weights(weight: Any, terms: Array, samples: Shape) -> Array:
     return check(weight, (weight >= 0) & (weight < np.inf), message=BAD_WEIGHT)
 
 
+def _weighted(terms: Array, samples: Shape, weight: Any) -> Value:
+    return terms if weight is None else terms * _weights(weight, terms, samples)
+
+
 def _sum(terms: Array, weight: Any) -> Value:
-    return (terms if weight is None else terms * _weights(weight, terms, terms.shape)).sum()
+    return _weighted(terms, terms.shape, weight).sum()
+
+
+def _reduced(
+    terms: Array, samples: Shape, weight: Any, reduction: str, sizes: Array = None
+) -> Value:
+    """`samples` starts the shape of `terms`. A mean divides by the sum of `sizes`, if given."""
+    if choice("reduction", reduction, ("mean", "sum", "none")) == "mean" and sizes is None:
+        return _mean(terms, samples, weight)
+    terms = _weighted(terms, samples, weight)
+    if reduction == "none":
+        return terms.sum(axis=tuple(range(len(samples), terms.ndim)))
+    if reduction == "sum":
+        return terms.sum()
+    total = _weighted(sizes, samples, weight).sum()
+    return terms.sum() / np.where(total > 0, total, 1)
 
 
 def _mean(terms: Array, samples: Shape, weight: Any, keep: int = 0) -> Value:
