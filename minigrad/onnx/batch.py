@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .graph import BOOL, FLOAT, INPUT, INT, ExportError, Graph, Port
+from .graph import BOOL, FLOAT, INPUT, INT, ExportError, Graph, Port, renamed
 
 OTHER_STEPS = (
     "The model takes other steps, or gives results of another rank, for a batch of {} than for a "
@@ -37,8 +37,8 @@ def merge(graphs: dict[int, Graph]) -> Graph:
         if shortest < length < bound:
             raise ExportError(OUT_OF_REACH.format(bound))
 
-    merged, renamed = _Merged(sizes), {}
-    users = {name: node for node in last.nodes for name in node.inputs}
+    merged, names = _Merged(sizes), {}
+    users = {name: node for node in last.all_nodes() for name in node.inputs}
     for name, constant in last.constants.items():
         arrays, user = [graph.constants[name] for graph in graphs.values()], users[name]
         if all(np.array_equal(array, constant, equal_nan=True) for array in arrays):
@@ -46,11 +46,10 @@ def merge(graphs: dict[int, Graph]) -> Graph:
         elif found := merged.rule(
             arrays, is_shape=user.kind == "Reshape" and user.inputs[1] == name
         ):
-            renamed[name] = found
+            names[name] = found
         else:
             raise ExportError(NO_RULE.format(user.kind))
-    for node in last.nodes:
-        merged.nodes.append(node._replace(inputs=tuple(renamed.get(x, x) for x in node.inputs)))
+    merged.nodes += renamed(last.nodes, names)
 
     for name, port in last.ports.items():
         axes = zip(*[graph.ports[name].shape for graph in graphs.values()])

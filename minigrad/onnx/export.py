@@ -20,8 +20,19 @@ from ..tracing import Program, Trace, Var
 from ..tracing.capture import capture
 from ..training.data import as_rows
 from .batch import merge
-from .graph import ELEMENT_TYPES, FLOAT, INPUT, INT, ExportError, Graph, Node, Port, exported
-from .translate import Translation
+from .graph import (
+    ELEMENT_TYPES,
+    FLOAT,
+    INPUT,
+    INT,
+    ExportError,
+    Graph,
+    Node,
+    Port,
+    exported,
+    renamed,
+)
+from .translate import Translation, needed
 
 OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, which runtimes have long supported
 SMALL_BATCHES = (1, 2, 3, 8)
@@ -96,7 +107,7 @@ def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
     translation.names[x], graph.ports[INPUT] = INPUT, Port(x.dtype, x.shape)
 
     titles = {value: name for name, value in model._leaves().items()}
-    program = trace.program(list(results.values())).decomposed().pruned()
+    program = needed(trace.program(list(results.values())))
     atoms = [*program.outputs, *[arg for node in program.equations for arg in node.args]]
     used = {atom for atom in atoms if type(atom) is Var}
     for (value, field), tracer in trace.reads.items():
@@ -117,6 +128,24 @@ def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
     return graph
 
 
+def _port_messages(helper: Any, ports: dict[str, Port]) -> list[Any]:
+    return [
+        helper.make_tensor_value_info(name, ELEMENT_TYPES[port.dtype], port.shape)
+        for name, port in ports.items()
+    ]
+
+
+def _node_messages(helper: Any, nodes: list[Node]) -> list[Any]:
+    messages = []
+    for kind, inputs, outputs, settings in nodes:
+        if body := settings.get("body"):
+            ports = [_port_messages(helper, side) for side in (body.inputs, body.outputs)]
+            inner = helper.make_graph(_node_messages(helper, body.nodes), outputs[0], *ports)
+            settings = settings | {"body": inner}
+        messages.append(helper.make_node(kind, inputs, outputs, outputs[0], **settings))
+    return messages
+
+
 def _message(onnx: Any, graph: Graph, title: str) -> Any:
     """The graph as ONNX's protobuf, with equal constants stored once."""
     helper, shared = onnx.helper, {}
@@ -124,15 +153,9 @@ def _message(onnx: Any, graph: Graph, title: str) -> Any:
     for name, array in graph.constants.items():
         key = (array.dtype, array.shape, array.tobytes()) if name.startswith("/") else name
         shared[name] = first.setdefault(key, name)
-    nodes = [
-        helper.make_node(kind, [shared.get(x, x) for x in inputs], outputs, outputs[0], **settings)
-        for kind, inputs, outputs, settings in graph.nodes
-    ]
+    nodes = _node_messages(helper, renamed(graph.nodes, shared))
     stored = [onnx.numpy_helper.from_array(graph.constants[name], name) for name in first.values()]
-    source, *results = [
-        helper.make_tensor_value_info(name, ELEMENT_TYPES[port.dtype], port.shape)
-        for name, port in graph.ports.items()
-    ]
+    source, *results = _port_messages(helper, graph.ports)
     return helper.make_model(
         helper.make_graph(nodes, title, [source], results, stored),
         opset_imports=[helper.make_opsetid("", OPSET)],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +24,14 @@ class Node(NamedTuple):
     attributes: dict[str, Any]
 
 
+class Body(NamedTuple):
+    """A loop's graph, as an attribute. It may use the constants and tensors around it by name."""
+
+    nodes: list[Node]
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
 class Port(NamedTuple):
     """An input or an output. A size is a number, "batch", or None if only a run can tell."""
 
@@ -39,14 +48,23 @@ class Graph:
     ports: dict[str, Port] = field(default_factory=dict)
     cuts: list[tuple[int, int]] = field(default_factory=list)  # a sliced axis's length, the bound
     prefix: str = "/"  # of generated names, which keeps them apart from the weights'
+    named: int = 0  # how many of those there are
 
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node and name its result. An input that is not a name is a constant of int64."""
         names = [x if isinstance(x, str) else self.constant(x, INT) for x in inputs]
-        result = f"{self.prefix}{kind}_{len(self.nodes)}"
+        result = self.new_name(kind)
         outputs = (result, f"{result}_indices") if kind == "TopK" else (result,)
         self.nodes.append(Node(kind, tuple(names), outputs, attributes))
         return result
+
+    def new_name(self, kind: str) -> str:
+        self.named += 1
+        return f"{self.prefix}{kind}_{self.named}"
+
+    def all_nodes(self) -> Iterator[Node]:
+        """With those inside loops."""
+        return _nested(self.nodes)
 
     def constant(self, numbers: Any, dtype: np.dtype, name: str = "") -> str:
         name, array = name or f"{self.prefix}constant_{len(self.constants)}", np.asarray(numbers)
@@ -63,6 +81,23 @@ class Graph:
 
     def reshape(self, name: str, shape: Any) -> str:
         return self.add("Reshape", name, shape, **({"allowzero": 1} if 0 in shape else {}))
+
+
+def _nested(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        if body := node.attributes.get("body"):
+            yield from _nested(body.nodes)
+
+
+def renamed(nodes: list[Node], names: dict[str, str]) -> list[Node]:
+    """The same nodes with other names for some inputs, also inside loops."""
+    found = []
+    for kind, inputs, outputs, attributes in nodes:
+        if body := attributes.get("body"):
+            attributes = attributes | {"body": body._replace(nodes=renamed(body.nodes, names))}
+        found.append(Node(kind, tuple(names.get(x, x) for x in inputs), outputs, attributes))
+    return found
 
 
 def exported(dtype: np.dtype) -> np.dtype:

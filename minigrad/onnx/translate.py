@@ -15,10 +15,17 @@ import numpy as np
 from ..ops import indexing
 from ..ops.checks import check
 from ..ops.shapes import along
-from ..tracing import Equation, Program, Trace, Var
+from ..tracing import Equation, Loop, Program, Trace, Var
+from ..transforms.looping import TOO_MANY
 from .graph import BOOL, FLOAT, INT, ExportError, Graph, exported
+from .loops import LOOPS
 
 FAR = np.iinfo(INT).max  # an open end of a slice
+
+
+def needed(program: Program) -> Program:
+    """The simple equations that the outputs need, and the checks that end an endless loop."""
+    return program.decomposed().pruned(lambda node: node.params.get("message") == TOO_MANY)
 
 
 class Translation:
@@ -30,7 +37,10 @@ class Translation:
 
     def extend(self, program: Program) -> None:
         """Translate the equations that the program's outputs need."""
-        for node in program.decomposed().pruned().equations:
+        for node in needed(program).equations:
+            if isinstance(node.op, Loop) and node.op.name in LOOPS:
+                self.names.update(zip(node.results, LOOPS[node.op.name](self, node)))
+                continue
             if node.op.foreign or node.op.name not in TRANSLATIONS:
                 raise ExportError(
                     f"Cannot export {'the primitive ' * node.op.foreign}{node.op.name}: it has no "
@@ -358,6 +368,17 @@ def _windows(x: Any, size: Any, stride: Any, dilation: Any) -> Any:
     return x.transpose([*range(lead), *range(lead, x.ndim, 2), *range(lead + 1, x.ndim, 2)])
 
 
+def _overlap_add(t: Translation, node: Equation) -> str:
+    size, stride, dilation = (list(node.params[name]) for name in ("size", "stride", "dilation"))
+    (parts,), axes = node.args, len(size)
+    flat = (prod(node.shape[:-axes]), prod(size), prod(parts.shape[-axes:]))
+    columns = t.graph.reshape(t.tensor(parts, FLOAT), flat)
+    image = t.graph.add(
+        "Col2Im", columns, node.shape[-axes:], size, strides=stride, dilations=dilation
+    )
+    return t.graph.reshape(image, node.shape)
+
+
 def _check(t: Translation, node: Equation) -> str:
     """ONNX has no assertion, but a runtime refuses an index that is out of range."""
     add = t.graph.add
@@ -418,7 +439,7 @@ _NUMERIC: dict[str, Translate] = {
     **_each(_position, argmax="ArgMax", argmin="ArgMin"),
     "remainder": _divided, "fmod": _divided, "floor_divide": _divided, "power": _power,
     "where": _where, "sort": _sorted, "argsort": _sorted,
-    "cumsum": _cumsum, "scatter": _scatter, "set": _assign,
+    "cumsum": _cumsum, "scatter": _scatter, "set": _assign, "overlap_add": _overlap_add,
 }
 TRANSLATIONS: dict[str, Translate] = {
     **{name: _numeric(translate) for name, translate in _NUMERIC.items()},
