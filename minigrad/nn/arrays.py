@@ -2,6 +2,7 @@
 
 Unlike parameters they come and go: `forward` may keep one, or a method may measure one from data.
 So their names bear a mark, and a state need not have the same ones as the model that loads it.
+The Python numbers that a constructor drew are saved as such arrays too.
 """
 
 from collections.abc import Mapping
@@ -12,14 +13,53 @@ from typing import Any
 import numpy as np
 
 from ..core import Value
-from .members import Member, is_numbers, replace
+from ..tracing import trees
+from .draws import drawn_attributes
+from .members import Member, Model, is_numbers, replace
 
 MARK = ":array"
+_PYTHONS = (bool, int, float)
 
 
 def arrays_of(held: list[Member]) -> dict[str, np.ndarray]:
     """A copy of each array among these members."""
-    return {m.path + MARK: np.array(m.item, order="C") for m in held if _is_saved(m.item)}
+    found = {m.path: m.item for m in held if _is_saved(m.item)}
+    found |= {path: _python_numbers(vars(m.item)[key]) for path, (m, key) in _drawn(held).items()}
+    return {path + MARK: np.array(numbers, order="C") for path, numbers in found.items()}
+
+
+def take_draws(held: list[Member], arrays: dict[str, np.ndarray]) -> list[tuple[Member, str, Any]]:
+    """Take the drawn numbers out of `arrays`, as arguments for `replace`. Nothing is changed."""
+    found = []
+    for path, (module, key) in _drawn(held).items():
+        if (array := arrays.pop(path + MARK, None)) is None:
+            continue
+        old, numbers = vars(module.item)[key], array.ravel().tolist()
+        if type(old) in (list, tuple) and all(type(x) in _PYTHONS for x in old):
+            if len(old) != len(numbers):  # its length was drawn too
+                old = type(old)(numbers)
+        elif (n := len(_python_numbers(old))) != len(numbers):
+            raise ValueError(f"{path} holds {n} drawn numbers, but the state has {len(numbers)}.")
+        rest = iter(numbers)
+        new = [type(x)(next(rest)) if type(x) in _PYTHONS else x for x in trees.leaves(old)]
+        found.append((module, key, trees.rebuilt(old, new)))
+    return found
+
+
+def _drawn(held: list[Member]) -> dict[str, tuple[Member, str]]:
+    """The places of drawn Python numbers, or of containers of them, by path."""
+    places = {}
+    for member in held:
+        kind: type = type(member.item)
+        if isinstance(member.item, Model):
+            for key in sorted(drawn_attributes(kind) & vars(member.item).keys()):
+                if _python_numbers(vars(member.item)[key]):
+                    places[f"{member.path}.{key}".lstrip(".")] = member, key
+    return places
+
+
+def _python_numbers(tree: Any) -> list[Any]:
+    return [x for x in trees.leaves(tree) if type(x) in _PYTHONS]
 
 
 def put_arrays(held: list[Member], arrays: Mapping[str, np.ndarray]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import ArrayLike, as_array, device_name, devices_in_use, is_on_device, moved
 from ..core import DATA, GRAD, MODE, Mode, State, Value, current, read, write
 from . import copies
-from .arrays import MARK, arrays_of, put_arrays
+from .arrays import MARK, arrays_of, put_arrays, take_draws
 from .assignment import WATCHED, check_has_effect, check_replacement
 from .columns import check_columns, trained_columns
 from .layouts import in_our_layout
@@ -19,6 +19,8 @@ from .members import Member, Model, is_numbers, members, replace
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
 from .settings import flag, float_type
 from .snapshots import restore, snapshot
+
+_ARRAYS = (np.ndarray, Value)  # quicker to rule out than to ask whether they are data frames
 
 
 class Module(Model):
@@ -55,7 +57,7 @@ class Module(Model):
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if args and hasattr(type(args[0]), "columns"):  # a data frame
+        if args and type(args[0]) not in _ARRAYS and hasattr(type(args[0]), "columns"):
             check_columns(args[0], trained_columns(self).get("X"), "The input")
         if self._input_dtype:
             args = _floats_as(self._input_dtype, args)
@@ -161,8 +163,11 @@ class Module(Model):
         elif not any(m.path in state for m in held if not m.direct):
             # An older file holds direct members only.
             leaves = {m.path: m.item for m in held if m.direct and m.path in leaves}
+        draws = take_draws(held, arrays)
         restore(leaves, state)
-        put_arrays(held, arrays)
+        for draw in draws:
+            replace(*draw)
+        put_arrays(members(self) if draws else held, arrays)
 
     def describe(self) -> str:
         """The settings that `repr` shows after the class's name."""

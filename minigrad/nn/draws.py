@@ -1,0 +1,73 @@
+"""Finding the attributes that a constructor draws at random.
+
+A Python number is usually a setting, which a loaded state must leave alone. A drawn one is part of
+the model, and only the code that made it tells the two apart.
+"""
+
+import dis
+from collections.abc import Iterator
+from functools import lru_cache
+from inspect import isfunction, unwrap
+from types import CodeType
+from typing import Any
+
+from .members import codes, is_ours
+from .results import CONSTRUCTORS
+
+DRAWS = {"random", "rand", "randn", "randint", "randrange", "integers", "uniform", "normal"}
+DRAWS |= {"gauss", "standard_normal", "choice", "choices", "permutation", "shuffle", "rvs"}
+DRAWS |= {"default_rng", "RandomState", "Random"}
+IN_PLACE = {"append", "extend", "insert", "shuffle"}
+
+
+@lru_cache(maxsize=256)
+def drawn_attributes(kind: type) -> set[str]:
+    """Those that a statement assigns from a draw, or from a variable that holds one."""
+    drawn: set[str] = set()
+    for base in kind.__mro__:
+        for name in () if is_ours(base) else CONSTRUCTORS:
+            if isfunction(constructor := vars(base).get(name)):
+                drawn |= _drawn_by(unwrap(constructor), kind, (constructor,))
+    return drawn
+
+
+def _drawn_by(function: Any, kind: type, callers: tuple[Any, ...]) -> set[str]:
+    """The variables and attributes that it draws, with "return" for its result."""
+    code, drawn = function.__code__, set[str]()
+    arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    for loaded, stored in _statements(code):
+        draws = not loaded.isdisjoint((DRAWS - arguments) | drawn | {"rng"})
+        for name in loaded:
+            helper = getattr(kind, name, None) or function.__globals__.get(name)
+            if isfunction(helper) and not is_ours(helper) and helper not in callers:
+                inner = _drawn_by(unwrap(helper), kind, (*callers, helper))
+                draws |= "return" in inner
+                drawn |= inner - {"return", *unwrap(helper).__code__.co_varnames}
+        if draws and loaded.isdisjoint(("Value", "State")):
+            drawn |= stored - arguments if len(stored) > 1 else stored
+            drawn |= loaded - arguments if loaded & IN_PLACE else set()
+    return drawn
+
+
+def _statements(code: CodeType) -> Iterator[tuple[set[str], set[str]]]:
+    """For each statement, the names that it reads and those that it assigns to."""
+    loaded: set[str] = set()
+    stored: set[str] = set()
+    ended, line = False, 0
+    for step in dis.get_instructions(code):
+        now = (step.positions and step.positions.lineno) or line
+        if ended and now > line:
+            yield loaded, stored
+            loaded, stored = set(), set()
+        # Since Python 3.13, one instruction may name two variables.
+        names = step.argval if type(step.argval) is tuple else (step.argval,)
+        if isinstance(step.argval, CodeType):  # a comprehension
+            loaded.update(*[inner.co_names + inner.co_freevars for inner in codes(step.argval)])
+        elif step.opname == "STORE_SUBSCR":
+            loaded.add("insert")
+        elif step.opname == "RETURN_VALUE":
+            stored.add("return")
+        elif step.opname.startswith(("LOAD", "STORE")) and "CONST" not in step.opname:
+            (loaded if step.opname.startswith("LOAD") else stored).update(map(str, names))
+        ended, line = step.opname.startswith(("STORE", "POP", "RETURN")), now
+    yield loaded, stored
