@@ -8,7 +8,7 @@ from .backward import Patch, conform, propagate, unchanged
 from .interpreter import Interpreter
 from .mode import MODE, Mode, current, switched
 from .primitive import Primitive, Results, Rule, result, stop_gradient
-from .storage import DATA, FLAG, GRAD, Buffer, held, hold, read, write
+from .storage import DATA, FLAG, GRAD, Buffer, held, hold, load, read, write
 from .value import State, Value, next_birth, node, shaped_like
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "current",
     "held",
     "hold",
+    "load",
     "next_birth",
     "node",
     "propagate",

@@ -57,7 +57,7 @@ def lend(value: Any, field: str) -> Array:
     return interpreter.lend(value, field) if interpreter else loan(value, field)
 
 
-def load(value: Any, field: str) -> Array:
+def load(value: Any, field: str = DATA) -> Array:
     """`read`, at the bottom of the stack of interpreters."""
     stored = held(value, field)
     if type(stored) is not Buffer:

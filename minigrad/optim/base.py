@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from inspect import signature
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import Array, asarray_like, devices_in_use, in_dtype
-from ..core import DATA, GRAD, State, Value, node, read, shaped_like, write
+from ..arrays import Array, ArrayLike, asarray_like, devices_in_use, in_dtype
+from ..core import DATA, GRAD, State, Value, current, hold, load, node, read, shaped_like, write
 from ..nn.assignment import NO_EFFECT
 from ..nn.members import is_ours
 from ..nn.results import how_to_make_a_leaf
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
+from .groups import Group, split
 
 # A rate, or a function from the number of steps taken so far to the rate of the next one.
 Rate = float | Callable[[Any], Any]
 
+Params = Iterable[Value] | Iterable[Mapping[str, Any]]
+
 NOT_A_LEAF = (
     "Parameter {} is the result of an operation ({}), so updating it would train nothing. {}"
 )
+UNREAD = "A group gives {0}, which {1} would ignore. Keep that setting in self.{0}."
 # What people try to set on an optimizer, under the names of several libraries.
 SETTINGS = {"learning_rate", "rate", "momentum", "nesterov", "dampening", "weight_decay", "decay"}
 SETTINGS |= {"betas", "beta1", "beta2", "beta_1", "beta_2", "alpha", "rho", "eps", "epsilon"}
@@ -31,13 +35,21 @@ class Optimizer:
 
     `params` are `Value`s; one that is listed twice is updated once, and a frozen one never.
     `lr` is a number or a schedule. Each parameter gets one array of zeros for each slot.
+
+    `params` may also be groups with settings of their own: `[{"params": ..., "lr": 0.1}, ...]`.
+    Each becomes a twin of this optimizer, which gets every setting that the group does not give.
     """
 
     slots: tuple[str, ...] = ()
     _ended: Callable[[Any], Any] | None = None  # the schedule that a number has replaced
+    _twins: tuple[Any, ...] = ()  # one a group, if there are groups
+    _given: tuple[str, ...] = ()  # in a twin, the settings that its group gave
+    # Each setting with the function of (name, setting) that checks and converts it.
+    _checked: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}
 
-    def __init__(self, params: Iterable[Value], lr: Rate) -> None:
-        self.params = distinct(params)
+    def __init__(self, params: Params, lr: Rate | None = None) -> None:
+        groups = split(params)
+        self.params = distinct([p for group, _ in groups for p in distinct(group)])
         if not self.params:
             raise ValueError("There is nothing to optimize: params is empty.")
         if isinstance(self.slots, str):
@@ -50,7 +62,16 @@ class Optimizer:
         )
         self._t, self._lr = State(0, "t"), State(0.0, "lr")
         self.schedule: Callable[[Any], Any] | None = None
-        self.lr = lr
+        rates: list[Any] = (
+            [lr] if lr is not None else [(given or {}).get("lr") for _, given in groups]
+        )
+        if any(rate is None for rate in rates):
+            raise TypeError(f'{type(self).__name__} needs lr, unless every group has an "lr".')
+        self.lr = rates[0]
+        if groups[0][1] is not None:
+            self._twins = tuple(self._twin(distinct(group), given) for group, given in groups)
+            if sum(len(twin.params) for twin in self._twins) > len(self.params):
+                raise ValueError("A parameter is in more than one group. Leave it in one.")
 
     def __setattr__(self, name: str, new: Any) -> None:
         kind = type(self)
@@ -60,7 +81,32 @@ class Optimizer:
             if name in SETTINGS and name not in (known := signature(kind).parameters):
                 remedy = f"Its settings are {', '.join(list(known)[1:])}."
                 raise AttributeError(NO_EFFECT.format(name, kind.__name__, remedy))
-        object.__setattr__(self, name, new)
+        is_traced = isinstance(new, ArrayLike) and not isinstance(new, Value)
+        if name in self._checked and not is_traced:
+            new = self._checked[name](name, new)
+        followers = []
+        if self._twins and name[0] != "_" and name != "params":
+            setting = "lr" if name == "schedule" else name
+            followers = [twin for twin in self._twins if setting not in twin._given]
+            if not followers and name in ("lr", *vars(self)):
+                remedy = f'Every group has its own: set opt.param_groups[i]["{setting}"].'
+                raise AttributeError(NO_EFFECT.format(name, kind.__name__, remedy))
+        for optimizer in (self, *followers):
+            object.__setattr__(optimizer, name, new)
+
+    def _twin(self, params: tuple[Value, ...], given: Any) -> Any:
+        """An optimizer of some of the parameters, which shares their slots and the count."""
+        twin, owners = object.__new__(type(self)), {owners[1]: owners for owners in self._owners}
+        vars(twin).update(vars(self), params=params, _lr=State(self.lr, "lr"), _given=tuple(given))
+        twin._owners = tuple(owners[p] for p in params)
+        for name, setting in given.items():
+            Group(twin)[name] = setting
+        return twin
+
+    @property
+    def param_groups(self) -> list[Group]:
+        """For each group, a mapping of "params", "lr" and the other settings, which may be set."""
+        return [Group(twin) for twin in self._twins or [self]]
 
     def update(self, w: Array, g: Array, t: Any, *slots: Array) -> Any:
         """`(new w, *new slots)`, from a weight, its gradient and its slots, all of one shape.
@@ -76,7 +122,10 @@ class Optimizer:
 
     @property
     def lr(self) -> Any:
-        """The rate of the next step. Assign a number or a schedule; either replaces a schedule."""
+        """The rate of the next step. Assign a number or a schedule; either replaces a schedule.
+
+        A group that was given an "lr" keeps its own.
+        """
         return self._lr.data
 
     @lr.setter
@@ -84,72 +133,98 @@ class Optimizer:
         schedule = lr if callable(lr) else None
         self._lr.data = running_amount("lr", schedule(self.t) if schedule else lr)
         if schedule is not self.schedule:
-            self.schedule, self._ended = schedule, None if schedule else self.schedule
+            vars(self).update(schedule=schedule, _ended=None if schedule else self.schedule)
 
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
+        put = write if current().interpreter else hold
         for parameter in self.params:
-            write(parameter, GRAD, None)
+            put(parameter, GRAD, None)
 
     def step(self) -> None:
         """Update every parameter that is not frozen. If anything fails, nothing changes."""
-        t = self.t + 1
+        if devices_in_use():
+            self._follow_devices()
+        get, put = (read, write) if current().interpreter else (load, hold)  # which are quicker
+        t = _count(self._t, get) + 1
+        for twin in self._twins:  # only now has a subclass's constructor finished
+            if unread := [
+                name for name in twin._given if not (name == "name" or hasattr(self, name))
+            ]:
+                raise ValueError(UNREAD.format(unread[0], type(self).__name__))
+        # First, since compiled code can update in place only once nothing can fail any more.
+        rates = []
+        for optimizer in (self, *self._twins):
+            if optimizer.schedule:
+                rates.append((optimizer._lr, running_amount("lr", optimizer.schedule(t))))
+        changes: dict[Value, Array] = {self._t: get(self._t) + 1}
+        for optimizer in self._twins or (self,):
+            optimizer._plan(t, get, changes)
+        for state, rate in rates:
+            state.data = rate
+        for owner, array in changes.items():
+            put(owner, DATA, array)
+
+    def _plan(self, t: Any, get: Callable[..., Array], changes: dict[Value, Array]) -> None:
+        """Add the next numbers of the parameters and their slots to `changes`."""
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
-        if devices_in_use():
-            self._follow_parameters()
-        # First, since compiled code can update in place only once nothing can fail any more.
-        rate = running_amount("lr", self.schedule(t)) if self.schedule else None
-        changes: list[tuple[Value, Array]] = [(self._t, read(self._t) + 1)]
         for missed, *owners in self._owners:
-            if not owners[0].requires_grad:
-                changes.append((missed, read(missed) + 1))
+            parameter = owners[0]
+            if not parameter.requires_grad:
+                changes[missed] = get(missed) + 1
                 continue
-            w, *slots = map(read, owners)
-            if (g := read(owners[0], GRAD)) is None:
-                g = asarray_like(np.zeros(w.shape, w.dtype)[()], w)
-            changes += zip(owners, update(w, g, t - missed.data, *slots), strict=True)
-        if self.schedule:
-            self._lr.data = rate
-        for owner, array in changes:
-            # A setting that is a NumPy float64 widens float32.
-            write(
-                owner, DATA, array if array.dtype is owner.dtype else in_dtype(array, owner.dtype)
-            )
+            if owners[-1].dtype is not (dtype := parameter.dtype):
+                _follow_dtype(*owners)
+            w, *slots = map(get, owners)
+            if (g := get(parameter, GRAD)) is None:
+                g = asarray_like(np.zeros(w.shape, dtype)[()], w)
+            own_t = t - _count(missed, get)
+            for owner, new in zip(owners, update(w, g, own_t, *slots)):
+                # A setting that is a NumPy float64 widens float32.
+                changes[owner] = new if new.dtype is dtype else in_dtype(new, dtype)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the count, the rate and the slots, under names like "velocity.0".
 
-        If there has been a schedule, "scheduled" says whether it is still in force.
+        If there has been a schedule, "scheduled" says whether it is still in force. The first
+        group's are "group0_lr" and "group0_scheduled".
         """
         state = snapshot(self._states())
-        if self.schedule or self._ended:
-            state["scheduled"] = np.array(int(self.schedule is not None))
+        for prefix, o in self._by_prefix().items():
+            if o.schedule or o._ended:
+                state[f"{prefix}scheduled"] = np.array(int(o.schedule is not None))
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy in what `state_dict()` gave. A wrong name or shape raises and changes nothing."""
-        if not (isinstance(state, Mapping) and "scheduled" in state):
-            restore(self._states(), state)
-            return
-        scheduled, schedule = State(0), self.schedule or self._ended
-        restore(self._states() | {"scheduled": scheduled}, state)
-        self.schedule, self._ended = (schedule, None) if scheduled.data else (None, schedule)
+        owners = {f"{prefix}scheduled": o for prefix, o in self._by_prefix().items()}
+        flags = {name: State(0) for name in owners if isinstance(state, Mapping) and name in state}
+        restore(self._states() | flags, state)
+        for name, flag in flags.items():
+            schedule = owners[name].schedule or owners[name]._ended
+            now, ended = (schedule, None) if flag.data else (None, schedule)
+            vars(owners[name]).update(schedule=now, _ended=ended)
 
     def __repr__(self) -> str:
         hidden = ("params", "schedule", "slots")
         settings = {"lr": self.schedule or self.lr} | vars(self)
         shown = [f"{k}={v!r}" for k, v in settings.items() if k[0] != "_" and k not in hidden]
+        shown += [f"groups={list(self._twins)}"] if self._twins else []
         return f"{type(self).__name__}({', '.join(shown)})"
 
+    def _by_prefix(self) -> dict[str, Any]:
+        return {"": self} | {f"group{i}_": twin for i, twin in enumerate(self._twins)}
+
     def _states(self) -> dict[str, Value]:
-        states: dict[str, Value] = {"t": self._t, "lr": self._lr}
+        states: dict[str, Value] = {"t": self._t}
+        states |= {f"{prefix}lr": o._lr for prefix, o in self._by_prefix().items()}
         for i, (missed, _, *slots) in enumerate(self._owners):
             states |= {f"{name}.{i}": slot for name, slot in zip(self.slots, slots)}
             states[f"frozen_steps.{i}"] = missed
         return states
 
-    def _follow_parameters(self) -> None:
+    def _follow_devices(self) -> None:
         """`model.to` may have left the slots behind."""
         for _, parameter, *slots in self._owners:
             if slots and slots[0].device != parameter.device:
@@ -167,6 +242,17 @@ class Optimizer:
                 f"each of shape {w.shape}, but returned shapes {shapes}."
             )
         return [shaped_like(node(w), part, "update") for part in parts]
+
+
+def _count(counter: Value, get: Callable[..., Array]) -> Any:
+    """As a Python number, which does not widen float32."""
+    return int(load(counter)) if get is load else counter.data
+
+
+def _follow_dtype(parameter: Value, *slots: Value) -> None:
+    """After `model.astype`. This goes around a trace, in which a `State` keeps its dtype."""
+    for slot in slots:
+        hold(slot, DATA, in_dtype(load(slot), parameter.dtype))
 
 
 def distinct(params: Any) -> tuple[Value, ...]:

@@ -1,33 +1,42 @@
 """The optimizers' formulas. All but `LaggedSGD` give the numbers of their PyTorch namesakes."""
 
-from collections.abc import Iterable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..arrays import Array
-from ..core import Value
 from ..nn.settings import amount, flag
-from .base import Optimizer, Rate
+from .base import Optimizer, Params, Rate
+
+
+def _betas(name: str, betas: Any) -> tuple[float, ...]:
+    if np.shape(betas) != (2,):
+        raise ValueError(f"betas is a pair such as (0.9, 0.999), not {betas!r}.")
+    return tuple(amount("Each of betas", beta, below=1) for beta in betas)
+
+
+_share = partial(amount, most=1)
 
 
 class SGD(Optimizer):
     """Gradient descent: `velocity = momentum * velocity + g`, then `w -= lr * velocity`."""
 
     slots = ("velocity",)
+    _checked: ClassVar = {"momentum": _share, "nesterov": flag, "weight_decay": amount}
 
     def __init__(
         self,
-        params: Iterable[Value],
-        lr: Rate,
+        params: Params,
+        lr: Rate | None = None,
         momentum: float = 0.0,
         nesterov: bool = False,
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(params, lr)
-        self.momentum = amount("momentum", momentum, most=1)
-        self.nesterov = flag("nesterov", nesterov)
-        self.weight_decay = amount("weight_decay", weight_decay)
+        self.momentum = momentum
+        self.nesterov = nesterov
+        self.weight_decay = weight_decay
         if nesterov and not momentum:
             raise ValueError("nesterov=True needs a momentum above 0.")
 
@@ -50,10 +59,11 @@ class LaggedSGD(Optimizer):
     """
 
     slots = ("previous",)
+    _checked: ClassVar = {"momentum": amount}
 
-    def __init__(self, params: Iterable[Value], lr: Rate, momentum: float) -> None:
+    def __init__(self, params: Params, lr: Rate, momentum: float) -> None:
         super().__init__(params, lr)
-        self.momentum = amount("momentum", momentum)
+        self.momentum = momentum
 
     def update(self, w: Array, g: Array, t: Any, previous: Array) -> tuple[Array, ...]:
         return w - self.lr * g - self.momentum * previous, g
@@ -66,21 +76,20 @@ class Adam(Optimizer):
     """
 
     slots = ("mean", "mean_square")
+    _checked: ClassVar = {"betas": _betas, "eps": amount, "weight_decay": amount}
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Params,
         lr: Rate = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(params, lr)
-        if np.shape(betas) != (2,):
-            raise ValueError(f"betas is a pair such as (0.9, 0.999), not {betas!r}.")
-        self.betas = tuple(amount("Each of betas", beta, below=1) for beta in betas)
-        self.eps = amount("eps", eps)
-        self.weight_decay = amount("weight_decay", weight_decay)
+        self.betas = betas
+        self.eps = eps
+        self.weight_decay = weight_decay
 
     def update(self, w: Array, g: Array, t: Any, mean: Array, square: Array) -> tuple[Array, ...]:
         if self.weight_decay:
@@ -102,7 +111,7 @@ class AdamW(Adam):
     # Only the default decay differs. It is written out so that the signature shows it.
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Params,
         lr: Rate = 0.001,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -121,10 +130,17 @@ class RMSprop(Optimizer):
     """
 
     slots = ("mean_square", "mean", "velocity")
+    _checked: ClassVar = {
+        "alpha": partial(amount, below=1),
+        "eps": amount,
+        "weight_decay": amount,
+        "momentum": _share,
+        "centered": flag,
+    }
 
     def __init__(
         self,
-        params: Iterable[Value],
+        params: Params,
         lr: Rate = 0.01,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -133,11 +149,11 @@ class RMSprop(Optimizer):
         centered: bool = False,
     ) -> None:
         super().__init__(params, lr)
-        self.alpha = amount("alpha", alpha, below=1)
-        self.eps = amount("eps", eps)
-        self.weight_decay = amount("weight_decay", weight_decay)
-        self.momentum = amount("momentum", momentum, most=1)
-        self.centered = flag("centered", centered)
+        self.alpha = alpha
+        self.eps = eps
+        self.weight_decay = weight_decay
+        self.momentum = momentum
+        self.centered = centered
 
     def update(
         self, w: Array, g: Array, t: Any, square: Array, mean: Array, velocity: Array
