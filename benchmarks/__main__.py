@@ -27,6 +27,7 @@ SECTIONS = {
     "search": "search.grid",
     "transforms": "transforms.eager",
     "transforms-jit": "transforms.jitted",
+    "programs": "programs.jitted",
     "import": "startup.import_time",
     "first-call": "startup.first_calls",
     "process": "startup.whole_process",
