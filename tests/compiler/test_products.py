@@ -55,6 +55,13 @@ def test_packed_products_are_exact(tilings, dtype, left, right):
     assert any(tiling.packed is not None for tiling in tilings)
 
 
+@pytest.mark.parametrize("rows", [1, 2, 7])
+def test_a_few_rows_times_a_large_matrix(tilings, rows):
+    a, b = whole_numbers("float32", (rows, 203), (203, 512))
+    for got in mg.jit(in_every_layout)(a, b, a.T.copy(), b.T.copy()):
+        np.testing.assert_array_equal(got, a @ b, strict=True)
+
+
 def test_factors_may_be_reversed_or_have_gaps(tilings):
     def products(a, b):
         return [a[::-1, ::2] @ b[::-2, ::-1], a[:, 3:53] @ b[:50, ::3], b.T[5:] @ b[:, 1:-1]]

@@ -24,6 +24,7 @@ NEAR = 4  # lanes that span up to this many vectors are read by one wide load an
 PAGE = 4096  # addresses that are a multiple of this apart compete for one set of a cache
 TALLEST, WIDEST = 12, 4  # the rows of a reduction's tile, and the vectors in each
 ENOUGH_UNITS = 64  # to share evenly among threads
+STRIP = 8  # rows to read side by side: so few that the processor fetches ahead in each
 BLOCKS = -1  # stands for an axis in the loop over blocks
 
 
@@ -58,6 +59,12 @@ def lane_offsets(
 
 def is_near(offsets: list[int]) -> bool:
     return min(offsets) == 0 and max(offsets) < NEAR * len(offsets)
+
+
+def rows_collide(factor: Operand | View) -> bool:
+    """Whether the steps of a reduction all take this factor to the same few sets of a cache."""
+    step = factor.strides[-1] * factor.dtype.itemsize
+    return step != 0 and step % (PAGE // 2) == 0
 
 
 def blocks(length: int, block: int) -> int:
@@ -182,6 +189,8 @@ def _reductions(
     outer = prod(kernel.shape) // (height * width)
     # The rows of a tile are read side by side, so they must not push each other out of the cache.
     tallest = min(TALLEST, *[target.l1.size * 3 // 4 // _room(f, row, 1) for f in factors])
+    if kernel.depth and all(stride(f, row) for f in factors) and any(map(rows_collide, factors)):
+        tallest = 1  # more rows would share nothing, and hide from the processor what to fetch next
 
     for vectors in range(1, min(WIDEST, blocks(width, lanes)) + 1):
         # Besides the accumulators, registers hold the shorter side of the tile and one more factor.
@@ -197,6 +206,10 @@ def _reductions(
         columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
         tiling = Tiling(0, lanes, column, columns, row, rows, along_depth=True)
         each = _round_cycles(kernel, tiling, 1, -1, min(last, lanes))
+        if rows * depth * kernel.body[0][1].itemsize > target.l1.size // 2:
+            each += (
+                rows * target.vector_bytes / ALIGNMENT / 2
+            )  # the rows come from the second cache
         cycles = depth // last * blocks(last, lanes) * each + 5 * rows
         cycles *= outer * blocks(height, rows) * width
         yield next(_blockings(kernel, target, tiling._replace(cycles=cycles + finish)))
@@ -218,7 +231,7 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
 
     direct = all(kernel.operands[i].offsets is None for i in factors) and not is_ordered(kernel)
     is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
-    if is_product and direct and fitting and depth >= tiling.lanes and height > tiling.rows:
+    if is_product and direct and fitting and depth >= tiling.lanes:
         # Threads take whole blocks if those are even in number, and then none packs another's.
         count = max(blocks(panels, fitting), 2 if width > height else 1)
         block = blocks(panels, count + count % 2 * (count > 1))
@@ -250,17 +263,13 @@ def _matrix_cycles(kernel: Kernel, target: Target, tiling: Tiling) -> float:
     cycles *= down
 
     for i in kernel.body[0][2] if kernel.depth else ():
-        factor = read.operands[i]
-        if not stride(factor, column):
-            cycles += down * across * _waiting_cycles(kernel, target, factor, rows, rows)
-        elif not stride(factor, row):
-            cycles += down * across * _waiting_cycles(kernel, target, factor, columns, width)
+        cycles += down * across * _waiting_cycles(kernel, target, tiling, read.operands[i])
     if tiling.packed is not None:
         factor = kernel.operands[tiling.packed]
         flips = factor.strides[-1] == 1 and stride(factor, column) != 1
         copy = 4 if flips else 0.5 + _access_cycles(kernel, factor, column, min(width, lanes))
-        cycles += (copy + 20 / depth) * blocks(width, lanes)
-        cycles += across * _waiting_cycles(kernel, target, factor, columns, width)
+        far = width * depth * factor.dtype.itemsize > target.l2.size // 2
+        cycles += (copy + 20 / depth + 2 * far) * blocks(width, lanes)
     return depth * cycles + 20 * down * across
 
 
@@ -276,23 +285,23 @@ def _round_cycles(
     return max(tiling.rows * vectors / 2, loads, LATENCY) + loads / 8
 
 
-def _waiting_cycles(
-    kernel: Kernel, target: Target, factor: Operand, length: int, span: int
-) -> float:
-    """What each such step waits for `length` elements of a factor that has left the first cache.
-
-    They are read again after `span` elements for each step have been read.
-    """
-    if abs(factor.strides[-1]) == 1:  # many steps share a line
+def _waiting_cycles(kernel: Kernel, target: Target, tiling: Tiling, factor: Operand) -> float:
+    """What each such step waits for a factor that is not in the first cache."""
+    if abs(factor.strides[-1]) <= 1:  # many steps share a line
         return 0
-    depth, itemsize = prod(kernel.depth), factor.dtype.itemsize
-    room = depth * _room(factor, -1, length)
-    if max(room, depth * span * itemsize) <= target.l1.size * 3 // 4:
+    column, itemsize = tiling.column_axis, factor.dtype.itemsize
+    runs = tiling.rows if stride(factor, tiling.row_axis) else 1
+    length, span = min(tiling.columns, size(kernel, column)), size(kernel, column)
+    if not stride(factor, column):
+        runs, length, span = 1, runs, runs
+    # A tile reads `count` runs of `length` elements, and a row of tiles reads `span` in each.
+    count, lines = runs * prod(kernel.depth), length * itemsize / ALIGNMENT
+    room = count * _room(factor, -1, length)
+    if max(room, count * span * itemsize) <= target.l1.size * 3 // 4:
         return 0
-    lines = length * itemsize / ALIGNMENT
     if abs(factor.strides[-1]) <= 2 * length:  # in order, so the processor fetches ahead
-        return lines / 4
-    return max(lines, 1) * (1.25 if room <= target.l2.size // 4 else 12)
+        return runs * lines / 4
+    return runs * max(lines, 1) * (1.25 if room <= target.l2.size // 4 else 12)
 
 
 def _room(operand: Operand, axis: int | None, length: int) -> int:

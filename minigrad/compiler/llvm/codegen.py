@@ -9,13 +9,15 @@ of steps, and the same machine code serves another batch size.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from math import prod
+from typing import cast
 
 from ..kernels.tiling import (
     BLOCKS,
+    STRIP,
     TALLEST,
     WIDEST,
     best_tiling,
@@ -36,9 +38,12 @@ from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
 # A step names an operand by one number: its slot in the high bits, its byte offset in the rest.
 OFFSET_BITS = 40
 
+
 # A kernel's function, and the words that it reads after its operands. A name stands for an address.
 Routine = list[int | str]
 Position = dict[int | None, Index]  # of a tile: its number along each axis that has a loop
+# Given how to write a function for any width, the address of the one for a tile's own width.
+Fitted = Callable[[Callable[[int], Function]], Vector]
 
 
 def module(
@@ -76,18 +81,23 @@ class KernelWriter(Writer):
 
         def unit(number: Vector) -> None:
             position: Position = {}
-            self.is_first_unit = self.tiling.packed is not None and number == begin
+            is_first = self.tiling.packed is not None and number == begin
             for axis in reversed(outer[1:]):
                 count = self.along(axis, counts[axis])
                 position[axis], number = number % count, number // count
-            descend(inner, {**position, outer[0]: number})
+            position[outer[0]] = number
+            if self.tiling.packed is not None:  # when this thread comes to another block
+                is_new = is_first | (position.get(self.tiling.row_axis, 0) == 0)
+                code.when(is_new, lambda: self.pack(self.in_matrix(pointers, position), position))
+            descend(inner, position)
 
         def descend(axes: list[int], position: Position) -> None:
             if axes:
-                count = self.along(axes[0], counts[axes[0]])
-                if BLOCKS in position:  # the last may be short
-                    panels = self.given(blocks(self.kernel.shape[axes[0]], self.tiling.columns))
-                    count = least(count, panels - position[BLOCKS] * count)
+                count = (
+                    self.panels(position)
+                    if BLOCKS in position
+                    else self.along(axes[0], counts[axes[0]])
+                )
                 code.loop(0, count, lambda i: descend(axes[1:], {**position, axes[0]: i}))
             else:
                 self.tile(pointers, position)
@@ -141,14 +151,21 @@ class KernelWriter(Writer):
             if op == "load" and operands[i].offsets is None and not any(operands[i].strides)
         }
 
+    def in_matrix(self, pointers: Pointers, position: Position) -> Pointers:
+        """The operands' addresses, moved along the axes that are not tiled."""
+        for axis, index in position.items():
+            if axis not in (self.tiling.row_axis, self.tiling.column_axis, BLOCKS):
+                pointers = self.moved(pointers, axis, index)
+        return pointers
+
     def tile(self, pointers: Pointers, position: Position) -> None:
         code, kernel = self.code, self.kernel
         lanes, column_axis, columns, row_axis = self.tiling[1:5]
-        for axis, index in position.items():
-            if axis not in (row_axis, column_axis, BLOCKS):
-                pointers = self.moved(pointers, axis, index)
         top, skipped, height = self.rows(position.get(row_axis))
-        pointers, width = self.columns(self.moved(pointers, row_axis, top), position)
+        pointers = self.moved(self.in_matrix(pointers, position), row_axis, top)
+        pointers, width, fitted = self.columns(pointers, position)
+        if self.factors:
+            self.fill(pointers, position, fitted)
         used = {i for op, _, args in kernel.body if op == "load" for i in args}
         pointers = {i: p for i, p in pointers.items() if i in used or i not in self.factors}
         pointers = self.moved(pointers, row_axis, skipped)
@@ -204,26 +221,31 @@ class KernelWriter(Writer):
         skipped = wanted - top
         return top, skipped, step - skipped
 
-    def columns(self, pointers: Pointers, position: Position) -> tuple[Pointers, Index]:
-        """Reduce a tile. Returns where its operands start, and its width."""
+    def columns(self, pointers: Pointers, position: Position) -> tuple[Pointers, Index, Fitted]:
+        """Where a tile's operands start, its width, and how to get functions for that width."""
         axis, columns = self.tiling[2:4]
         width, narrow, panel = size(self.kernel, axis), self.last_width(), position.get(axis)
         if BLOCKS in position:
             panel = position[BLOCKS] * self.along(axis, self.tiling.block) + position.get(axis, 0)
         if panel is None or not (width % columns or axis in self.open_axes):
             pointers = pointers if panel is None else self.moved(pointers, axis, panel * columns)
-            self.fill(pointers, position, lambda write: self.given(write(narrow)))
-            return pointers, narrow
+            return pointers, narrow, lambda write: self.given(write(narrow))
         step, last = self.along(axis, columns), self.along(axis, width - narrow)
         left = panel * step
         is_last = left >= last
-        pointers = self.moved(pointers, axis, where(is_last, last, left))
 
         def fitted(write: Callable[[int], Function]) -> Vector:
             return where(is_last, *[self.given(write(n)) for n in (narrow, min(columns, width))])
 
-        self.fill(pointers, position, fitted)
-        return pointers, where(is_last, self.along(axis, narrow), step)
+        pointers = self.moved(pointers, axis, where(is_last, last, left))
+        return pointers, where(is_last, self.along(axis, narrow), step), fitted
+
+    def panels(self, position: Position) -> Index:
+        """How many there are in this block. The last may be short."""
+        axis, columns = self.tiling[2:4]
+        count, total = self.tiling.block, blocks(size(self.kernel, axis), columns)
+        most = self.along(axis, count)
+        return least(most, self.along(axis, total) - position[BLOCKS] * most)
 
     def last_width(self) -> int:
         """The last tile is narrower. If it may, it is pulled back to hold whole vectors."""
@@ -232,24 +254,42 @@ class KernelWriter(Writer):
         rest = (width - 1) % columns + 1
         return min(width, rest + -rest % lanes) if overlaps(self.kernel, self.tiling) else rest
 
-    def fill(self, pointers: Pointers, position: Position, fitted: Callable[..., Vector]) -> None:
-        """`fitted(write)` is the address of the function `write(width)`, for this tile's width."""
-        if not self.factors:
-            return
+    def pack(self, pointers: Pointers, position: Position) -> None:
+        """Copy a block, a strip of each panel in turn, so as to read the factor along its rows."""
         code, kernel, tiling = self.code, self.kernel, self.tiling
-        depth, factors = self.given(kernel.depth[0] if kernel.depth else 1), dict(pointers)
+        factor, (depth,) = cast(int, tiling.packed), kernel.depth
+        by_columns = kernel.operands[factor].strides[-1] == 1
+        step, end = self.given(depth if by_columns else STRIP), self.given(depth)
 
-        def call(address: Vector, result: str, *sources: str) -> None:
-            function = code.emit(f"inttoptr {address} to ptr")
-            code.do(f"call void {function}(ptr {result}, {depth}, ptr {', ptr '.join(sources)})")
+        def copy(k: Index, panel: Index) -> None:
+            start = self.moved({factor: pointers[factor]}, -1, k)
+            source, _, fitted = self.columns(start, {**position, tiling.column_axis: panel})
+            function = fitted(partial(pack_function, kernel, tiling, factor))
+            self.call(function, self.in_block(panel, k), least(step, end - k), [source[factor]])
 
-        if (i := tiling.packed) is not None:  # by the first of this thread's tiles that reads it
-            row, panel = (position.get(axis, 0) for axis in (tiling.row_axis, tiling.column_axis))
-            factors[i] = code.advance(self.packed_block, self.dtype, depth * tiling.columns * panel)
-            pack = fitted(partial(pack_function, kernel, tiling, i))
-            code.when(self.is_first_unit | (row == 0), lambda: call(pack, factors[i], pointers[i]))
-        fill = fitted(partial(tile_function, kernel, tiling))
-        call(fill, "%scratch", *[factors[i] for i in dict.fromkeys(self.factors)])
+        strips, panels = (
+            self.given(1 if by_columns else blocks(depth, STRIP)),
+            self.panels(position),
+        )
+        code.loop(0, strips, lambda i: code.loop(0, panels, partial(copy, i * step)))
+
+    def in_block(self, panel: Index, k: Index) -> str:
+        steps = self.given(self.kernel.depth[0]) * panel + k
+        return self.code.advance(self.packed_block, self.dtype, steps * self.tiling.columns)
+
+    def fill(self, pointers: Pointers, position: Position, fitted: Fitted) -> None:
+        """Reduce a tile into the scratch array."""
+        kernel, tiling = self.kernel, self.tiling
+        factors = {i: pointers[i] for i in self.factors}
+        if tiling.packed is not None:
+            factors[tiling.packed] = self.in_block(position.get(tiling.column_axis, 0), 0)
+        function = fitted(partial(tile_function, kernel, tiling))
+        depth = self.given(kernel.depth[0] if kernel.depth else 1)
+        self.call(function, "%scratch", depth, factors.values())
+
+    def call(self, address: Vector, result: str, depth: Index, sources: Iterable[str]) -> None:
+        function = self.code.emit(f"inttoptr {address} to ptr")
+        self.code.do(f"call void {function}(ptr {result}, {depth}, ptr {', ptr '.join(sources)})")
 
     def finish(self, pointers: Pointers, scratch: str, lanes: int) -> None:
         """Run the body on one vector. All loads come first, so an update may be in place."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...ops import checks, indexing, shapes
 from ...tracing import Equation, TraceError, Var
+from ..kernels.tiling import STRIP, rows_collide
 from ..llvm.machine import Target
 from .memory import Shape, View, fresh, merge_axes
 from .statements import Call, Map, Reduce, Statement
@@ -118,7 +119,7 @@ class Listing:
         if key in self._known:
             return self._known[key]
         operands = tuple(_merged(operands, len(shape)))
-        depth, count = len(operands[0].shape) - len(shape), _chunks(shape, operands)
+        depth, count = len(operands[0].shape) - len(shape), _chunks(shape, operands, self.target)
         if depth > 1 and count > operands[0].shape[len(shape)]:
             result = self.reduce(op, dtype, 1, self.reduce(op, dtype, depth - 1, *operands))
         elif count > 1:
@@ -217,7 +218,7 @@ def _merged(operands: tuple[View, ...], kept: int) -> list[View]:
     ]
 
 
-def _chunks(shape: Shape, operands: tuple[View, ...]) -> int:
+def _chunks(shape: Shape, operands: tuple[View, ...], target: Target) -> int:
     """Into how many chunks to cut a reduction.
 
     A chunk fits the cache and rounds less than the whole. And a core that takes a chunk of a batch
@@ -229,6 +230,10 @@ def _chunks(shape: Shape, operands: tuple[View, ...]) -> int:
         return 1
     # Long enough that the partial results are small beside the operands.
     length = CHUNK * (1 + prod(shape[-2:]) // 2**14) * (1 if len(shape) in (1, 2) else 8)
+    is_vector = len(operands) == 2 and prod(shape) == max(shape, default=0)
+    if is_vector and prod(full) * first.dtype.itemsize > target.l2.size // 2:
+        # A vector times a matrix that no cache would keep if it were read down its columns.
+        length = STRIP if any(map(rows_collide, operands)) else length
     count = -(-prod(depth) // length)
     if len(operands) == 1 and first.strides[len(shape)] == max(first.strides) and depth[0] >= 32:
         count = max(count, 2)
