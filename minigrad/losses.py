@@ -12,12 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, ArrayLike, as_array, asarray_like, device_of, in_dtype, library
+from .arrays import (
+    Array,
+    ArrayLike,
+    as_array,
+    asarray_like,
+    device_of,
+    in_dtype,
+    is_complex,
+    library,
+)
 from .core import Value
 from .nn.inputs import as_value, positions, probabilities
 from .nn.settings import amount, choice, count
 from .nn.squashing import unsquashed
 from .ops.activations import log_softmax, relu, softplus
+from .ops.arithmetic import inexact
 from .ops.checks import check
 from .ops.reductions import mean_square
 from .ops.shapes import Shape
@@ -169,7 +179,7 @@ def l1(values: Any, weight: Any = None) -> Value:
 
 def l2(values: Any, weight: Any = None) -> Value:
     """The sum of the squares of one `Value`, or of several: `l2(model.parameters())`."""
-    return as_value(sum(_sum(value**2, weight) for value in _each(values, weight)))
+    return as_value(sum(_sum(_size(value) ** 2, weight) for value in _each(values, weight)))
 
 
 def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> Value:
@@ -197,7 +207,7 @@ def check_gaps(target: Any, weight: Any = None) -> None:
 
 def _each(values: Any, weight: Any) -> list[Value]:
     several = isinstance(values, Iterable) and not hasattr(values, "shape")
-    return [_counted(as_value(value), weight) for value in (values if several else [values])]
+    return [_counted(as_value(v, inexact), weight) for v in (values if several else [values])]
 
 
 def _pairs(a: Shape, b: Shape) -> bool:
@@ -218,8 +228,13 @@ def _paired(prediction: Value, target: Any) -> Array:
 
 
 def _error(prediction: Any, target: Any, weight: Any) -> Value:
-    prediction = as_value(prediction)
-    return _counted(prediction, weight) - _known(_paired(prediction, target), weight)
+    prediction = as_value(prediction, inexact)
+    return _size(_counted(prediction, weight) - _known(_paired(prediction, target), weight))
+
+
+def _size(x: Value) -> Value:
+    """A complex number counts by its distance from 0."""
+    return abs(x) if is_complex(x) else x
 
 
 def _one_hot(scores: Value, target: Any, weight: Any) -> Array:
@@ -285,7 +300,7 @@ def _known(target: Array, weight: Any, samples: Shape | None = None, filler: flo
     if type(target) is np.ndarray and np.vdot(target, target) < np.inf:  # the quickest pass
         return target
     # NaN in a target that the model computed is no gap: training has diverged.
-    if target.dtype.kind == "f" and not getattr(target, "requires_grad", False):
+    if target.dtype.kind in "fc" and not getattr(target, "requires_grad", False):
         rows = np.arange(prod(target.shape[:1])).reshape(-1, *[1] * (target.ndim - 1))
         check(asarray_like(rows, target), np.isfinite(target), message=GAP)
     return target

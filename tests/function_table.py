@@ -38,7 +38,7 @@ def name(key):
 
 
 def floats_in(result):
-    return [part for part in leaves(result) if isinstance(part, Value) and part.dtype.kind == "f"]
+    return [part for part in leaves(result) if isinstance(part, Value) and part.dtype.kind in "fc"]
 
 
 class Row(NamedTuple):
@@ -71,6 +71,10 @@ class Draw:
 
     def array(self, shape=None, low=-2.0, high=2.0):
         return self.random.uniform(low, high, self.shape() if shape is None else shape)
+
+    def like(self, x):
+        real = self.array(np.shape(x))
+        return real + 1j * self.array(np.shape(x)) if np.iscomplexobj(x) else real
 
     def filled(self, least=0, most=3):
         return self.array(self.shape(least, most, empty=False))
@@ -526,8 +530,8 @@ def _qr(a, mode):
 
 
 def _eig(a):
-    values, vectors = np.linalg.eig(a)
-    return values, vectors * vectors[..., :1, :]
+    values, vectors = np.linalg.eig(a)  # which jit makes complex in any case
+    return values + 0j, vectors * vectors[..., :1, :] + 0j
 
 
 @same(np.linalg.svd, _svd)
@@ -558,7 +562,7 @@ def _(d):
 
 same(np.linalg.qr, _qr)(lambda d: call(oblong(d), d.pick("reduced", "complete", "r")))
 same(np.linalg.eig, _eig)(lambda d: call(d.matrices()))
-rows(np.linalg.eigvals)(lambda d: call(d.matrices()))
+same(np.linalg.eigvals, lambda a: np.linalg.eigvals(a) + 0j)(lambda d: call(d.matrices()))
 rows(np.linalg.lstsq)(lambda d: call(a := oblong(d, 0), d.array((len(a), *d.shape(0, 1, False)))))
 rows(np.linalg.matrix_rank)(lambda d: call(oblong(d), **d.pick({}, {"tol": 2}, {"rtol": 0.5})))
 rows(np.linalg.matrix_power)(lambda d: call(d.matrices() / 2, d.int(-2, 5)))
@@ -745,6 +749,29 @@ rows(np.histogram)(
         d.flag(),
         d.array(6, 1),
     )
+)
+
+
+rows(np.sort_complex)(lambda d: call(d.at_least(1)))
+
+
+@rows(*named("fft ifft rfft irfft hfft ihfft", np.fft))
+def _(d):
+    a = d.array([n + 1 for n in d.shape(1, 2, empty=False)])
+    norm = d.pick(None, "backward", "ortho", "forward")
+    return call(a, d.pick(None, None, 1, 2, 5), d.axis(a.ndim), norm)
+
+
+@rows(*named("fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn", np.fft))
+def _(d):
+    a = d.array(d.pick((2, 3), (3, 2), (2, 2, 2)))
+    sizes, axes = [d.pick(-1, 1, 2, 3) for _ in "ab"], d.pick(d.distinct_axes(a.ndim, 2), (1, 1))
+    given = d.pick({}, {"axes": axes[:1]}, {"s": sizes, "axes": axes})
+    return call(a, **given, norm=d.pick(None, "ortho", "forward"))
+
+
+rows(np.fft.fftshift, np.fft.ifftshift)(
+    lambda d: call(a := d.filled(1), d.pick(None, d.axis(a.ndim), d.distinct_axes(a.ndim, 1)))
 )
 
 

@@ -1,6 +1,7 @@
 """What the core stands on: NumPy's protocols, input data, and arrays on other devices."""
 
-from .conversion import as_array, as_operand, in_dtype, real
+from .complexes import conjugate, is_complex, require_fit, require_real_loss
+from .conversion import as_array, as_operand, as_operands, in_dtype
 from .devices import (
     DEVICES,
     Array,
@@ -28,7 +29,9 @@ __all__ = [
     "array_repr",
     "as_array",
     "as_operand",
+    "as_operands",
     "asarray_like",
+    "conjugate",
     "contents",
     "device_name",
     "device_named",
@@ -37,12 +40,14 @@ __all__ = [
     "evaluate_elsewhere",
     "implements",
     "in_dtype",
+    "is_complex",
     "is_on_device",
     "latest",
     "library",
     "may_hold_nan",
     "moved",
-    "real",
+    "require_fit",
+    "require_real_loss",
     "to_numpy",
     "view_of_memory",
 ]

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from .complexes import require_fit
 from .devices import DEVICES, Array, is_on_device
 from .dispatch import FUNCTIONS, ArrayLike, latest
 
 
 def as_array(data: Any) -> Array:
-    """`data` as something with a shape and a real dtype. A list that holds Values is stacked."""
-    if type(data) is ndarray and data.dtype.kind in "fiub":
+    """`data` as something with a shape and a numeric dtype. A list that holds Values is stacked."""
+    if type(data) is ndarray and data.dtype.kind in "fiubc":
         return data
     if hasattr(type(data), "__as_array__"):
         return data.__as_array__()
     if is_on_device(data):
-        return real(data)
+        return _numeric(data)
     if isinstance(data, list | tuple) and _holds_values(data):
         return FUNCTIONS[np.stack](data)
     if isinstance(data, ndarray) and np.any(getattr(data, "mask", False)):
@@ -30,25 +31,38 @@ def as_array(data: Any) -> Array:
         array = np.array(array.tolist())
         if array.dtype.kind == "O" and all(isinstance(item, Real) for item in items):
             array = array.astype(float)  # fractions, and integers too large for int64
-    return real(array)
+    return _numeric(array)
 
 
 def as_operand(data: Any) -> Array:
     """Like `as_array`, but Python numbers stay as they are, and so do not widen float32."""
-    if type(data) is ndarray and data.dtype.kind in "fiub":
+    if type(data) is ndarray and data.dtype.kind in "fiubc":
         return data
     if isinstance(data, np.matrix):
         raise TypeError("np.matrix gives * and ** other meanings. Use np.asarray(matrix) and @.")
     is_ready = type(data) in (float, int, bool) or isinstance(
         data, (ArrayLike, np.number, np.bool_)
     )
-    return latest(data) if is_ready and not isinstance(data, complex) else as_array(data)
+    return latest(data) if is_ready else as_array(data)
+
+
+def as_operands(args: Sequence[Any]) -> list[Array]:
+    """Those of one operation. Python's `1j` takes the precision of the others, as in NumPy."""
+    found = list(map(as_operand, args))
+    if complex not in map(type, args):
+        return found
+    others = [x for x, arg in zip(found, args) if type(arg) is not complex]
+    dtype = np.result_type(1j, *[x.dtype for x in others if hasattr(x, "dtype")])
+    return [dtype.type(arg) if type(arg) is complex else x for x, arg in zip(found, args)]
 
 
 def in_dtype(x: Any, dtype: np.dtype) -> Array:
     """`x` as an array or `Value` of this dtype, with no new node if it has it already."""
     x = as_array(x)
-    return x if x.dtype == dtype else x.astype(dtype)
+    if x.dtype == dtype:
+        return x
+    require_fit(x, np.dtype(dtype))
+    return x.astype(dtype)
 
 
 def _holds_values(items: Sequence[Any]) -> bool:
@@ -59,8 +73,8 @@ def _holds_values(items: Sequence[Any]) -> bool:
     return nested and any(_holds_values(i) for i in items if isinstance(i, list | tuple))
 
 
-def real(array: Array) -> Array:
-    if array.dtype.kind not in "fiub":
-        found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind)
-        raise TypeError(f"minigrad computes with real numbers, but got {found or repr(array)}.")
+def _numeric(array: Array) -> Array:
+    if array.dtype.kind not in "fiubc":
+        found = "text" if array.dtype.kind in "US" else repr(array)
+        raise TypeError(f"minigrad computes with real or complex numbers, but got {found}.")
     return array

@@ -65,8 +65,8 @@ def _equality(key: Any) -> Callable[[Any, Any], Any]:
     """`v == None` and `v == "text"` are plainly false, as for any object."""
 
     def compare(self: Any, other: Any) -> Any:
-        numeric = isinstance(other, int | float | list | tuple) or hasattr(other, "__array__")
-        return FUNCTIONS[key](self, other) if numeric else NotImplemented
+        known = isinstance(other, (int, float, complex, list, tuple)) or hasattr(other, "__array__")
+        return FUNCTIONS[key](self, other) if known else NotImplemented
 
     return compare
 
@@ -78,6 +78,13 @@ def _unary(key: Any) -> Callable[[Any], Any]:
     name = f"mg.{key}" if isinstance(key, str) else f"np.{key.__name__}"
     method.__doc__ = f"Same as `{name}(self)`."
     return method
+
+
+def _part(key: Any) -> property:
+    def assign(self: Any, values: Any) -> None:
+        FUNCTIONS[key](self)[...] = values
+
+    return property(_unary(key), assign)
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -180,6 +187,9 @@ class ArrayLike:
     def __float__(self) -> float:
         return float(self.__plain__("Converting to a float (float(v), math.exp(v), out[i] = v)"))
 
+    def __complex__(self) -> complex:
+        return complex(self.__plain__("Converting to a complex number (complex(v), cmath.exp(v))"))
+
     def __int__(self) -> int:
         return int(FUNCTIONS["stop_gradient"](self).__plain__("Converting to an int"))
 
@@ -233,7 +243,7 @@ class ArrayLike:
     tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
     relu, sigmoid = _unary("relu"), _unary("sigmoid")
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
-    real, conj, conjugate = property(_unary(np.real)), _unary(np.conj), _unary(np.conj)
+    real, imag, conj, conjugate = _part(np.real), _part(np.imag), _unary(np.conj), _unary(np.conj)
     at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
@@ -246,7 +256,7 @@ class ArrayLike:
     swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
     diagonal, trace, nonzero = _method(np.diagonal), _method(np.trace), _method(np.nonzero)
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
-    astype, choose, imag = _method(np.astype), _method(np.choose), property(_method(np.imag))
+    astype, choose = _method(np.astype), _method(np.choose)
     itemsize = property(lambda self: self.dtype.itemsize, doc="The bytes of one element.")
     nbytes = property(lambda self: self.size * self.itemsize, doc="The bytes of all elements.")
 

@@ -112,7 +112,7 @@ def conform(share: Array, g: Array, op: Any, like: Array) -> Array:
     if share.shape != like.shape:
         share = FUNCTIONS["unbroadcast"](share, like.shape, op.name)
     if share.dtype is not like.dtype and share.dtype != like.dtype:
-        share = share.astype(like.dtype)
+        share = (share if like.dtype.kind == "c" else share.real).astype(like.dtype)
     if type(share) is not type(like):
         share = asarray_like(share, like)
     return share[()] if type(share) is ndarray and not share.shape else share

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, float64, ndarray
 
-from ..arrays import FUNCTIONS, Array, as_operand, evaluate_elsewhere
+from ..arrays import FUNCTIONS, Array, as_operand, as_operands, evaluate_elsewhere
 from .backward import Patch
 from .mode import current
 from .storage import DATA, load
@@ -72,7 +72,7 @@ class Primitive:
             elif type(array := arg) not in _NUMBERS:
                 # A list that may hold Values, say, or an array that was written to in place.
                 if isinstance(arg, Value) or as_operand(arg) is not arg:
-                    return self(*map(as_operand, args), **params)
+                    return self(*as_operands(args), **params)
                 any_array, unusual = True, unusual or type(arg) is not ndarray
             arrays.append(array)
 
@@ -108,7 +108,7 @@ class Primitive:
         whole = node(outs, self, args, (outs, *arrays), params, scope)
         return tuple(
             node(out, result, (whole,), (out, outs), {"index": i}, scope)
-            if tracked and out.dtype.kind == "f"
+            if tracked and out.dtype.kind in "fc"
             else node(out, scope=scope)
             for i, out in enumerate(outs)
         )

@@ -78,7 +78,7 @@ def loan(value: Any, field: str) -> Array:
         stored = stored.__plain__("Reading a Value")
     if not stored.shape:
         number = to_numpy(stored.array[()] if type(stored) is Buffer else stored)
-        return number if number.dtype == np.float32 else number.item()
+        return number if number.dtype.char in "fFD" else number.item()
     if type(stored) is not Buffer:
         array = stored.copy()
     elif (lent := stored.loan()) is None:

@@ -16,7 +16,10 @@ from ..arrays import (
     array_repr,
     as_array,
     asarray_like,
+    conjugate,
     latest,
+    require_fit,
+    require_real_loss,
     to_numpy,
 )
 from .backward import propagate
@@ -79,7 +82,7 @@ class Value(ArrayLike):
             self.primitive, self.inputs, self.params = step.primitive, step.inputs, step.params
             self.saved, self.birth, source = step.saved, next_birth(), read(step)
         dtype = source.dtype.newbyteorder("=")
-        if dtype.kind == "f" or requires_grad:
+        if dtype.kind == "f" or (requires_grad and dtype.kind != "c"):
             dtype = np.dtype(np.float32 if dtype.char in "ef" else float64)
         self._data = _own_copy(source, dtype)
 
@@ -93,11 +96,10 @@ class Value(ArrayLike):
         if not self._needs_grad:
             raise RuntimeError(NOTHING_TRAINABLE)
         if grad is not None:
-            seed = shaped_like(self, grad, "grad")
-        elif not self.shape:
-            seed = self.dtype.type(1)
-        elif self.size == 1:
-            seed = np.ones(self.shape, self.dtype)
+            seed = conjugate(shaped_like(self, grad, "grad"))  # see arrays/complexes.py
+        elif not self.shape or self.size == 1:
+            require_real_loss(self._data)
+            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
         else:
             raise ValueError(
                 f"backward() on shape {self.shape} needs a gradient of that shape. "
@@ -107,6 +109,8 @@ class Value(ArrayLike):
         gradients = propagate(self, asarray_like(seed, self))
         interpreter = current().interpreter
         for value, gradient in gradients.items():
+            if type(gradient) is not float64:
+                gradient = conjugate(gradient)
             if not interpreter and (value._grad is None or value.primitive):
                 value._grad = gradient
             else:
@@ -154,7 +158,7 @@ class Value(ArrayLike):
 
     @requires_grad.setter
     def requires_grad(self, flag: bool) -> None:
-        if flag and (self.dtype.kind != "f" or isinstance(self, State)):
+        if flag and (self.dtype.kind not in "fc" or isinstance(self, State)):
             kind = f"{type(self).__name__} of {self.dtype}"
             raise TypeError(f"A {kind} has no gradient. Use Value(v.data) instead.")
         if self.requires_grad != bool(flag):
@@ -266,7 +270,8 @@ def node(
 def shaped_like(value: Value, data: Any, name: str) -> Array:
     """A copy of `data` that `value` could hold. A single number fills the shape."""
     array = _without_gradient(as_array(data))
-    if array.dtype.kind == "f" and value.dtype.kind != "f":
+    require_fit(array, value.dtype)
+    if array.dtype.kind in "fc" and value.dtype.kind not in "fc":
         raise TypeError(f"This Value holds {value.dtype}, not floats. Create it from a float.")
     if array.shape != value.shape:
         if array.shape:

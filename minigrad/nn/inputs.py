@@ -10,9 +10,9 @@ from ..ops.arithmetic import floats
 from ..ops.checks import check
 
 
-def as_value(x: Any) -> Value:
+def as_value(x: Any, convert: Any = floats) -> Value:
     """`x` as a `Value` of floats: itself, or a constant."""
-    x = floats(x)
+    x = convert(x)
     return x if isinstance(x, Value) else _constant(x)
 
 

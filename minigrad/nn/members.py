@@ -88,8 +88,8 @@ def members(root: Any, enter: Callable[[Any], bool] | None = None) -> list[Membe
 
 
 def is_numbers(item: Any) -> bool:
-    """Whether this is a plain NumPy array or scalar, of real numbers."""
-    return (type(item) is np.ndarray or isinstance(item, np.generic)) and item.dtype.kind in "fiub"
+    """Whether this is a plain NumPy array or scalar, of numbers."""
+    return (type(item) is np.ndarray or isinstance(item, np.generic)) and item.dtype.kind in "fiubc"
 
 
 def replace(holder: Member, key: Any, new: Any) -> None:

@@ -95,7 +95,7 @@ class Module(Model):
     def unfreeze(self) -> Self:
         """Let every parameter that holds floats train."""
         for parameter in self.parameters():
-            parameter.requires_grad = parameter.dtype.kind == "f"
+            parameter.requires_grad = parameter.dtype.kind in "fc"
         return self
 
     def train(self, mode: bool = True) -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array
+from ..arrays import as_array, is_complex
 from ..core import DATA
 from ..extras import require
 from ..nn import Module
@@ -109,6 +109,8 @@ def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
     titles = {value: name for name, value in model._leaves().items()}
     program = needed(trace.program(list(results.values())))
     atoms = [*program.outputs, *[arg for node in program.equations for arg in node.args]]
+    if any(map(is_complex, atoms)):
+        raise ExportError("Cannot export complex numbers. Write the model with real arrays alone.")
     used = {atom for atom in atoms if type(atom) is Var}
     for (value, field), tracer in trace.reads.items():
         if tracer.variable in used:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, implements
+from ..arrays import Array, implements, is_complex
 from ..core import Primitive
-from .arithmetic import floats
+from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
 from .precision import long_sum
@@ -23,7 +23,13 @@ _ZERO = np.float64(0)
 
 
 def _rectify(x: Array) -> Array:
-    return (_ZERO if x < 0 else x) if type(x) is np.float64 else np.maximum(x, 0)
+    return (_ZERO if x < 0 else x) if type(x) is np.float64 else _rectify_array(x)
+
+
+def _rectify_array(x: Array) -> Array:
+    if is_complex(x):
+        raise TypeError(ONLY_REAL)
+    return np.maximum(x, 0)
 
 
 def _relu_rule(g: Array, out: Array, x: Array) -> Array:

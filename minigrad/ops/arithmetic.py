@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, as_array, implements, in_dtype
+from ..arrays import Array, ArrayLike, as_array, implements, in_dtype, require_fit
 from ..core import Primitive, stop_gradient, unchanged
 from .kinks import finite_or_nan, kinked
-from .ufuncs import Revised, ufunc
+from .ufuncs import NotAnalytic, Revised, ufunc
+
+ONLY_REAL = (
+    "This function takes real numbers, but got complex ones. Apply it to z.real, z.imag or abs(z)."
+)
 
 add = ufunc(np.add, unchanged, unchanged, forward=operator.add)
 subtract = ufunc(np.subtract, unchanged, lambda g, out, a, b: -g, forward=operator.sub)
@@ -44,8 +48,8 @@ tanh = ufunc(np.tanh, lambda g, out, x: g * (1.0 - out * out))
 sin = ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 cos = ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
 
-sign, floor = ufunc(np.sign), ufunc(np.floor)
-absolute = ufunc(np.absolute, lambda g, out, x: kinked(g * np.sign(x), g, x, x), kind=Revised)
+sign, floor = ufunc(np.sign, kind=NotAnalytic), ufunc(np.floor)
+absolute = ufunc(np.absolute, lambda g, out, x: kinked(g * np.sign(x), g, x, x), kind=NotAnalytic)
 floor_divide = ufunc(np.floor_divide, forward=operator.floordiv)
 remainder = ufunc(
     np.remainder, unchanged, lambda g, out, a, b: -g * floor_divide(a, b), forward=operator.mod
@@ -122,17 +126,34 @@ def astype(
     dtype = np.dtype(dtype)
     if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"Cannot cast {x.dtype} to {dtype} by the rule {casting!r}.")
-    if dtype.kind not in "fiub":
-        raise TypeError(f"minigrad computes with real numbers, so it cannot convert to {dtype}.")
+    if dtype.kind not in "fiubc":
+        raise TypeError(f"minigrad computes with numbers, so it cannot convert to {dtype}.")
+    require_fit(x, dtype)
     if not copy and getattr(x, "dtype", None) == dtype and x.shape:
         return x
-    return (cast if dtype.kind == "f" else truncate)(x, dtype=dtype)
+    return (cast if dtype.kind in "fc" else truncate)(x, dtype=dtype)
 
 
 def floats(x: Any) -> Array:
-    """`x` as an array of floats, or as a `Value` of floats."""
+    """`x` as an array of real floats, or as a `Value` of them."""
     x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    if x.dtype.kind == "f":
+        return x
+    if x.dtype.kind == "c":
+        raise TypeError(ONLY_REAL)
+    return x.astype(np.float64)
+
+
+def inexact(x: Any) -> Array:
+    """Like `floats`, for a function that holds for complex numbers too."""
+    x = as_array(x)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def doubles(x: Any) -> Array:
+    """`x` in float64 or complex128."""
+    x = as_array(x)
+    return in_dtype(x, np.dtype(complex if x.dtype.kind == "c" else float))
 
 
 def detached(x: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from .arithmetic import detached
 from .checks import check
 from .constants import is_recorded, is_traced, numbers
@@ -103,7 +103,7 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
         size = len(counts := np.bincount(x := numbers(x), minlength=minlength))
         if weights is None:
             return counts
-    weights = np.ones_like(x) if weights is None else as_array(weights).astype(float)
+    weights = np.ones_like(x) if weights is None else in_dtype(weights, np.dtype(float))
     if x.ndim != 1 or weights.shape != x.shape:
         raise ValueError(f"bincount takes vectors of one length, not {x.shape}, {weights.shape}.")
     return placed((size,), (weights, x.astype(np.intp)))

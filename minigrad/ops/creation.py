@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, as_array, as_operand, asarray_like, implements
+from ..arrays import (
+    Array,
+    ArrayLike,
+    as_array,
+    as_operand,
+    asarray_like,
+    implements,
+    in_dtype,
+    require_fit,
+)
 from ..core import Value, node
 from .checks import check
 from .shapes import broadcast_arrays, broadcast_to
@@ -21,7 +30,9 @@ def full_like(
     subok: bool = True,
     shape: Any = None,
 ) -> Array:
-    fill = asarray_like(as_array(fill_value).astype(a.dtype if dtype is None else dtype), a)
+    fill, dtype = as_array(fill_value), np.dtype(a.dtype if dtype is None else dtype)
+    require_fit(fill, dtype)
+    fill = asarray_like(fill.astype(dtype), a)
     if isinstance(a, Value) and not isinstance(fill, Value):
         fill = node(fill)  # a Value, so that it can be filled in
     full = broadcast_to(fill, a.shape if shape is None else shape)
@@ -48,7 +59,9 @@ def _linspace(
         raise ValueError(f"The number of points cannot be negative, but is {num}.")
     start, stop = as_operand(start), as_operand(stop)
     span = as_array(1.0 * stop - start)
-    counts = asarray_like(np.arange(num, dtype=span.dtype).reshape(num, *[1] * span.ndim), span)
+    counts = asarray_like(
+        np.arange(num, dtype=np.finfo(span.dtype).dtype).reshape(num, *[1] * span.ndim), span
+    )
     steps = num - bool(endpoint)
     points = start + counts * (span / max(steps, 1))
     points = np.moveaxis(np.where(counts == max(steps, 1), stop, points), 0, axis)
@@ -77,7 +90,7 @@ def _logspace(
 def _geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
-    start, stop = (as_array(end).astype(float) for end in (start, stop))
+    start, stop = (in_dtype(end, np.dtype(float)) for end in (start, stop))
     sign = np.sign(start) * (stop != 0)
     sign = check(sign, sign != 0, message="geomspace cannot reach 0.")
     points = sign * _logspace(np.log10(sign * start), np.log10(sign * stop), num, endpoint)

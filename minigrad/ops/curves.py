@@ -5,9 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
+from ..arrays import (
+    Array,
+    as_array,
+    as_operand,
+    asarray_like,
+    conjugate,
+    implements,
+    in_dtype,
+    require_fit,
+)
 from ..core import Primitive
-from .arithmetic import floats
+from .arithmetic import doubles, floats, inexact
 from .indexing import pick
 from .precision import narrowed, widened
 from .reductions import axes_of
@@ -39,7 +48,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
 
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f, spacings = floats(f), [as_operand(spacing) for spacing in varargs or [1.0]]
+    f, spacings = inexact(f), [as_operand(spacing) for spacing in varargs or [1.0]]
     axes = axes_of(f, axis)
     if len(spacings) == 1 and not getattr(spacings[0], "ndim", 0):
         spacings *= len(axes)
@@ -56,6 +65,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> A
 
 @implements(np.unwrap)
 def _unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    require_fit(p, np.dtype(float))
     p = np.moveaxis(p, axis, 0)
     steps = np.diff(p, axis=0, prepend=p[:1])
     turns = np.sign(steps) * np.ceil(abs(steps) / period - 0.5)
@@ -81,7 +91,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
 def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
-    x, xp, fp = (as_array(part).astype(np.float64) for part in (x, xp, fp))
+    x, xp, fp = doubles(floats(x)), doubles(floats(xp)), doubles(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}.")
     if period is not None:
@@ -141,4 +151,6 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Array:
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     a, v = as_array(a), as_array(v)
-    return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _correlate(v, a, mode)[::-1]
+    if len(a) >= len(v):
+        return _convolve(a, conjugate(v)[::-1], mode)
+    return conjugate(_correlate(v, a, mode))[::-1]

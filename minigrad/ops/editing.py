@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, as_operand, asarray_like, implements
+from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
 from .checks import check
 from .constants import numbers
 from .selection import take, take_along_axis
@@ -28,7 +28,7 @@ def _delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     arr, axis = flat_or_along(arr, axis)
-    values = asarray_like(as_array(values).astype(arr.dtype), arr)
+    values = asarray_like(in_dtype(values, arr.dtype), arr)
     old, new = np.split(np.arange(arr.size + values.size), [arr.size])
     places = np.insert(old.reshape(arr.shape), _plain_index(obj), new.reshape(values.shape), axis)
     return take(joined([arr, values], None), places)
@@ -96,7 +96,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw:
         if callable(piece):  # it sees only its own elements, so their number must be known
             condition = numbers(condition)
             if condition.any():
-                y = y.at[condition].set(as_array(piece(x[condition], *args, **kw)).astype(x.dtype))
+                y = y.at[condition].set(in_dtype(piece(x[condition], *args, **kw), x.dtype))
         else:
-            y = np.where(condition, as_array(piece).astype(x.dtype), y)
+            y = np.where(condition, in_dtype(piece, x.dtype), y)
     return y

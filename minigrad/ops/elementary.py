@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, implements
+from ..arrays import Array, implements, is_complex
 from ..core import Primitive, unchanged
 from .activations import sigmoid
-from .arithmetic import copy, floats
+from .arithmetic import doubles, floats, inexact
 from .kinks import finite_or_nan, kinked, nonzero_or_inf
 from .ufuncs import Revised, ufunc
 
@@ -19,17 +19,8 @@ ufunc(np.log2, lambda g, out, x: g / finite_or_nan(x * LN2))
 ufunc(np.log10, lambda g, out, x: g / (finite_or_nan(x) * LN10))
 ufunc(np.cbrt, lambda g, out, x: g / finite_or_nan(3 * out * out))
 reciprocal = ufunc(np.reciprocal, lambda g, out, x: -g * out * out, kind=Revised)
-implements(np.float_power)(lambda a, b: as_array(a).astype(float) ** as_array(b).astype(float))
+implements(np.float_power)(lambda a, b: doubles(a) ** doubles(b))
 implements(np.fabs)(lambda x: abs(floats(x)))
-implements(np.conjugate)(copy)
-implements(np.real)(lambda val: val)
-implements(np.real_if_close)(lambda a, tol=100: a)
-implements(np.imag)(lambda val: np.zeros_like(val))
-implements(np.isreal)(lambda x: np.imag(x) == 0)
-implements(np.iscomplex)(lambda x: np.imag(x) != 0)
-implements(np.angle)(
-    lambda z, deg=False: np.signbit(z).astype(floats(z).dtype) * (180 if deg else math.pi)
-)
 implements(np.fix)(lambda x: np.trunc(x))
 
 
@@ -55,11 +46,14 @@ ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
 ufunc(np.arctan, lambda g, out, x: g / (1 + x * finite_or_nan(x)))
 ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
-ufunc(np.arcsinh, lambda g, out, x: g / np.hypot(finite_or_nan(x), 1))
+ufunc(
+    np.arcsinh,
+    lambda g, out, x: g / (np.cosh(out) if is_complex(x) else np.hypot(finite_or_nan(x), 1)),
+)
 ufunc(np.arccosh, lambda g, out, x: g / finite_or_nan(np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
-implements(np.deg2rad, np.radians)(lambda x: x * DEGREE)
-implements(np.rad2deg, np.degrees)(lambda x: x * (1 / DEGREE))
+implements(np.deg2rad, np.radians)(lambda x: floats(x) * DEGREE)
+implements(np.rad2deg, np.degrees)(lambda x: floats(x) * (1 / DEGREE))
 
 
 def _angle_rule(g: Array, mine: Array, other: Array) -> Array:
@@ -151,4 +145,4 @@ sinc = Primitive(_sinc, _sinc_rule, name="sinc", elementwise=True, inline=True)
 sinc_derivative = Primitive(
     _sinc_derivative, _sinc_rule, None, name="sinc_derivative", elementwise=True, inline=True
 )
-implements(np.sinc)(lambda x: sinc(floats(x)))
+implements(np.sinc)(lambda x: sinc(inexact(x)))

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, asarray_like, implements
+from ..arrays import Array, asarray_like, conjugate, contents, implements, is_complex
 from ..core import Primitive
-from .arithmetic import detached, floats
+from .arithmetic import detached, inexact
 from .batching import leading_axes_rule
 from .checks import unsupported
-from .constants import is_recorded, numbers
+from .complexes import adjoint, on_gradients
 from .kinks import kinked, needs_grad
 from .linalg import identity_like, solve_triangular
 from .logic import spare_unused
@@ -17,23 +17,26 @@ from .logic import spare_unused
 
 def _lower_half(a: Array) -> Array:
     """The lower triangle with half of the diagonal, so that `a + a.mT` restores a symmetric `a`."""
-    i = asarray_like(np.arange(a.shape[-1], dtype=a.dtype), a)
+    i = asarray_like(np.arange(a.shape[-1], dtype=np.finfo(a.dtype).dtype), a)
     return a * ((np.sign(i[:, None] - i) + 1) / 2)
 
 
 def _onto_lower(gradient: Array) -> Array:
     """NumPy reads only the lower triangle, where each element also stands for its mirror image."""
-    return _lower_half(gradient + gradient.mT)
+    return _lower_half(gradient + adjoint(gradient))
 
 
 def mirrored(a: Array) -> Array:
-    """The symmetric matrix that has the lower triangle of `a`."""
-    return np.where(asarray_like(np.tri(a.shape[-1], dtype=bool), a), a, a.mT)
+    """The symmetric or Hermitian matrix that has the lower triangle of `a`."""
+    a = np.where(asarray_like(np.tri(a.shape[-1], dtype=bool), a), a, adjoint(a))
+    return np.where(identity_like(a), a.real, a) if is_complex(a) else a
 
 
+@on_gradients
 def _cholesky_rule(g: Array, out: Array, a: Array) -> Array:
-    half = solve_triangular(out.mT, _lower_half(out.mT @ np.tril(g)), lower=False)
-    return _onto_lower(solve_triangular(out.mT, half.mT, lower=False))
+    upper = adjoint(out)
+    half = solve_triangular(upper, _lower_half(upper @ np.tril(g)), lower=False)
+    return _onto_lower(solve_triangular(upper, adjoint(half), lower=False))
 
 
 cholesky = Primitive(np.linalg.cholesky, _cholesky_rule, batching_rule=leading_axes_rule)
@@ -76,12 +79,34 @@ def _filled(g: tuple[Array, ...], out: tuple[Array, ...]) -> list[Array]:
     return [asarray_like(np.zeros(y.shape, y.dtype), y) if x is None else x for x, y in zip(g, out)]
 
 
+def _with_real_row(g: Array, vectors: Array, row: Any, turn: Array) -> Array:
+    """The gradient of complex `vectors` whose phase is such that the element in `row` stays real.
+
+    `turn` is the slope by that phase. An element of 0 fixes no phase, so then it must not matter.
+    """
+    chosen = asarray_like(np.arange(g.shape[-2])[:, None], g) == row
+    pivot, noise = (vectors.real * chosen).sum(-2, keepdims=True), np.finfo(g.dtype).eps ** 0.5
+    ratio = turn / np.where(abs(pivot) < noise, np.inf, pivot)
+    matters = abs(turn) > noise * (1 + abs(g).sum(-2, keepdims=True))
+    lost = turn * np.where((abs(pivot) < noise) & matters, np.nan, pivot.dtype.type(0))
+    return g - 1j * np.where(chosen, ratio + lost, 0)
+
+
+def _along(vectors: Array, g: Array) -> Array:
+    """The component of each column of `g` along its vector, in the shape (..., 1, n)."""
+    return (conjugate(vectors) * g).sum(-2, keepdims=True)
+
+
+@on_gradients
 def _eigh_rule(g: Any, out: Any, a: Array, triangle: str) -> Array:
     (values, vectors), (g_values, g_vectors) = out, _filled(g, out)
     values, g_values = values[..., None, :], g_values[..., None, :]
-    turned = vectors @ _over_gaps(vectors.mT @ g_vectors, values)
-    lower = _onto_lower((vectors * g_values + turned) @ vectors.mT)
-    return _kinked_if_repeated(lower if triangle == "L" else lower.mT, g, a, values)
+    if is_complex(a) and g[1] is not None:
+        row = 0 if triangle == "L" else a.shape[-1] - 1  # which LAPACK leaves real
+        g_vectors = _with_real_row(g_vectors, vectors, row, _along(vectors, g_vectors).imag)
+    turned = vectors @ _over_gaps(adjoint(vectors) @ g_vectors, values)
+    lower = _onto_lower((vectors * g_values + turned) @ adjoint(vectors))
+    return _kinked_if_repeated(lower if triangle == "L" else adjoint(lower), g, a, values)
 
 
 eigh = Primitive(
@@ -107,37 +132,28 @@ def _eigh(a: Array, UPLO: str = "L") -> EighResult:
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
 
 
-class ComplexEigenvalues(TypeError):
-    """A real matrix may have them, and a `Value` holds real numbers."""
+def _eig_forward(a: Array, always_complex: bool) -> tuple[Array, ...]:
+    found = np.linalg.eig(a)
+    return tuple(x.astype(np.result_type(x, 1j)) if always_complex else x for x in found)
 
 
-def _real_eig(a: Array) -> tuple[Array, ...]:
-    values, vectors = np.linalg.eig(a)
-    if values.imag.any():
-        raise ComplexEigenvalues(
-            "This matrix has complex eigenvalues, and minigrad computes with real numbers. "
-            "If it is meant to be symmetric, use np.linalg.eigh."
-        )
-    return values.real, vectors.real
-
-
-def _eig_rule(g: Any, out: Any, a: Array) -> Array:
-    """It holds for complex results too, whose gradient is dL/dx + i dL/dy."""
+@on_gradients
+def _eig_rule(g: Any, out: Any, a: Array, always_complex: bool) -> Array:
     values, vectors = out[0][..., None, :], out[1]
-    adjoint = vectors.conj().mT
+    back = adjoint(vectors)
     inner = np.where(identity_like(a), _filled(g, out)[0][..., None, :], 0)
     if g[1] is not None:
         # Each vector keeps the length 1, and its largest element stays real.
-        radial = (vectors.conj() * g[1]).sum(-2, keepdims=True)
+        radial = _along(vectors, g[1])
         free = g[1] - vectors * radial.real
-        if vectors.dtype.kind == "c":
-            rows = np.arange(a.shape[-1])[:, None] == abs(vectors).argmax(-2, keepdims=True)
-            free = free - 1j * radial.imag * rows / (vectors * rows).sum(-2, keepdims=True)
-        inner = inner + _over_gaps(adjoint @ free, values.conj())
-    return _kinked_if_repeated(np.linalg.solve(adjoint, inner @ adjoint), g, a, values)
+        if is_complex(vectors):
+            row = np.where(vectors.imag == 0, abs(vectors), 0).argmax(-2, keepdims=True)
+            free = _with_real_row(free, vectors, row, radial.imag)
+        inner = inner + _over_gaps(back @ free, conjugate(values))
+    return _kinked_if_repeated(np.linalg.solve(back, inner @ back), g, a, values)
 
 
-eig = Primitive(_real_eig, _eig_rule, name="eig", batching_rule=leading_axes_rule)
+eig = Primitive(_eig_forward, _eig_rule, name="eig", batching_rule=leading_axes_rule)
 
 
 class EigResult(NamedTuple):
@@ -147,12 +163,8 @@ class EigResult(NamedTuple):
 
 @implements(np.linalg.eig)
 def _eig(a: Array) -> Any:
-    try:
-        return EigResult(*eig(floats(a)))
-    except ComplexEigenvalues:
-        if is_recorded(a):
-            raise
-        return np.linalg.eig(numbers(a))
+    # NumPy may choose the dtype by the numbers, which a trace does not have.
+    return EigResult(*eig(inexact(a), always_complex=contents(a) is None))
 
 
 implements(np.linalg.eigvals)(lambda a: _eig(a).eigenvalues)
@@ -161,26 +173,27 @@ implements(np.linalg.eigvals)(lambda a: _eig(a).eigenvalues)
 def _leading(basis: Array, g: Array, k: int) -> tuple[Array, Array]:
     """The first `k` columns of an orthogonal matrix, and all of its gradient moved onto those.
 
-    One more column follows from them. Several more are an arbitrary choice, with no derivative.
+    One more real column follows from them. Others are an arbitrary choice, with no derivative.
     """
     if basis.shape[-1] == k:
         return basis, g
     first, rest, g_rest = basis[..., :k], basis[..., k:], g[..., k:]
-    if rest.shape[-1] > 1:
+    if rest.shape[-1] > 1 or is_complex(rest):
         g_rest = spare_unused(g_rest * np.nan, g_rest)
-    return first, g[..., :k] - rest @ (g_rest.mT @ first)
+    return first, g[..., :k] - rest @ (adjoint(g_rest) @ first)
 
 
+@on_gradients
 def _qr_rule(g: Any, out: Any, a: Array, mode: str) -> Array:
     (q, r), (gq, gr), k = out, _filled(g, out), min(a.shape[-2:])
     (q, gq), gr = _leading(q, gq, k), np.triu(gr[..., :k, :])
     if is_wide := a.shape[-1] > k:  # its further columns are q @ r[:, k:]
         further = q @ gr[..., k:]
-        gq, gr = gq + a[..., k:] @ gr[..., k:].mT, gr[..., :k]
+        gq, gr = gq + a[..., k:] @ adjoint(gr[..., k:]), gr[..., :k]
     r = r[..., :k, :k]
-    pulled = gq + q @ mirrored(r @ gr.mT - gq.mT @ q)
+    pulled = gq + q @ mirrored(r @ adjoint(gr) - adjoint(gq) @ q)
     r = np.where(identity_like(r) & (r == 0), np.nan, r)  # dependent columns leave q open
-    share = solve_triangular(r, pulled.mT, lower=False).mT
+    share = adjoint(solve_triangular(r, adjoint(pulled), lower=False))
     return np.concatenate([share, further], -1) if is_wide else share
 
 
@@ -204,31 +217,43 @@ def _qr(a: Array, mode: str = "reduced") -> Any:
     return qr(a, mode="reduced")[1] if mode == "r" else QRResult(*qr(a, mode=mode))
 
 
+@on_gradients
 def _svd_rule(g: Any, out: Any, a: Array, full: bool) -> Array:
     s, k = out[1][..., None, :], out[1].shape[-1]
     if g[0] is None and g[2] is None:
         share = (out[0][..., :k] * g[1][..., None, :]) @ out[2][..., :k, :]
         return _kinked_if_repeated(share, g, a, s)
     gu, gs, gvt = _filled(g, out)
-    sides = [_leading(out[0], gu, k), _leading(out[2].mT, gvt.mT, k)]
+    sides = [_leading(out[0], gu, k), _leading(adjoint(out[2]), adjoint(gvt), k)]
     is_wide = a.shape[-1] > k
     (u, gu), (v, gv) = sides[::-1] if is_wide else sides  # of the tall one of a and a.mT
-    left, right = u.mT @ gu, v.mT @ gv
+    if is_complex(a):  # a pair of vectors may turn together, and `u` alone turns with `a`
+        turn = _along(u, gu).imag
+        gv = _with_real_row(gv, v, 0, turn + _along(v, gv).imag)
+        gs = gs + 1j * spare_unused(turn / s, turn)[..., 0, :]
+    left, right = adjoint(u) @ gu, adjoint(v) @ gv
     turns = _over_gaps(np.stack([left * s + s.mT * right, left * s.mT + s * right]), s * s)
-    turn = turns[0] + turns[1].mT
+    turn = turns[0] + adjoint(turns[1])
     share = u * gs[..., None, :] + u @ turn
     if u.shape[-2] > k:
         outside = gu - u @ left
         share = share + spare_unused(outside / s, outside)
-    return _kinked_if_repeated(v @ share.mT if is_wide else share @ v.mT, g, a, s)
+    return _kinked_if_repeated(v @ adjoint(share) if is_wide else share @ adjoint(v), g, a, s)
 
 
-svd = Primitive(
-    lambda a, full: tuple(np.linalg.svd(a, full_matrices=full)),
-    _svd_rule,
-    name="svd",
-    batching_rule=leading_axes_rule,
-)
+def _svd_forward(a: Array, full: bool) -> tuple[Array, ...]:
+    u, s, vt = np.linalg.svd(a, full_matrices=full)
+    if is_complex(a) and a.size:
+        # The shorter vectors start with a real element, as LAPACK's do unless `a` is very wide.
+        k, is_wide = s.shape[-1], a.shape[-1] > a.shape[-2]
+        first = u[..., 0, :] if is_wide else vt[..., :, 0].conj()
+        phase = np.exp(1j * np.angle(np.where(first.real < 0, -first, first)))
+        u[..., :k] /= phase[..., None, :]
+        vt[..., :k, :] *= phase[..., None]
+    return u, s, vt
+
+
+svd = Primitive(_svd_forward, _svd_rule, name="svd", batching_rule=leading_axes_rule)
 
 
 class SVDResult(NamedTuple):
@@ -245,7 +270,7 @@ def _svd(
         s, u = _eigh(a)
         order = np.argsort(abs(s))[..., ::-1]
         s, u = np.take_along_axis(s, order, -1), np.take_along_axis(u, order[..., None, :], -1)
-        vt = np.where(s[..., None] < 0, -u.mT, u.mT)
+        vt = np.where(s[..., None] < 0, -adjoint(u), adjoint(u))
     else:
         u, s, vt = svd(a, full=bool(full_matrices and compute_uv))
     s = abs(s)  # also gives a value of 0 the slope 0

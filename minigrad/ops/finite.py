@@ -8,7 +8,7 @@ from ..core import Primitive, current
 
 def _check_finite(x: Array, *arrays: Array, names: tuple[str, ...], message: str) -> Array:
     # A sum of squares is the quickest pass over an array, and the GPU is waited for just once.
-    if not sum(np.vdot(array, array) for array in arrays) < np.inf:
+    if not sum(np.vdot(array, array).real for array in arrays) < np.inf:
         for name, array in zip(names, arrays):
             if not np.isfinite(array).all():
                 raise FloatingPointError(message.format(name, x))

@@ -11,7 +11,7 @@ from .checks import check
 
 
 def _filled(a: Array, fill: float) -> Array:
-    return np.where(np.isnan(a), fill, a) if a.dtype.kind == "f" else a
+    return np.where(np.isnan(a), fill, a) if a.dtype.kind in "fc" else a
 
 
 def _with_neutral(function: Callable[..., Array], fill: float) -> Callable[..., Array]:
@@ -49,7 +49,7 @@ implements(np.nanstd)(partial(_spread, np.std))
 
 def _extreme(function: Any, loser: float, a: Array, axis: Any = None, **more: Any) -> Array:
     found = function(_filled(a, loser), axis, **more)
-    if a.dtype.kind != "f" or more.get("initial") is not None:
+    if a.dtype.kind not in "fc" or more.get("initial") is not None:
         return found
     return np.where(np.all(a != a, axis, keepdims=more.get("keepdims", False)), np.nan, found)
 

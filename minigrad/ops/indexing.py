@@ -11,7 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, as_operand, asarray_like, device_of, implements, library
+from ..arrays import (
+    Array,
+    as_array,
+    as_operand,
+    asarray_like,
+    device_of,
+    implements,
+    library,
+    require_fit,
+)
 from ..core import Patch, Primitive
 from .batching import batch_size, with_batch, with_rank
 from .precision import LONG, narrowed, widened
@@ -246,6 +255,7 @@ class At:
         return self._x + placed(self._x.shape, (values, self._index))
 
     def _checked(self, values: Any) -> Array:
-        if self._x.dtype.kind != "f" and as_array(values).dtype.kind == "f":
+        require_fit(as_array(values), self._x.dtype)
+        if self._x.dtype.kind not in "fc" and as_array(values).dtype.kind in "fc":
             raise TypeError(f"Floats do not fit an array of {self._x.dtype}. Use astype first.")
         return as_operand(values)

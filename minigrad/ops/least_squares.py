@@ -6,8 +6,9 @@ import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from ..core import Primitive
-from .arithmetic import detached, floats
+from .arithmetic import detached, doubles, inexact
 from .batching import elementwise_rule
+from .complexes import adjoint, on_gradients
 from .constants import is_traced
 from .factorizations import mirrored, svd
 
@@ -16,8 +17,9 @@ def _pinv_rule(g: Array, out: Array, a: Array, cutoff: Array, truncates: bool) -
     """Golub and Pereyra's, for a constant rank. No product is larger than `a`."""
     if a.shape[-2] < a.shape[-1]:
         return _pinv_rule(g.mT, out.mT, a.mT, cutoff, truncates).mT
-    columns, rows = g.mT @ (out @ out.mT), out @ g.mT
-    share = columns - a @ (out @ columns) + out.mT @ (rows - rows @ (out @ a) - rows.mT)
+    back = adjoint(out)
+    columns, rows = adjoint(g) @ (out @ back), out @ adjoint(g)
+    share = columns - a @ (out @ columns) + back @ (rows - rows @ (out @ a) - adjoint(rows))
     return share + _through_dropped(g, a, cutoff) if truncates else share
 
 
@@ -30,13 +32,13 @@ def _through_dropped(g: Array, a: Array, cutoff: Array) -> Array:
     large, small = np.where(pairs, s, 1), np.where(pairs, s.mT, 0)
     weight = small / (large * large * (large * large - small * small))
     own, mirror = weight * small, weight * large
-    turned = u.mT @ g.mT @ vt.mT
-    return u @ ((own + own.mT) * turned + (mirror + mirror.mT) * turned.mT) @ vt
+    turned = adjoint(vt @ g @ u)
+    return u @ ((own + own.mT) * turned + (mirror + mirror.mT) * adjoint(turned)) @ vt
 
 
 pinv = Primitive(
     lambda a, cutoff, truncates: np.linalg.pinv(a, cutoff[..., 0, 0]),
-    _pinv_rule,
+    on_gradients(_pinv_rule),
     None,
     name="pinv",
     batching_rule=elementwise_rule,  # stacks broadcast
@@ -52,7 +54,7 @@ def _rounding(a: Array) -> float:
 def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Array:
     if rcond is not None and rtol is not ...:
         raise ValueError("rcond and rtol mean the same. Give only one of them.")
-    a, given = floats(a), rcond if rtol is ... else rtol
+    a, given = inexact(a), rcond if rtol is ... else rtol
     default = 1e-15 if rtol is ... else _rounding(a)
     cutoff = asarray_like(as_array(default if given is None else given)[..., None, None], a)
     return pinv(mirrored(a) if hermitian else a, cutoff, truncates=given is not None)
@@ -62,7 +64,7 @@ def _pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...
 def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     if tol is not None and rtol is not None:
         raise ValueError("Give matrix_rank either tol or rtol, not both.")
-    a = detached(floats(A))
+    a = detached(inexact(A))
     if a.ndim < 2:
         return np.any(a).astype(np.intp)
     s = np.linalg.svd(a, compute_uv=False, hermitian=hermitian)
@@ -73,22 +75,23 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any 
 
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, ...]:
-    a, b = floats(a), floats(b)
+    a, b = inexact(a), inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(
             f"lstsq takes shapes (m, n) and (m,) or (m, k), not {a.shape} and {b.shape}."
         )
     dtype, (m, n) = np.result_type(a.dtype, b.dtype), a.shape
-    a, b = in_dtype(a, np.dtype(float)), in_dtype(b, np.dtype(float))  # as NumPy does
+    a, b = doubles(a), doubles(b)  # as NumPy does
     if rcond is not None and not 0 < rcond < 1:  # LAPACK's way to ask for the machine's precision
         rcond = 2.0**-53
     inverse, s = _pinv(a, rtol=rcond), np.linalg.svdvals(a)
     x = inverse @ b
     x = x + inverse @ (b - a @ x)  # adds zero, but for the digits that an inverse loses
     rank = (s > (rcond or _rounding(a)) * s[:1]).sum(dtype=np.int32)
-    squares = np.atleast_1d(((b - a @ x) ** 2).sum(0))
+    squares = np.atleast_1d((abs(b - a @ x) ** 2).sum(0))
     if m > n and is_traced(rank):  # no shape can depend on it
         squares = np.where(rank == n, squares, np.nan)
     elif m <= n or rank < n:
         squares = squares[:0]
-    return in_dtype(x, dtype), in_dtype(squares, dtype), rank, in_dtype(s, dtype)
+    real = np.finfo(dtype).dtype
+    return in_dtype(x, dtype), in_dtype(squares, real), rank, in_dtype(s, real)

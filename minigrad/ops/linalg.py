@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays import Array, as_array, asarray_like, conjugate, implements, is_complex
 from ..core import Primitive
 from .arithmetic import detached
 from .batching import aligned, elementwise_rule, leading_axes_rule
@@ -86,7 +86,7 @@ def _cofactors(a: Array, determinant: Array) -> Array:
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vt = np.linalg.svd(np.where(finite, a, 0))
     others = products_of_others(s.T).T * np.sign(np.linalg.det(u @ vt))[..., None]
-    return np.where(finite, (u * others[..., None, :]) @ vt, np.nan)
+    return np.where(finite, (conjugate(u) * others[..., None, :]) @ conjugate(vt), np.nan)
 
 
 def _cofactors_rule(g: Array, out: Array, a: Array, determinant: Array) -> Array:
@@ -113,7 +113,11 @@ class SlogdetResult(NamedTuple):
 
 
 def _slogdet_rule(g: Array, out: Array, a: Array) -> Array:
-    g, singular = g[1][..., None, None], out[0][..., None, None] == 0
+    g_sign, g = g
+    if g_sign is not None:  # a complex sign turns with the imaginary part of the logarithm
+        turn = np.multiply(1j, (g_sign * out[0]).imag) if is_complex(a) else 0 * g_sign
+        g = turn if g is None else g + turn
+    g, singular = g[..., None, None], out[0][..., None, None] == 0
     if type(singular) is not np.ndarray or singular.any():
         g = skip_unused(g * np.where(singular, np.nan, a.dtype.type(1)), g)
         a = np.where(singular, identity_like(a), a)
@@ -131,7 +135,7 @@ slogdet = Primitive(
 @implements(np.linalg.slogdet)
 def _slogdet(a: Array) -> SlogdetResult:
     sign, logarithm = slogdet(a)
-    return SlogdetResult(detached(sign), logarithm)
+    return SlogdetResult(sign if is_complex(a) else detached(sign), logarithm)
 
 
 @implements(np.linalg.matrix_power)

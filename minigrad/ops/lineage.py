@@ -7,7 +7,7 @@ import numpy as np
 from ..arrays import Array, contents
 from ..core import Primitive, Results, Value, node, read, result, unchanged
 
-_NUMBERS = (int, float, np.number)
+_NUMBERS = (int, float, np.integer, np.floating)
 DEPTH = 4  # how many operations back to look
 
 # The gradient goes to the first argument, and the numbers come from the second.
@@ -47,7 +47,7 @@ def as_seen(source: Any, numbers: Array) -> Any:
     """`source` with the numbers that it had when an operation used it."""
     if type(numbers) is Results:
         return tuple(
-            result(source, index=i) if x.dtype.kind == "f" else x for i, x in enumerate(numbers)
+            result(source, index=i) if x.dtype.kind in "fc" else x for i, x in enumerate(numbers)
         )
     if isinstance(source, Value) and source.successor:  # it stands for other numbers by now
         source = source.successor.recorded

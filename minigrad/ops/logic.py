@@ -6,6 +6,8 @@ import numpy as np
 
 from ..arrays import Array, as_array, implements, may_hold_nan
 from ..core import Primitive
+from .arithmetic import floats
+from .complexes import from_parts
 from .ufuncs import ufunc
 
 for function in (
@@ -39,8 +41,8 @@ implements(np.nonzero)(lambda a: np.nonzero(np.asarray(a != 0)))
 implements(np.flatnonzero)(lambda a: np.flatnonzero(np.asarray(a != 0)))
 implements(np.argwhere)(lambda a: np.argwhere(np.asarray(a != 0)))
 
-implements(np.isposinf)(lambda x: x == np.inf)
-implements(np.isneginf)(lambda x: x == -np.inf)
+implements(np.isposinf)(lambda x: floats(x) == np.inf)
+implements(np.isneginf)(lambda x: floats(x) == -np.inf)
 
 isclose = Primitive(np.isclose, elementwise=True)
 
@@ -74,6 +76,9 @@ def _nan_to_num(
     if not copy and x.shape:
         x[...] = _nan_to_num(x, True, nan, posinf, neginf)
         return x
+    if x.dtype.kind == "c":
+        real, imag = (_nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        return from_parts(real, imag)
     if x.dtype.kind != "f":
         return x
     largest = float(np.finfo(x.dtype).max)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, implements
+from ..arrays import Array, implements, is_complex
 from ..core import Primitive
-from .arithmetic import floats
+from .arithmetic import inexact
 from .batching import axis_rule
 from .kinks import kinked, nonzero_or_inf
 from .linalg import identity_like
@@ -31,11 +31,13 @@ length = Primitive(_length_forward, _length_rule, name="norm", inline=True, batc
 
 @implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = floats(x)
+    x = inexact(x)
     axes = axes_of(x, axis)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError(f"A norm is taken over one axis or two, not {len(axes)}. Pass axis=.")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
+        if is_complex(x):
+            return np.hypot(*[length(p, axis=axes, keepdims=keepdims) for p in (x.real, x.imag)])
         return length(x, axis=axes, keepdims=keepdims)
     moved = np.moveaxis(x, axes, range(-len(axes), 0))
     norm = _vector_norm(moved, ord) if len(axes) == 1 else _matrix_norm(moved, ord)
@@ -57,7 +59,7 @@ implements(np.linalg.matrix_norm)(
 
 @implements(np.linalg.cond)
 def _cond(x: Array, p: Any = None) -> Array:
-    x = floats(x)
+    x = inexact(x)
     if p in (None, 2, -2):
         s = np.linalg.svdvals(x)
         above, below = (s[..., -1], s[..., 0]) if p == -2 else (s[..., 0], s[..., -1])
@@ -74,7 +76,7 @@ def _vector_norm(x: Array, order: Any) -> Array:
     if order in (np.inf, -np.inf):
         return _extreme(abs(x), order)
     if order in (0, 1):
-        return (abs(x) if order else (x != 0).astype(x.dtype)).sum(-1)
+        return (abs(x) if order else (x != 0).astype(np.finfo(x.dtype).dtype)).sum(-1)
     total = (abs(x) ** float(order)).sum(-1)
     flat = (total == 0) & (order > 0)
     # A vector of zeros passes its gradient to abs, which knows the kink.

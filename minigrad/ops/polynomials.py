@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, asarray_like, implements
-from .arithmetic import floats
+from ..arrays import Array, as_array, asarray_like, implements, is_complex
+from .arithmetic import inexact
 from .constants import numbers
 from .least_squares import lstsq
 
@@ -38,7 +38,7 @@ implements(np.polymul)(lambda a1, a2: np.convolve(_vector(a1), _vector(a2)))
 
 @implements(np.polydiv)
 def _polydiv(u: Any, v: Any) -> tuple[Array, Array]:
-    rest, v = floats(_vector(u)), floats(_vector(v))
+    rest, v = inexact(_vector(u)), inexact(_vector(v))
     quotient = []
     while len(rest) >= len(v):
         quotient.append(rest[0] / v[0])
@@ -59,7 +59,7 @@ def _polyder(p: Any, m: int = 1) -> Array:
 
 @implements(np.polyint)
 def _polyint(p: Any, m: int = 1, k: Any = None) -> Array:
-    p, k = as_array(p), floats(np.zeros(1) if k is None else _vector(k))
+    p, k = as_array(p), inexact(np.zeros(1) if k is None else _vector(k))
     if m < 0 or 1 != len(k) < m:
         raise ValueError(f"polyint takes m >= 0 and one constant or m, not m={m} and {len(k)}.")
     for i in range(m):
@@ -72,14 +72,15 @@ def _polyint(p: Any, m: int = 1, k: Any = None) -> Array:
 def _poly(seq_of_zeros: Any) -> Array:
     zeros = _vector(seq_of_zeros)
     if zeros.ndim > 1:
-        return np.poly(np.linalg.eigvals(zeros))
-    factors = np.stack([np.ones_like(zeros := floats(zeros)), -zeros], -1)
+        coefficients = np.poly(np.linalg.eigvals(zeros))
+        return coefficients if is_complex(zeros) else coefficients.real
+    factors = np.stack([np.ones_like(zeros := inexact(zeros)), -zeros], -1)
     return reduce(np.convolve, factors) if len(zeros) else 1.0
 
 
 @implements(np.roots)
 def _roots(p: Any) -> Array:
-    p = floats(_vector(p))
+    p = inexact(_vector(p))
     p = p[len(p) - len(np.trim_zeros(numbers(p), "f")) :]
     if len(p) < 2:
         return p[:0]
@@ -102,7 +103,7 @@ def _vander(x: Any, N: Any = None, increasing: bool = False) -> Array:
 def _polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
-    x, y, count = floats(x), floats(y), operator.index(deg) + 1
+    x, y, count = inexact(x), inexact(y), operator.index(deg) + 1
     if count < 1 or not x.size:
         raise ValueError(f"polyfit needs points and deg >= 0, not {x.size} points and deg={deg}.")
     columns = (..., *[None] * (y.ndim - 1))  # y may hold several sets of values

@@ -14,8 +14,9 @@ LONG = 4096  # terms, up to which the drift stays below 1e-4
 
 
 def widened(x: Array, terms: int) -> Array:
-    """`x`, in float64 if it is float32 and this many of its elements will be added up."""
-    return x.astype(np.float64) if terms > LONG and x.dtype == np.float32 else x
+    """`x`, in double precision if it is in single and this many elements will be added up."""
+    is_long = terms > LONG and x.dtype.char in "fF"
+    return x.astype(np.promote_types(x.dtype, float)) if is_long else x
 
 
 def narrowed(result: Array, like: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import Array, as_array, implements
+from ..arrays import Array, as_array, conjugate, implements
 from ..core import Primitive, unchanged
 from .batching import aligned
 from .precision import long_product
@@ -98,17 +98,19 @@ affine = Primitive(
 )
 
 implements(np.outer)(lambda a, b: as_array(a).ravel()[:, None] * as_array(b).ravel())
-implements(np.vdot)(lambda a, b: as_array(a).ravel() @ as_array(b).ravel())
+implements(np.vdot)(lambda a, b: conjugate(as_array(a)).ravel() @ as_array(b).ravel())
 
 
 @implements(np.vecdot)
 def _vecdot(a: Any, b: Any) -> Array:
-    return (as_array(a)[..., None, :] @ as_array(b)[..., None])[..., 0, 0]
+    return (conjugate(as_array(a))[..., None, :] @ as_array(b)[..., None])[..., 0, 0]
 
 
 if hasattr(np, "matvec"):  # new in NumPy 2.2
     implements(np.matvec)(lambda a, b: (as_array(a) @ as_array(b)[..., None])[..., 0])
-    implements(np.vecmat)(lambda a, b: (as_array(a)[..., None, :] @ as_array(b))[..., 0, :])
+    implements(np.vecmat)(
+        lambda a, b: (conjugate(as_array(a))[..., None, :] @ as_array(b))[..., 0, :]
+    )
 
 
 @implements(np.dot)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
-from .arithmetic import floats
+from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype, require_fit
+from .arithmetic import floats, inexact
 from .checks import check
 from .reductions import Axes, axes_of
 from .selection import take_along_axis
@@ -49,7 +49,7 @@ def _median(
     a: Array, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
     axes = axes_of(a, axis)
-    count = len(ascending := _ascending(floats(a), axes))
+    count = len(ascending := _ascending(inexact(a), axes))
     middle = ascending[(count - 1) // 2 : count // 2 + 1].mean(0)
     if count:
         middle = np.where(np.isnan(ascending[-1]), ascending[-1], middle)
@@ -70,6 +70,7 @@ def _quantile(
 ) -> Array:
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}.")
+    require_fit(as_array(a), np.dtype(float))
     a, q = as_array(a) if method in PICKED else floats(a), as_operand(q)
     dtype = a.dtype if method in PICKED else np.result_type(a, q)
     q = asarray_like(as_array(q), a)

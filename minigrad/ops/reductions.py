@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from ..core import Primitive, Rule
 from .batching import axis_rule
 from .checks import check
@@ -102,7 +102,7 @@ def folded(
         a = only(where, a, function.identity)
     out = op(a, axis=axes_of(a, axis), keepdims=keepdims)
     if initial is not None:
-        out = function(out, as_array(initial).astype(out.dtype))
+        out = function(out, in_dtype(initial, out.dtype))
     return out if dtype is None else out.astype(dtype)
 
 
@@ -114,7 +114,7 @@ def _mean(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Array:
     axes = axes_of(a, axis)
-    if dtype is not None or a.dtype.kind != "f":
+    if dtype is not None or a.dtype.kind not in "fc":
         a = a.astype(np.float64 if dtype is None else dtype)
     n = prod([a.shape[i] for i in axes]) if where is True else count_of(where, a, axes, keepdims)
     mean = total(only(where, a, 0), axis=axes, keepdims=keepdims) / n
@@ -136,7 +136,7 @@ def _extreme(
         if where is not True:
             raise ValueError("With where=, max and min need initial=, in case no element is left.")
         return op(a, axis=axes, keepdims=keepdims)
-    initial = as_array(initial).astype(a.dtype)
+    initial = in_dtype(initial, a.dtype)
     if not a.size:
         return _sum(a, axes, a.dtype, keepdims=keepdims, initial=initial)
     choose, loser = (np.maximum, -np.inf) if op is largest else (np.minimum, np.inf)

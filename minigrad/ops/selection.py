@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from .checks import unsupported
 from .indexing import pick, placed
 from .reductions import axes_of
@@ -148,7 +148,7 @@ def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
         inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
         shape = tuple(n + sum(width) for width, n in zip(widths, array.shape))
         return placed(shape, (array, inside))
-    fill = broadcast_to(asarray_like(as_array(fill).astype(array.dtype), array), (array.ndim, 2))
+    fill = broadcast_to(asarray_like(in_dtype(fill, array.dtype), array), (array.ndim, 2))
     for axis, width in enumerate(widths):
         before, after = (
             broadcast_to(fill[axis, side], (*array.shape[:axis], n, *array.shape[axis + 1 :]))
@@ -170,7 +170,7 @@ def _pad_from_edges(array: Array, widths: list[list[int]], mode: str, setting: A
             end = 0 if own is None else asarray_like(own, array)
             return np.linspace(end, inward[0], width, endpoint=False, dtype=array.dtype)
         found = _STATISTICS[mode](inward[:own], 0)
-        found = found if array.dtype.kind == "f" else np.rint(found)
+        found = found if array.dtype.kind in "fc" else np.rint(found)
         return broadcast_to(found.astype(array.dtype), (width, *found.shape))
 
     for axis, (before, after) in enumerate(widths):

@@ -116,8 +116,6 @@ implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, NO_BYTES), axis))
 implements(np.can_cast)(lambda from_, to, casting="safe": np.can_cast(from_.dtype, to, casting))
-implements(np.isrealobj)(lambda x: True)
-implements(np.iscomplexobj)(lambda x: False)
 implements(np.copy)(lambda a, order="K", subok=False: a.copy(order))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays import Array, as_array, asarray_like, conjugate, implements, in_dtype, is_complex
 from ..core import Primitive
-from .arithmetic import detached, floats
+from .arithmetic import detached, floats, inexact
 from .batching import axis_rule
 from .checks import check, unsupported
 from .kinks import kinked, nonzero_or_inf
@@ -30,7 +30,7 @@ def _average(
         scale = mean.dtype.type(prod(a.shape[i] for i in axes))
     else:
         weights = as_array(weights)
-        dtype = np.result_type(floats(a).dtype, weights.dtype)
+        dtype = np.result_type(inexact(a).dtype, weights.dtype)
         if weights.shape != a.shape:
             if axis is None or weights.shape != tuple(a.shape[i] for i in axes):
                 raise ValueError(
@@ -99,6 +99,21 @@ def _spread(
 ) -> Array:
     if ddof and correction:
         raise ValueError("ddof and correction mean the same. Give only one of them.")
+    if is_complex(a):  # the variances of the two parts add up
+        both = [
+            _spread(
+                measure,
+                part(a),
+                axis,
+                dtype,
+                ddof=ddof or correction,
+                keepdims=keepdims,
+                where=where,
+                mean=None if mean is None else part(mean),
+            )
+            for part in (np.real, np.imag)
+        ]
+        return (np.add if measure is variance else np.hypot)(*both)
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise unsupported(f"numpy.var or numpy.std with dtype={np.dtype(dtype)}")
     a = floats(a) if dtype is None else a.astype(dtype)
@@ -110,7 +125,7 @@ def _spread(
     if mean is None:  # measured from one of the elements, as in `_deviations`
         a = a - detached(a).max(axes, keepdims=True, initial=-np.inf, where=where)
         mean = a.mean(axes, keepdims=True, where=where)
-    deviations = only(where, a - mean, 0)
+    deviations = only(where, floats(a - mean), 0)
     dof = np.maximum(count_of(where, a, axes, keepdims) - ddof, 0)
     if measure is variance:
         return (deviations**2).sum(axes, keepdims=keepdims) / dof
@@ -139,7 +154,8 @@ def _cov(
     rows = [np.atleast_2d(part if rowvar else part.T) for part in parts]
     if y is not None and parts[1].shape[:-1] == (1,):  # NumPy takes a single row as one variable
         rows[1] = parts[1]
-    x = np.concatenate(rows).astype(dtype or np.float64)
+    x = np.concatenate(rows)
+    x = in_dtype(x, np.dtype(dtype or np.promote_types(x.dtype, float)))
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         weighted = centred = x - x.mean(1, keepdims=True)
@@ -151,7 +167,7 @@ def _cov(
         centred = x - _average(x, 1, weights, keepdims=True)
         weighted = centred * weights
         dof = np.maximum(weights.sum() - ddof * (weights @ trust) / weights.sum(), 0)
-    return (weighted @ centred.T / dof).squeeze()
+    return (weighted @ conjugate(centred).T / dof).squeeze()
 
 
 def _weights(given: Any, x: Array) -> Array:
@@ -164,6 +180,6 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
-    spread = np.sqrt(covariance.diagonal())
+    spread = np.sqrt(covariance.diagonal().real)
     ratio = covariance / spread[:, None] / spread
-    return ratio + detached(ratio.clip(-1, 1) - ratio)  # only rounding takes it beyond 1
+    return ratio + detached(ratio.real.clip(-1, 1) - ratio.real)  # only rounding takes it beyond 1

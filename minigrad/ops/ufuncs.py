@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import FUNCTIONS, Array
+from ..arrays import FUNCTIONS, Array, is_complex
 from ..core import Primitive, Rule, Value, current
 
 
@@ -33,6 +33,15 @@ class Revised(Primitive):
             for revise in self.after:
                 out = revise(out, *args)
         return out
+
+
+class NotAnalytic(Revised):
+    """A function of one argument whose rule holds for real numbers. Others go to `on_complex`."""
+
+    on_complex: Callable[[Array], Array]
+
+    def __call__(self, *args: Any, **params: Any) -> Any:
+        return self.on_complex(*args) if is_complex(*args) else Revised.__call__(self, *args)
 
 
 def ufunc(

@@ -69,7 +69,14 @@ class Reshaping(Selection):
 def is_contiguous(x: Array) -> bool:
     """Whether NumPy would hold the elements of `x` in order, with no gaps."""
     numbers = _in_memory(*x.origin[:2])[1] if x.origin else _numbers(x)
+    if x.origin and is_half(x.origin.path):
+        return False
     return type(numbers) is not np.ndarray or numbers.flags.c_contiguous
+
+
+def is_half(path: Path) -> bool:
+    """Whether it takes the real or the imaginary part of each element."""
+    return any(op.elementwise for op, _, _ in path)
 
 
 def _in_memory(root: Array, path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +86,7 @@ def _in_memory(root: Array, path: Path) -> tuple[np.ndarray, np.ndarray]:
     part = whole = np.empty_like(numbers, bool) if is_dense else np.empty(root.shape, bool)
     for op, indices, params in path:
         forward: Any = op.forward if op.put else np.broadcast_to
-        part = forward(part, *[0] * len(indices), **params)
+        part = part if op.elementwise else forward(part, *[0] * len(indices), **params)
     return whole, part
 
 

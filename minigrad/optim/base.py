@@ -1,6 +1,7 @@
 """`Optimizer`: everything about an optimizer but its formula."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from inspect import signature
 from typing import Any, ClassVar
 
@@ -180,7 +181,8 @@ class Optimizer:
             if (g := get(parameter, GRAD)) is None:
                 g = asarray_like(np.zeros(w.shape, dtype)[()], w)
             own_t = t - _count(missed, get)
-            for owner, new in zip(owners, update(w, g, own_t, *slots)):
+            apply = partial(_by_parts, update) if dtype.kind == "c" else update
+            for owner, new in zip(owners, apply(w, g, own_t, *slots)):
                 # A setting that is a NumPy float64 widens float32.
                 changes[owner] = new if new.dtype is dtype else in_dtype(new, dtype)
 
@@ -253,6 +255,12 @@ def _follow_dtype(parameter: Value, *slots: Value) -> None:
     """After `model.astype`. This goes around a trace, in which a `State` keeps its dtype."""
     for slot in slots:
         hold(slot, DATA, in_dtype(load(slot), parameter.dtype))
+
+
+def _by_parts(update: Any, w: Array, g: Array, t: Any, *slots: Array) -> list[Array]:
+    """A complex parameter trains as its real and imaginary parts would, as in PyTorch."""
+    both = [update(part(w), part(g), t, *map(part, slots)) for part in (np.real, np.imag)]
+    return [real + imag * np.complex64(1j) for real, imag in zip(*both)]
 
 
 def distinct(params: Any) -> tuple[Value, ...]:

@@ -34,6 +34,9 @@ def write(path: FilePath, arrays: Mapping[str, Any], **notes: str) -> None:
     # safetensors takes an array's memory as it lies, so a transposed one would be scrambled.
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     notes = {"format": "minigrad", "version": str(VERSION), **notes}
+    if paired := [name for name, array in contiguous.items() if array.dtype.kind == "c"]:
+        notes["complex"] = json.dumps(paired)  # safetensors has no complex128
+        contiguous |= {n: contiguous[n][..., None].view(contiguous[n].real.dtype) for n in paired}
     contents = safetensors.numpy.save(contiguous, notes | {"crc32": _checksum(contiguous, notes)})
     target = _file(path)
     if not target.parent.is_dir():
@@ -69,6 +72,8 @@ def read(path: FilePath) -> tuple[Arrays, dict[str, str]]:
     has_checksum = "crc32" in notes or notes["version"] != "1"
     if has_checksum and notes.pop("crc32", None) != _checksum(arrays, notes):
         raise ValueError(DAMAGED.format(path, "its checksum is wrong"))
+    for name in json.loads(notes.pop("complex", "[]")):
+        arrays[name] = arrays[name].view(np.result_type(arrays[name], 1j))[..., 0]
     return arrays, notes
 
 

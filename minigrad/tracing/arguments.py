@@ -15,7 +15,7 @@ from .errors import refusal
 from .tracer import ONLY_NUMBERS, Tracer
 from .trees import Tree
 
-PLAIN = (int, bool, str, bytes, type(None), range, np.dtype)  # known by value
+PLAIN = (int, bool, complex, str, bytes, type(None), range, np.dtype)  # known by value
 
 
 class Pins(NamedTuple):

@@ -277,7 +277,7 @@ class Trace(Interpreter):
     def lend(self, value: Value, field: str) -> Array:
         array = self.read(value, field)
         if not array.shape:
-            return stop_gradient(array) if array.dtype == np.float32 else number(array)
+            return stop_gradient(array) if array.dtype.char in "fFD" else number(array)
         if (value, field) not in self._loans:
             self._loans[value, field] = self._equation(stop_gradient, [array], {})
         return self._loans[value, field]
@@ -325,9 +325,9 @@ def _harmless(var: Var) -> Any:
     """An example that is in range as an index, true as a check, and regular as a matrix."""
     if var.is_number:
         return var.dtype.type(1).item()
-    if var.dtype.kind == "f" and var.ndim > 1 and var.shape[-1] == var.shape[-2]:
+    if var.dtype.kind in "fc" and var.ndim > 1 and var.shape[-1] == var.shape[-2]:
         return np.broadcast_to(np.eye(var.shape[-1], dtype=var.dtype), var.shape)
-    return np.full(var.shape, var.dtype.kind in "fb", var.dtype)[()]
+    return np.full(var.shape, var.dtype.kind in "fcb", var.dtype)[()]
 
 
 def _computed(op: Primitive, arrays: list[Any], params: dict[str, Any]) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike
+from ..arrays import Array, ArrayLike, conjugate
 from ..core import Primitive, Value, current, next_birth, read, stop_gradient
 from ..frames import OUR_FOLDER
 from .errors import refusal
@@ -159,7 +159,7 @@ class Tracer(ArrayLike):
         return bool(self.__plain__("Branching on data (if, while, and, or, max, min)"))
 
     def __index__(self) -> int:
-        if self.shape or self.dtype.kind == "f":  # no refusal: NumPy 2.0's `**` tries this first
+        if self.shape or self.dtype.kind in "fc":  # no refusal: NumPy 2.0's `**` tries this first
             raise TypeError(f"{self.dtype}{list(self.shape)} cannot be used as one integer.")
         remedy = f"For the slice `x[i : i + n]`, write x[i + np.arange(n)]. {PLAIN_TABLE} "
         return int(self.__plain__("Using data as a Python integer", remedy))
@@ -174,7 +174,7 @@ class Tracer(ArrayLike):
         return format(self.__plain__("Formatting"), spec) if spec else repr(self)
 
     def conj(self) -> Tracer:
-        return self  # as NumPy's does for real numbers, with no copy
+        return conjugate(self)  # as NumPy's does, this makes no copy of real numbers
 
     conjugate = conj
 

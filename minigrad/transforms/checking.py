@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, asarray_like, moved
+from ..arrays import as_array, asarray_like, is_complex, moved
 from ..core import node
+from ..ops.arithmetic import doubles
 from ..recording import no_grad
 from ..tracing.trees import Tree, leaves, paths, rebuilt
 from .derivatives import vjp
@@ -20,15 +21,17 @@ _MOST_ELEMENTS = 50
 def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
     """Raise `AssertionError` where derivatives of `f` up to `order` differ from finite differences.
 
-    Floats among `args`, of any shape and nesting, are checked in float64. Integers and other
-    settings are held fixed, unless there are no floats. `f` may return any shape.
+    Floats among `args`, of any shape and nesting, are checked in float64, and complex numbers
+    along both axes. Integers and other settings are held fixed, unless there are no floats.
+    `f` may return any shape.
     """
     require_function(f)
     if order < 1:
         raise ValueError(f"order must be at least 1, not {order}.")
     given = leaves(args)
     kinds = [_kind(leaf) for leaf in given]
-    varied = [i for i, kind in enumerate(kinds) if kind in ("f" if "f" in kinds else "iu")]
+    wanted = "fc" if {"f", "c"} & {*kinds} else "iu"
+    varied = [i for i, kind in enumerate(kinds) if kind in wanted]
     if not varied:
         raise TypeError("gradcheck needs at least one argument that holds numbers.")
 
@@ -37,7 +40,7 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
         result = f(*rebuilt(args, [changed.get(i, leaf) for i, leaf in enumerate(given)]))
         return _packed(leaves(result))
 
-    points = [np.array(moved(released(as_array(given[i]), False), "cpu"), float) for i in varied]
+    points = [np.array(doubles(moved(released(as_array(given[i]), False), "cpu"))) for i in varied]
     names = [f"args{paths(args)[i]}" for i in varied]
     random = np.random.default_rng(0)
     out = _evaluate(function, points)
@@ -54,8 +57,9 @@ def gradcheck(f: Callable[..., Any], *args: Tree, order: int = 2) -> None:
 
 
 def _packed(parts: Sequence[Any]) -> Any:
-    """One array as it is, or several joined into a vector. On the CPU."""
+    """One real array as it is, or several joined into a vector. On the CPU."""
     arrays = [moved(as_array(part), "cpu") for part in parts]
+    arrays = [np.stack([x.real, x.imag]) if is_complex(x) else x for x in arrays]
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
 
 
@@ -76,14 +80,15 @@ def _pulled_back(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: _packed(vjp(function, *args[:-1])[1](args[-1]))
 
 
-def _directions(shape: tuple[int, ...], random: Any) -> Iterator[tuple[str, np.ndarray]]:
-    size = int(np.prod(shape))
-    for i in np.sort(random.permutation(size)[:_MOST_ELEMENTS]):
-        place = ", ".join(map(str, np.unravel_index(i, shape)))
-        yield f"[{place}]" if shape else "", np.eye(1, size, i).reshape(shape)
-    if size > _MOST_ELEMENTS:
-        for _ in range(2):
-            yield " along a random direction", random.uniform(-1, 1, shape)
+def _directions(point: np.ndarray, random: Any) -> Iterator[tuple[str, np.ndarray]]:
+    shape, size = point.shape, point.size
+    for part, unit in {".real": 1, ".imag": 1j}.items() if is_complex(point) else [("", 1)]:
+        for i in np.sort(random.permutation(size)[:_MOST_ELEMENTS]):
+            place = ", ".join(map(str, np.unravel_index(i, shape)))
+            yield f"[{place}]{part}" if shape else part, unit * np.eye(1, size, i).reshape(shape)
+        if size > _MOST_ELEMENTS:
+            for _ in range(2):
+                yield f"{part} along a random direction", unit * random.uniform(-1, 1, shape)
 
 
 def _differences(
@@ -104,9 +109,9 @@ def _differences(
             return float(np.sum(weights * np.where(above == below, 0, above - below)) / (2 * step))
 
     for i, gradient in enumerate(gradients):
-        for place, direction in _directions(points[i].shape, random):
+        for place, direction in _directions(points[i], random):
             moved = direction != 0
-            ours = float(np.sum(gradient[moved] * direction[moved]))
+            ours = float(np.sum(gradient[moved] * np.conj(direction[moved])).real)
             size = float(np.max(abs(points[i]), where=moved & np.isfinite(points[i]), initial=0))
             step = usual * max(size, 1)
             steps = (step, 30 * step, step / 100, usual * (size or 1), usual)

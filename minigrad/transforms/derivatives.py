@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, conjugate, require_real_loss
 from ..tracing import trees
 from ..tracing.trees import Tree
 from .results import directions, needs_grad, released, require_function
@@ -54,7 +54,8 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     def pull_back(cotangent: Tree) -> Tree:
         seeds = directions(cotangent, tape.result, "The cotangent")
         keep_graph = tape.is_nested or any(map(needs_grad, seeds))
-        return trees.rebuilt(tape.arguments, [released(g, keep_graph) for g in tape.pull(seeds)])
+        found = map(conjugate, tape.pull(list(map(conjugate, seeds))))
+        return trees.rebuilt(tape.arguments, [released(g, keep_graph) for g in found])
 
     return (_result(tape), pull_back, tape.aux) if has_aux else (_result(tape), pull_back)
 
@@ -97,7 +98,9 @@ def gradient(tape: Tape) -> Tree:
             f"grad needs a function that returns one number, but got {found}. "
             "Sum the result, use mg.jacobian, or return (number, aux) with has_aux=True."
         )
-    gradients = tape.pull([np.ones(shape, output.dtype) if shape else output.dtype.type(1)])
+    require_real_loss(output)
+    seed = np.ones(shape, output.dtype) if shape else output.dtype.type(1)
+    gradients = list(map(conjugate, tape.pull([seed])))
     if not _is_large_and_unshared(gradients, tape):
         gradients = [released(g, tape.is_nested) for g in gradients]
     return trees.rebuilt(tape.arguments, gradients)

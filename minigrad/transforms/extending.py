@@ -4,15 +4,24 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..arrays import Array, ArrayLike, as_array
+from ..arrays import Array, ArrayLike, as_array, is_complex
 from ..core import Primitive, Rule
 from ..tracing import trees
 from .batching import Batched
 from .results import own, zeros_like
 
+NOT_ANALYTIC = (
+    "The primitive {} meets complex numbers, where a rule for real ones may be wrong. If it has a "
+    "complex derivative, declare it with analytic=True. Otherwise make it take and return the "
+    "real and imaginary parts as separate arrays."
+)
+
 
 def primitive(
-    *rules: Rule | None, elementwise: bool = False, batching_rule: Callable[..., Any] | None = None
+    *rules: Rule | None,
+    elementwise: bool = False,
+    batching_rule: Callable[..., Any] | None = None,
+    analytic: bool = False,
 ) -> Callable[[Callable[..., Array]], Callable[..., Any]]:
     """Make a function of NumPy arrays differentiable, given one rule for each positional argument.
 
@@ -21,6 +30,8 @@ def primitive(
     function returns a tuple of results, `g` and `out` are tuples.
     Rules written in NumPy calls also give higher derivatives. With `elementwise=True`, an
     element whose `g` is zero contributes zero even where the slope is infinite or NaN.
+    Complex numbers need `analytic=True`: the function has a complex derivative, and its rules
+    multiply `g` by that, with no conjugate, just as for real numbers.
 
     `vmap` calls the function for each element, or else `batching_rule(batched, *args, **keywords)`
     once. `batched` says which arguments have the batch as a first axis, as the results must.
@@ -46,9 +57,8 @@ def primitive(
                 raise TypeError(f"The primitive {name} is elementwise, so it has one result.")
             return tuple(map(plain, out)) if isinstance(out, tuple) else plain(out)
 
-        op = Primitive(
-            forward, *map(_guarded, rules), name=name, elementwise=elementwise, foreign=True
-        )
+        guarded = [_guarded(rule, i, name, analytic) for i, rule in enumerate(rules)]
+        op = Primitive(forward, *guarded, name=name, elementwise=elementwise, foreign=True)
         if batching_rule:
             op.batching_rule = lambda op, *args, **params: batching_rule(*args, **params)
 
@@ -68,7 +78,7 @@ def primitive(
     return decorate
 
 
-def _guarded(rule: Rule | None) -> Rule | None:
+def _guarded(rule: Rule | None, position: int, name: str, analytic: bool) -> Rule | None:
     """A user's rule may say `g *= 2`, and may work on nothing but plain arrays."""
     if rule is None:
         return None
@@ -76,6 +86,9 @@ def _guarded(rule: Rule | None) -> Rule | None:
     def call(g: Any, out: Any, *args: Array, **params: Any) -> Array:
         if isinstance(out, tuple):
             g, out = tuple(zeros_like(y) if x is None else x for x, y in zip(g, out)), tuple(out)
+        gives_complex = any(map(is_complex, out)) if type(out) is tuple else is_complex(out)
+        if (gives_complex or is_complex(args[position])) and not (analytic and gives_complex):
+            raise TypeError(NOT_ANALYTIC.format(name))
         given = (g, out, *args)
         if batched := [x for x in trees.leaves(given) if type(x) is Batched]:
             batch: Any = max((x.interpreter for x in batched), key=lambda batch: batch.start)

@@ -57,7 +57,7 @@ def _link(source: Any, needs_grad: bool, kept: Array) -> Any:
 
 def hollow(array: Array) -> Array:
     """In place of a large array of floats, NaN in its shape, which takes no memory."""
-    if getattr(array, "size", 0) <= LARGE or array.dtype.kind != "f":
+    if getattr(array, "size", 0) <= LARGE or array.dtype.kind not in "fc":
         return array
     return _nans(array.shape, array.dtype, device_of(array))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..arrays import Array
 from ..core import Mode, Primitive, Value, current, node, switched
-from ..ops.arithmetic import floats
+from ..ops.arithmetic import inexact
 from ..tracing import example_of, trees
 from .boundary import Boundary, Wrapper, outward, unless_constant
 from .modules import Substitution, parameters_in, with_modules
@@ -38,7 +38,7 @@ def jvp(
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
     require_function(f)
-    point = trees.mapped(lambda x: as_value(floats(x)), parameters_in(primals))
+    point = trees.mapped(lambda x: as_value(inexact(x)), parameters_in(primals))
     pairs = zip(trees.leaves(point), directions(tangents, point, "The tangent"))
     seeds = [(unless_constant(x), unless_constant(t)) for x, t in pairs]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, as_array, asarray_like, is_on_device, to_numpy
+from ..arrays import Array, ArrayLike, as_array, asarray_like, in_dtype, is_on_device, to_numpy
 from ..core import Value, current, node, read, stop_gradient
 from ..ops.arithmetic import copy
 from ..tracing import is_number, trees
@@ -26,7 +26,7 @@ def needs_grad(x: Any) -> bool:
 
 def holds_floats(x: Array) -> bool:
     """Whether it can have a derivative. A Python number among arrays is a setting."""
-    return not is_number(x) and x.dtype.kind == "f"
+    return not is_number(x) and x.dtype.kind in "fc"
 
 
 def as_value(x: Any) -> Value:
@@ -67,8 +67,8 @@ def directions(given: Tree, like: Tree, name: str) -> list[Array]:
     for part, wanted in zip(map(as_array, trees.aligned(given, like, name)), trees.leaves(like)):
         if part.shape != wanted.shape:
             raise ValueError(f"{name} must have shape {wanted.shape}, not {part.shape}.")
-        if wanted.dtype.kind == "f" and part.dtype != wanted.dtype:
-            part = part.astype(wanted.dtype)
+        if wanted.dtype.kind in "fc" and part.dtype != wanted.dtype:
+            part = in_dtype(part, wanted.dtype)
         parts.append(asarray_like(part, wanted))
     return parts
 

@@ -148,7 +148,7 @@ def with_tangents(
     """A loop's body and arguments, with a pair (array, tangent or None) in place of each array."""
     inputs, outputs = reached_in_loop(op, [t is not None for t in tangents], body, **params)
     moves = [
-        mark and var.dtype.kind == "f" and not var.is_number
+        mark and var.dtype.kind in "fc" and not var.is_number
         for mark, var in zip(inputs, body.inputs)
     ]
 
@@ -159,7 +159,7 @@ def with_tangents(
 
         moving = [pair for pair, m in zip(pairs, moves) if m]
         ys, ts = jvp(call, [x for x, _ in moving], [t for _, t in moving])
-        return [(y, t if m and y.dtype.kind == "f" else None) for y, t, m in zip(ys, ts, outputs)]
+        return [(y, t if m and y.dtype.kind in "fc" else None) for y, t, m in zip(ys, ts, outputs)]
 
     return paired, [
         (x, zeros_like(x) if m and t is None else t) for x, t, m in zip(args, tangents, moves)

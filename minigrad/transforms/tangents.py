@@ -57,7 +57,7 @@ def _zero_if_float(x: Any) -> Array:
     """Other arguments of a linear primitive are indices, or at least have no derivative."""
     if not hasattr(x, "dtype"):
         return 0
-    return zeros_like(x) if x.dtype.kind == "f" else x
+    return zeros_like(x) if x.dtype.kind in "fc" else x
 
 
 def _by_transposing(op: Primitive, tangents: Any, out: Any, args: Any, params: Any) -> Any:
@@ -80,7 +80,7 @@ def _by_transposing(op: Primitive, tangents: Any, out: Any, args: Any, params: A
         return found or [0.0]
 
     try:
-        tape = Tape(shares, [_seed(x) if x.dtype.kind == "f" else None for x in outs])
+        tape = Tape(shares, [_seed(x) if x.dtype.kind in "fc" else None for x in outs])
     except (TypeError, AttributeError) as error:
         if op.foreign:  # its rule has met a Value where it expects an array
             raise NoForwardMode(f"{NOT_LINEAR.format(op.name)} It raised: {error}") from error
@@ -88,7 +88,7 @@ def _by_transposing(op: Primitive, tangents: Any, out: Any, args: Any, params: A
     if not moving:
         return None
     pushed = iter(tape.pull([tangents[i] for i in moving]))
-    found = tuple(next(pushed) if x.dtype.kind == "f" else None for x in outs)
+    found = tuple(next(pushed) if x.dtype.kind in "fc" else None for x in outs)
     return found if isinstance(out, tuple) else found[0]
 
 

@@ -26,7 +26,7 @@ from ..core import (
     read,
     switched,
 )
-from ..ops.arithmetic import copy, detached, floats
+from ..ops.arithmetic import copy, detached, inexact
 from ..ops.lineage import as_seen
 from ..tracing import Trace, innermost, trees
 from ..tracing.trees import Tree
@@ -126,7 +126,7 @@ def pull_back(
 
 
 def _entry(argument: Any) -> Value:
-    x = np.float64(argument) if type(argument) is float else floats(argument)
+    x = np.float64(argument) if type(argument) is float else inexact(argument)
     if not current().recording:
         x = detached(x)
     # An operation, and not a read, since an interpreter may know better what `x` is.

@@ -33,7 +33,7 @@ def columns_of(model: Part) -> list[Column]:
     for part in _in_order(model):
         item = part.item
         if isinstance(item, Layer) and type(item).forward is Layer.forward:
-            if max(item.weight.shape) > MOST_NEURONS:
+            if max(item.weight.shape) > MOST_NEURONS or item.weight.dtype.kind == "c":
                 return []
             rows = [np.asarray(p.detach()) for p in (item.weight, item.bias) if p is not None]
             words = [style.function_name(item.activation)] if item.activation else []

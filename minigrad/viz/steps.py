@@ -42,6 +42,10 @@ def draw_steps(outline: Outline) -> Picture:
     """The picture of one fresh backward pass, with the page that steps through it as its `page`."""
     result, recorder = outline.ancestry.result, Recorder(outline)
     steps = [_step("start", "The inputs and parameters", "Press → to run the forward pass.")]
+    if any(value.dtype.kind == "c" for value in outline.ancestry.arguments):
+        raise TypeError(
+            "The steps show the chain rule for real numbers. Draw complex ones to an .svg file."
+        )
     computed = [box for box in outline.boxes if box.members[-1].primitive]
     steps += [_forward(outline, box) for box in computed]
 

@@ -108,6 +108,8 @@ def caption(key: list[str], notes: Iterable[str] = ()) -> str:
 def number(x: Any, digits: int = 4) -> str:
     if isinstance(x, bool | int | np.bool | np.integer):
         return str(x).replace("-", "−")
+    if np.iscomplexobj(x):
+        return f"{number(x.real, digits)}{'−' if x.imag < 0 else '+'}{number(abs(x.imag), digits)}j"
     text = f"{float(x) + 0.0:.{digits}g}"  # adding zero turns -0.0 into 0.0
     return re.sub(r"e\+?(-?)0*", r"e\1", text).replace("-", "−").replace("nan", "NaN")
 
@@ -126,6 +128,8 @@ def summary(array: Array) -> str:
     array = np.asarray(array)
     if array.dtype == bool:
         return f"{array.sum():,} of {array.size:,} True"
+    if np.iscomplexobj(array):
+        return f"abs {summary(abs(array))}"
     known = array[array == array]
     if not known.size:
         return "all NaN" if array.size else "empty"

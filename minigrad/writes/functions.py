@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import FUNCTIONS, Array, ArrayLike, as_array, as_operand, asarray_like, implements
+from ..arrays import (
+    FUNCTIONS,
+    Array,
+    ArrayLike,
+    as_array,
+    as_operand,
+    asarray_like,
+    implements,
+    in_dtype,
+    require_fit,
+)
 from ..frames import called_by_numpy
 from ..ops.arithmetic import copy
 from ..ops.indexing import getitem, pick, placed, split
@@ -38,6 +48,7 @@ def _own(values: Any, x: Array) -> Array:
     if type(values) in (int, float):
         return asarray_like(x.dtype.type(values), x)
     values = asarray_like(as_array(values), x)
+    require_fit(values, x.dtype)
     is_ready = values.dtype == x.dtype and isinstance(values, ArrayLike)
     return copy(values) if is_ready else values.astype(x.dtype)
 
@@ -115,7 +126,7 @@ def _at(ufunc: np.ufunc, x: Array, index: Any, *operands: Any) -> None:
     _check_target(x)
     if ufunc in (np.add, np.subtract):
         values = as_array(operands[0])
-        values = values if values.dtype.kind == x.dtype.kind else values.astype(x.dtype)
+        values = values if values.dtype.kind == x.dtype.kind else in_dtype(values, x.dtype)
         x[...] = ufunc(x, placed(x.shape, (asarray_like(values, x), index)))
         return
     # In rounds, each of which names a place at most once.

@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Array, ArrayLike, as_operand, device_of
 from ..core import DATA, FLAG, State, Value, current, held, node, read, switched, write
 from ..ops.arithmetic import copy, detached
-from ..ops.views import Path, constant_like
+from ..ops.views import Path, constant_like, is_half
 from ..tracing import Trace, refusal, users_line
 from .log import Log
 
@@ -201,6 +201,8 @@ def _follow(x: Array, path: Path) -> list[Array]:
 
 def _places(places: np.ndarray, path: Path) -> np.ndarray | None:
     """The flat positions that `path` selects. None if they depend on numbers not yet known."""
+    if is_half(path):
+        return None
     for op, indices, params in path:
         known = [read(i) if isinstance(i, Value) else i for i in indices]
         if any(isinstance(i, ArrayLike) for i in known):

@@ -39,11 +39,11 @@ def test_data_becomes_floats(data, dtype):
     assert not np.any(v.grad)
 
 
-@pytest.mark.parametrize("data", [1j, "1", [1, "a"], None, np.ma.masked_invalid([1, np.nan])])
+@pytest.mark.parametrize("data", ["1", [1, "a"], None, np.ma.masked_invalid([1, np.nan])])
 def test_other_data_is_refused(data):
-    with pytest.raises(TypeError, match=r"real numbers|gaps"):
+    with pytest.raises(TypeError, match=r"complex numbers|gaps"):
         Value(data)
-    with pytest.raises(TypeError, match=r"real numbers|gaps"):
+    with pytest.raises(TypeError, match=r"complex numbers|gaps"):
         Value([1.0, 2.0]) * data
 
 
@@ -149,7 +149,7 @@ def add_in_place(v):
         float,
         math.exp,
         np.asarray,
-        np.fft.fftshift,
+        np.i0,
         special.j0,
         lambda v: np.array([v, v]),
         lambda v: np.eye(2).dot(np.stack([v, v])),
@@ -172,7 +172,7 @@ def test_with_no_graph_to_lose_a_value_converts():
     v = Value([1.0, 2.0])
     assert float(v.detach()[1]) == 2
     with mg.no_grad():
-        assert np.fft.fftshift(v).tolist() == [2, 1]
+        assert np.i0(v).tolist() == np.i0([1.0, 2]).tolist()
         np.asarray(v)[0] = 9
     assert v.tolist() == [1, 2]
 

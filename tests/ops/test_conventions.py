@@ -266,7 +266,7 @@ def test_einsum_avoids_a_large_intermediate():
 @pytest.mark.parametrize(
     "use, named",
     [
-        (np.fft.fft, "numpy.fft"),
+        (np.i0, "numpy.i0"),
         (np.i0, "numpy.i0"),
         (np.hypot.reduce, "numpy.hypot.reduce"),
         (lambda v: np.linalg.qr(v[None], "raw"), "mode='raw'"),

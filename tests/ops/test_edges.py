@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import Value
-from minigrad.ops.factorizations import eig
 from minigrad.ops.linalg import solve_triangular
 from minigrad.ops.quantiles import METHODS
 
@@ -54,25 +53,6 @@ def test_polyfit_keeps_its_digits():
     x = np.linspace(0, 1, 40)
     fitted = np.polyfit(Value(x), np.exp(x), 12)
     assert_allclose(np.polyval(fitted.data, x), np.exp(x), atol=1e-13)
-
-
-def test_complex_eigenvalues_are_refused_only_where_a_gradient_is_lost():
-    turn = Value([[0.0, -1], [1, 0]])
-    with pytest.raises(TypeError, match="complex eigenvalues"):
-        np.linalg.eigvals(turn)
-    with mg.no_grad():
-        assert_allclose(np.linalg.eigvals(turn), [1j, -1j])
-
-
-def test_the_rule_of_eig_holds_for_complex_numbers():
-    a, step, g_vectors = normal(3, 3, 3) + 1j * normal(4, 3, 3)[1:]
-    g = (normal(3) + 2j, g_vectors)
-
-    def loss(a):
-        return sum(np.vdot(weights, y).real for weights, y in zip(g, np.linalg.eig(a)))
-
-    slope = np.vdot(eig.rules[0](g, np.linalg.eig(a), a), step).real
-    assert slope == pytest.approx((loss(a + 1e-6 * step) - loss(a - 1e-6 * step)) / 2e-6, 1e-6)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,5 +1,7 @@
 """Every supported function against NumPy and finite differences, and the checker against faults."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy_table  # noqa: F401 (adds its rows)
@@ -18,6 +20,11 @@ NOT_TRACEABLE |= {*named("array_equiv extract trim_zeros piecewise roots histogr
 NOT_TRACEABLE |= {*named("unique unique_all unique_counts unique_inverse unique_values")}
 NOT_TRACEABLE |= {*named("union1d intersect1d setdiff1d setxor1d histogram_bin_edges")}
 FOR_THE_CORE = {"stop_gradient", "unbroadcast"}  # every gradient here goes through these
+MUST_TAKE_COMPLEX = {key for key in TABLE if getattr(key, "__module__", "") == "numpy.linalg"}
+MUST_TAKE_COMPLEX |= {*named("fft ifft irfft hfft fft2 fftn irfftn fftshift", np.fft)}
+MUST_TAKE_COMPLEX |= {*named("absolute angle sign exp log sqrt power sum mean var std cov")}
+MUST_TAKE_COMPLEX |= {*named("matmul vdot einsum correlate polyval roots concatenate")}
+DOUBLES = {np.dtype(float), np.dtype(complex)}
 TRACEABLE = [key for key in TABLE if key not in NOT_TRACEABLE]
 
 
@@ -50,7 +57,13 @@ def assert_same(got, wanted, tolerance):
 
 
 def sine_loss(result):
-    return sum((np.sin(part).sum() for part in floats_in(result)), 0.0)
+    return sum(
+        (
+            np.sin(part.real + 2 * part.imag if part.dtype.kind == "c" else part).sum()
+            for part in floats_in(result)
+        ),
+        0.0,
+    )
 
 
 def check_values(ours, reference, arrays, draw):
@@ -74,27 +87,31 @@ def check_values(ours, reference, arrays, draw):
 
 def check_forward_mode(function, arrays, draw):
     """`jvp` is the transpose of `vjp`, which finite differences have vouched for."""
-    tangents = [draw.array(a.shape) for a in arrays]
+    tangents = [draw.like(a) for a in arrays]
     out, pushed = mg.jvp(function, arrays, tangents)
-    cotangents = [draw.array(np.shape(y)) for y in out]
+    cotangents = [draw.like(y) for y in out]
     wanted, pull_back = mg.vjp(function, *arrays)
     assert_same(out, wanted, 0)
     assert [(t.shape, t.dtype) for t in pushed] == [(y.shape, y.dtype) for y in out]
-    forward = sum(np.vdot(g, t) for g, t in zip(cotangents, pushed))
-    backward = sum(np.vdot(g, t) for g, t in zip(pull_back(cotangents), tangents))
+    forward = sum(np.vdot(g, t).real for g, t in zip(cotangents, pushed))
+    backward = sum(np.vdot(g, t).real for g, t in zip(pull_back(cotangents), tangents))
     assert forward == pytest.approx(backward, 1e-9, 1e-9)
+
+
+def check_derivatives(ours, arrays, draw):
+    def floats(*values):  # `np.unique` gives plain arrays for constants
+        return [y for y in leaves(ours(*values)) if getattr(y, "dtype", None) in DOUBLES]
+
+    if floats_in(ours(*map(Value, arrays))):
+        mg.gradcheck(floats, *arrays, order=2)
+        check_forward_mode(floats, arrays, draw)
 
 
 def check(row, draw):
     ours, reference, arrays = instance(row, draw)
     check_values(ours, reference, arrays, draw)
-    if arrays[0].dtype.kind == "f" and floats_in(ours(*map(Value, arrays))):
-
-        def floats(*values):  # `np.unique` gives plain arrays for constants
-            return [y for y in leaves(ours(*values)) if getattr(y, "dtype", None) == np.float64]
-
-        mg.gradcheck(floats, *arrays, order=2)
-        check_forward_mode(floats, arrays, draw)
+    if arrays[0].dtype.kind == "f":
+        check_derivatives(ours, arrays, draw)
 
 
 def test_every_registered_function_has_a_row():
@@ -130,7 +147,7 @@ def batch_of(arrays, draw):
     """Two samples near the drawn one, stacked for some of the arguments; and `in_axes`."""
     axes = [draw.pick(0, None) for _ in arrays]
     axes[draw.int(0, len(arrays) - 1)] = 0
-    others = [a * 0.99 if a.dtype.kind == "f" else a for a in arrays]
+    others = [a * 0.99 if a.dtype.kind in "fc" else a for a in arrays]
     samples = [arrays, [a if axis is None else b for a, b, axis in zip(arrays, others, axes)]]
     stacks = [a if axis is None else np.stack([a, b]) for a, b, axis in zip(*samples, axes)]
     return samples, stacks, axes
@@ -164,6 +181,51 @@ def test_gradients_of_a_batch_compile(key, data):
         gradient = mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))
         wanted = stacked([gradient(*sample) for sample in samples])
         assert_same(mg.jit(mg.vmap(gradient, axes))(*stacks), wanted, 1e-9)
+
+
+REFUSALS = "takes real numbers|do not fit|not supported for the input types|Cannot cast|operand"
+
+
+@pytest.mark.parametrize("key", TABLE, ids=name)
+@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
+@drawn(max(EXAMPLES // 7, 2))
+@given(st.data())
+def test_function_is_right_on_complex_numbers_or_refuses_them(key, data):
+    draw = Draw(data)
+    ours, reference, arrays = instance(TABLE[key], draw)
+    if arrays[0].dtype.kind != "f":
+        return
+    stays_real = draw.int(-1, len(arrays) - 1) if len(arrays) > 1 else None
+    arrays = [
+        np.asarray(a if i == stays_real else a + 1j * draw.array(a.shape, -0.3, 0.3))
+        for i, a in enumerate(arrays)
+    ]
+    try:
+        result = ours(*map(Value, arrays))
+        mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))(*arrays)
+        if name(key).startswith("scipy"):  # which lacks some higher derivatives
+            check_derivatives(ours, arrays, draw)
+    except TypeError as error:
+        assert re.search(REFUSALS, str(error))
+        assert key not in MUST_TAKE_COMPLEX
+        return
+    check_derivatives(ours, arrays, draw)
+    try:
+        wanted = reference(*arrays)
+    except TypeError:  # NumPy is stricter
+        return
+    assert_same(result, wanted, 1e-11)
+    if key in NOT_TRACEABLE or key in (np.result_type, np.real_if_close):
+        return
+    pytest.importorskip("llvmlite")
+
+    def both(*arrays):
+        loss = lambda *values: sine_loss(ours(*values))  # noqa: E731
+        return ours(*arrays), mg.grad(loss, range(len(arrays)))(*arrays)
+
+    samples, stacks, axes = batch_of(arrays, draw)
+    wanted = stacked([(reference(*sample), both(*sample)[1]) for sample in samples])
+    assert_same(mg.jit(mg.vmap(both, axes))(*stacks), wanted, 1e-9)
 
 
 def sine_with(rule):

@@ -164,6 +164,14 @@ def _absolute(x: Vector) -> Vector:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else where(x < 0, -x, x)
 
 
+def _hypot(a: Vector, b: Vector) -> Vector:
+    """By the ratio of the sides, whose own squares might overflow or vanish."""
+    a, b = _absolute(a), _absolute(b)
+    long, short = _maximum(a, b), _minimum(a, b)
+    ratio = where(long == 0, 0, short / long)
+    return where((a == inf) | (b == inf), inf, long * (1 + ratio * ratio).intrinsic("sqrt"))
+
+
 def _sign(x: Vector) -> Vector:
     return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
 
@@ -229,6 +237,7 @@ FORMS = {
     "sign": Form(_sign, "fi"),
     **{name: Form(_intrinsic(name), "f") for name in ("floor", "ceil", "trunc", "rint")},
     "sqrt": Form(_intrinsic("sqrt"), "f", 6),
+    "hypot": Form(_hypot, "f", 12),
     "exp": Form(_exp, "f", 8),
     "expm1": Form(_expm1, "f", 14),
     "tanh": Form(_tanh, "f", 6),

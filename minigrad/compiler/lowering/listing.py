@@ -14,7 +14,7 @@ from ...ops import checks, indexing, shapes
 from ...tracing import Equation, TraceError, Var
 from ..kernels.tiling import STRIP, rows_collide
 from ..llvm.machine import Target
-from .memory import Shape, View, fresh, merge_axes
+from .memory import Shape, View, fresh, merge_axes, packed
 from .statements import Call, Map, Reduce, Statement
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
@@ -40,7 +40,7 @@ class Listing:
         """Where a primitive's argument is. A constant is stored as `dtype`, if one is given."""
         if type(arg) is Var:
             return self.views[arg]
-        array = np.asarray(arg)
+        array = packed(np.asarray(arg))
         require_supported(array.dtype)
         bits = array.reshape(-1).view(f"u{array.itemsize}") if array.ndim else None
         if bits is not None and bits.size and bits[0] == bits[-1] and (bits == bits[0]).all():

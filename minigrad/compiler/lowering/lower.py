@@ -21,6 +21,7 @@ from ...transforms.scanning import partial_scan_op, scan_op
 from ..llvm import elementary
 from ..llvm.machine import Target
 from . import assertions, loops
+from .complexes import without_complex
 from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
 from .memory import View, fresh
 from .products import lower_matmul
@@ -31,7 +32,10 @@ def lower(program: Program, target: Target) -> Listing:
     """The statements that compute each equation of a decomposed program."""
     ir = Listing(target)
     inputs = [fresh(var.shape, var.dtype) for var in program.inputs]
-    _inline(ir, program.pruned(also=_may_raise), inputs)
+    real = without_complex(program := program.pruned(also=_may_raise))
+    outputs = _inline(ir, real if real is program else real.pruned(also=_may_raise), inputs)
+    ends = zip([*program.inputs, *program.outputs], inputs + outputs)
+    ir.views.update({var: view for var, view in ends if type(var) is Var})
     return ir
 
 
@@ -59,7 +63,7 @@ def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]
 def _may_raise(node: Equation) -> bool:
     """Such an equation runs even if nothing needs its result, as it does uncompiled."""
     if node.op in (indexing.getitem, indexing.scatter, indexing.assign):
-        return any(arg.dtype.kind != "f" for arg in node.args[1:] if type(arg) is Var)
+        return any(arg.dtype.kind not in "fc" for arg in node.args[1:] if type(arg) is Var)
     if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
         return not node.shape or (node.op is arithmetic.power and node.dtype.kind != "f")
     return node.op in (checks.check, finite) or node.op not in LOWERINGS

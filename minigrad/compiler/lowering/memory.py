@@ -118,7 +118,20 @@ def row_major(shape: Shape) -> Shape:
 
 def fresh(shape: Shape, dtype: np.dtype, constant: np.ndarray | None = None) -> View:
     """The whole of a new block."""
+    if dtype.kind == "c":
+        shape, dtype = packed_layout(shape, dtype)
     return View(Memory(prod(shape), dtype, constant), 0, shape, row_major(shape))
+
+
+def packed_layout(shape: Shape, dtype: np.dtype) -> tuple[Shape, np.dtype]:
+    """Native code sees a complex array as a real one, with the two parts along a last axis."""
+    return (*shape, 2), np.finfo(dtype).dtype
+
+
+def packed(x: np.ndarray) -> np.ndarray:
+    if not np.iscomplexobj(x):
+        return x
+    return np.ascontiguousarray(np.asarray(x)[..., None]).view(x.real.dtype)
 
 
 def merge_axes(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[Shape]]:

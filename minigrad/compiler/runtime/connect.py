@@ -132,8 +132,8 @@ class Connector:
             view = fresh(value.shape, value.dtype) if old is None else self.ir.view(old.variable)
             fields.append(Field(owner, name, self._slot(view), written=new is not old))
             if new is not old:
-                source = self.ir.view(0 if new is None else self.trace.atom(new), value.dtype)
-                source = self.ir.cast(source, value.dtype).broadcast(value.shape)
+                source = self.ir.view(0 if new is None else self.trace.atom(new), view.dtype)
+                source = self.ir.cast(source, view.dtype).broadcast(view.shape)
                 self.outputs.append((view.memory, source))
         return fields, cleared
 
@@ -158,7 +158,7 @@ class Connector:
                 if item.shape
                 else lambda boxes, nodes, leaves, values: boxes[i][()]
             )
-        if isinstance(item, float | int | str | bytes | np.dtype | None):
+        if isinstance(item, float | complex | int | str | bytes | np.dtype | None):
             return _always(item)
         raise TraceError(CANNOT_RETURN.format(type(item).__name__))
 

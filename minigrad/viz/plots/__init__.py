@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...arrays import as_array, moved
+from ...arrays import moved
 from ...extras import require
+from ...ops.arithmetic import floats
 from ...recording import no_grad
 from ..style import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, shorten
 
@@ -42,4 +43,4 @@ def literal(text: Any) -> str:
 def numbers(data: Any) -> np.ndarray:
     """A float array of the numbers in an array, a list, a data frame or `Value`s."""
     with no_grad():
-        return np.asarray(moved(as_array(data), "cpu"), dtype=float)
+        return np.asarray(moved(floats(data), "cpu"), dtype=float)

@@ -25,7 +25,7 @@ def gradients(model: Any, ax: Axes | None = None) -> Axes:
     layers = defaultdict(list)
     for name, parameter in dict(model.named_parameters()).items():
         grad = read(parameter, GRAD)
-        flat = np.zeros(parameter.size) if grad is None else numbers(grad).ravel()
+        flat = np.zeros(parameter.size) if grad is None else numbers(abs(grad)).ravel()
         layers[name.rpartition(".")[0] or name].append(flat)
     flats = [np.concatenate(parts) for parts in layers.values()]
     # hypot, because the squares of vanishing or exploding gradients leave the range of floats.
