@@ -7,7 +7,7 @@ out, whatever it holds. `reduction` is "mean", "sum", or "none" for each sample'
 """
 
 from collections.abc import Iterable
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -229,7 +229,8 @@ def _paired(prediction: Value, target: Any) -> Array:
 
 def _error(prediction: Any, target: Any, weight: Any) -> Value:
     prediction = as_value(prediction, inexact)
-    return _size(_counted(prediction, weight) - _known(_paired(prediction, target), weight))
+    target = _known(_paired(prediction, target), weight)
+    return _size((prediction if weight is None else _counted(prediction, weight)) - target)
 
 
 def _size(x: Value) -> Value:
@@ -296,8 +297,9 @@ def _counted(x: Array, weight: Any, samples: Shape | None = None, filler: float 
 
 def _known(target: Array, weight: Any, samples: Shape | None = None, filler: float = 0) -> Array:
     """`_counted`, for a target, which must have no gap in what is left."""
-    target = _counted(target, weight, samples, filler)
-    if type(target) is np.ndarray and np.vdot(target, target) < np.inf:  # the quickest pass
+    if weight is not None:
+        target = _counted(target, weight, samples, filler)
+    if type(target) is np.ndarray and isfinite(abs(np.vdot(target, target))):  # the quickest pass
         return target
     # NaN in a target that the model computed is no gap: training has diverged.
     if target.dtype.kind in "fc" and not getattr(target, "requires_grad", False):

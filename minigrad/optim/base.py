@@ -147,7 +147,8 @@ class Optimizer:
         if devices_in_use():
             self._follow_devices()
         get, put = (read, write) if current().interpreter else (load, hold)  # which are quicker
-        t = _count(self._t, get) + 1
+        count = get(self._t) + 1
+        t = int(count) if get is load else self.t + 1
         for twin in self._twins:  # only now has a subclass's constructor finished
             if unread := [
                 name for name in twin._given if not (name == "name" or hasattr(self, name))
@@ -158,7 +159,7 @@ class Optimizer:
         for optimizer in (self, *self._twins):
             if optimizer.schedule:
                 rates.append((optimizer._lr, running_amount("lr", optimizer.schedule(t))))
-        changes: dict[Value, Array] = {self._t: get(self._t) + 1}
+        changes: dict[Value, Array] = {self._t: count}
         for optimizer in self._twins or (self,):
             optimizer._plan(t, get, changes)
         for state, rate in rates:
@@ -171,18 +172,18 @@ class Optimizer:
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
         for missed, *owners in self._owners:
-            parameter = owners[0]
+            parameter, count = owners[0], get(missed)
             if not parameter.requires_grad:
-                changes[missed] = get(missed) + 1
+                changes[missed] = count + 1
                 continue
-            if owners[-1].dtype is not (dtype := parameter.dtype):
+            w, g = get(parameter), get(parameter, GRAD)
+            if owners[-1].dtype is not (dtype := w.dtype):
                 _follow_dtype(*owners)
-            w, *slots = map(get, owners)
-            if (g := get(parameter, GRAD)) is None:
+            if g is None:
                 g = asarray_like(np.zeros(w.shape, dtype)[()], w)
-            own_t = t - _count(missed, get)
+            own_t = t - (int(count) if get is load else missed.data)  # a Python number
             apply = partial(_by_parts, update) if dtype.kind == "c" else update
-            for owner, new in zip(owners, apply(w, g, own_t, *slots)):
+            for owner, new in zip(owners, apply(w, g, own_t, *map(get, owners[1:]))):
                 # A setting that is a NumPy float64 widens float32.
                 changes[owner] = new if new.dtype is dtype else in_dtype(new, dtype)
 
@@ -244,11 +245,6 @@ class Optimizer:
                 f"each of shape {w.shape}, but returned shapes {shapes}."
             )
         return [shaped_like(node(w), part, "update") for part in parts]
-
-
-def _count(counter: Value, get: Callable[..., Array]) -> Any:
-    """As a Python number, which does not widen float32."""
-    return int(load(counter)) if get is load else counter.data
 
 
 def _follow_dtype(parameter: Value, *slots: Value) -> None:
