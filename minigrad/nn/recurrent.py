@@ -78,6 +78,10 @@ class _Recurrent(Module):
             raise ValueError(f"{self} takes sequences of shape {shape}, not {x.shape}.")
         time = x.ndim - 2 if self.batch_first else 0
         x = x.swapaxes(0, time)  # scan goes along the first axis
+        if not len(x):
+            raise ValueError(
+                f"{self} needs at least one step. For none, pad and give lengths of 0."
+            )
         first = self._first_state(state, x)
         last: list[list[Array]] = []
         live = None if lengths is None else _live_steps(lengths, x)

@@ -61,6 +61,15 @@ def test_convolution(run):
     assert percentages(run("convolution.py", pictures=1))["test accuracy"] > 75
 
 
+def test_sequences(run):
+    assert float(run("sequences.py", pictures=0).split()[-1].rstrip("%")) > 85
+
+
+def test_autoencoder(run):
+    found = [float(line.split()[-1]) for line in run("autoencoder.py", pictures=0).splitlines()]
+    assert found[-1] < 240 < found[0]
+
+
 def test_table(run):
     found = percentages(run("table.py", pictures=1))
     assert found["test accuracy"] > 85 > found["always the commonest species"]
