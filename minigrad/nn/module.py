@@ -133,12 +133,12 @@ class Module(Model):
             item = member.item
             if isinstance(item, Module):
                 vars(item)["_input_dtype"] = dtype.name
-            elif is_numbers(item) and _is_floats(item) and item.dtype != dtype:
-                replace(member.holder, member.key, item.astype(dtype))
-            elif isinstance(item, Value) and _is_floats(item) and item.op is None:
+            elif is_numbers(item) and (new := _floats_as(dtype, item)) is not item:
+                replace(member.holder, member.key, new)
+            elif isinstance(item, Value) and item.op is None:
                 for field in (DATA, GRAD):
                     if (array := read(item, field)) is not None:
-                        write(item, field, array.astype(dtype))
+                        write(item, field, _floats_as(dtype, array))
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
@@ -230,16 +230,15 @@ def name_of(function: Any) -> str:
     return getattr(function, "__name__", None) or repr(function)
 
 
-def _is_floats(x: Any) -> bool:
-    is_array = isinstance(x, ArrayLike | np.generic) or type(x) is np.ndarray or is_on_device(x)
-    return is_array and x.dtype.kind == "f"
-
-
-def _floats_as(dtype: str, x: Any) -> Any:
+def _floats_as(dtype: Any, x: Any) -> Any:
     """`x` with its floats converted. A list or a dict may be a cache, so it is left as it is."""
     if type(x) is tuple:
         return tuple(_floats_as(dtype, part) for part in x)
-    return x.astype(dtype) if _is_floats(x) and x.dtype != dtype else x
+    is_array = isinstance(x, ArrayLike | np.generic) or type(x) is np.ndarray or is_on_device(x)
+    if not is_array or x.dtype.kind not in "fc":
+        return x
+    dtype = np.result_type(dtype, np.complex64) if x.dtype.kind == "c" else dtype
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def _leaves(held: list[Member]) -> dict[str, Value]:

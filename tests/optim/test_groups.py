@@ -143,3 +143,9 @@ def test_all_state_follows_astype(how):
     arrays = [*model.state_dict().values(), *opt.state_dict().values(), model(X)]
     assert {array.dtype for array in arrays if array.ndim} == {np.dtype("float32")}
     assert mg.random.normal_like(model(X)).dtype == mg.random.uniform_like(model(X)).dtype == "f"
+
+
+def test_astype_narrows_complex_numbers_and_leaves_integers():
+    model = nn.Module()
+    model.z, model.n = mg.Value(np.array([1 + 2j])), mg.State(np.arange(2))
+    assert (model.astype("float32").z.dtype, model.n.dtype) == (np.complex64, np.int64)
