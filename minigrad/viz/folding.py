@@ -4,10 +4,12 @@ The answer gives each value an owner, and values with one owner share a box. An 
 a module's `Call`, or `LEFT_OUT`.
 """
 
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from ..core import Value
-from .ancestry import Ancestry
+from .ancestry import Ancestry, Call
 from .style import folded
 
 LEFT_OUT = object()
@@ -15,18 +17,25 @@ ARITHMETIC = ("add", "subtract", "multiply", "negative")
 
 
 def fold(
-    ancestry: Ancestry, depth: int | None, max_nodes: int
+    ancestry: Ancestry, depth: int | None, max_nodes: int, closed: Callable[[Call], bool]
 ) -> tuple[dict[Value, Any], list[str]]:
-    """Each value's owner, leaves first and then in the order that they ran, and what was folded."""
+    """Each value's owner, leaves first and then in the order that they ran, and what was folded.
+
+    With no `depth`, the calls that are `closed` are single boxes even where there is room.
+    """
     values = [*ancestry.leaves, *ancestry.arguments]
     calls = [ancestry.calls.get(value, ()) for value in values]
-    deepest = max(map(len, calls))
-    asked = deepest if depth is None else min(depth, deepest)
+    limits = [
+        next((i for i, call in enumerate(c) if depth is None and closed(call)), len(c))
+        for c in calls
+    ]
+    asked = max(limits) if depth is None else min(depth, max(limits))
     few = max(1, max_nodes // 8)
 
     def owners_at(level: int, formulas: dict[Value, Any]) -> dict[Value, Any]:
         return {
-            v: c[level] if len(c) > level else formulas.get(v, v) for v, c in zip(values, calls)
+            v: c[i] if (i := min(level, limit)) < len(c) else formulas.get(v, v)
+            for v, c, limit in zip(values, calls, limits)
         }
 
     if _fits(ancestry, owners := owners_at(asked, {}), max_nodes):
@@ -50,12 +59,13 @@ def _fits(ancestry: Ancestry, owners: dict[Value, Any], max_nodes: int) -> bool:
 
 def _formulas(ancestry: Ancestry, few: int) -> dict[Value, Any]:
     """Owners that make one box of a scalar neuron: its weights, products, sums and activation."""
-    calls = ancestry.calls.get
+    calls = defaultdict(tuple, ancestry.calls).__getitem__
     owners: dict[Value, Any] = {}
     user: dict[Value, Any] = {}  # the only box that uses a value, or None if there are several
     for value, arguments in reversed(ancestry.arguments.items()):
         owner = user.get(value)
         plain = value.op in ARITHMETIC and not (value.label or value.shape)
+        plain = plain and value not in ancestry.results and value not in ancestry.labels
         if owner is None or not plain or calls(value) != calls(owner):
             owner = value
         owners[value] = owner
@@ -64,6 +74,7 @@ def _formulas(ancestry: Ancestry, few: int) -> dict[Value, Any]:
                 user[parent] = None
 
     scalars = [leaf for leaf in ancestry.leaves if leaf.requires_grad and not leaf.shape]
+    scalars = [leaf for leaf in scalars if leaf not in ancestry.results]
     if len(scalars) > few:
         alone = {v: user[v] for v in scalars if user[v] is not None and calls(v) == calls(user[v])}
         if len(scalars) - len(alone) > few:  # as in a batch, where every sample uses every weight
@@ -84,5 +95,5 @@ def _ending(ancestry: Ancestry, owners: dict[Value, Any], few: int) -> dict[Valu
     leaves = [
         leaf for leaf in dict.fromkeys(used + ancestry.named_leaves()) if owners[leaf] is leaf
     ]
-    kept.update(leaves[:few])
+    kept.update(leaves[:few], [owners[result] for result in ancestry.results][:few])
     return {value: owner if owner in kept else LEFT_OUT for value, owner in owners.items()}

@@ -19,15 +19,22 @@ from .style import ALARM, CARDS, COLUMNS, GREY, INK, PAPER, cell, number, table,
 HEAT = ("#fff7e3", "#feeab8", "#fdd585", "#fbbb55", "#f49d37")
 # A longer chain runs down the page, where it can be scrolled, instead of across.
 LONGEST_ROW = 12
+MOST_OUTPUTS = 4  # that a card lists
+# An arrow gets a bend in each row that it passes, and the layout's time goes into placing those.
+MOST_BENDS = 600
+HURRIED = {"nslimit": "0.05", "mclimit": "0.05", "splines": "line"}
 
 
 def draw_graph(
-    outline: Outline, gradient: Callable[[Value], Array] | None = None, across: bool = False
+    outline: Outline,
+    gradient: Callable[[Value], Array] | None = None,
+    across: bool = False,
+    numbers: bool = True,
 ) -> Picture:
     """The outline's picture. `gradient(value)` is what to show, if not its `grad`; None is zero."""
     gradients = {}
     for box in outline.boxes:
-        if (value := box.value) is not None and value.requires_grad:
+        if (value := box.value) is not None and value.requires_grad and numbers:
             found = gradient(value) if gradient else read(value, GRAD)
             gradients[box] = np.zeros(value.shape) if found is None else moved(found, "cpu")
     if not any(g.any() for g in gradients.values()):
@@ -49,15 +56,21 @@ def draw_graph(
         label=style.caption(_key(outline) + scale.key(), outline.notes),
     )
 
+    first_use = {source: chain[box] for box in reversed(outline.boxes) for source in sources[box]}
+    row = {box: chain[box] if sources[box] else first_use.get(box, 1) - 1 for box in sources}
+    if sum(abs(row[box] - row[s]) - 1 for box in sources for s in sources[box]) > MOST_BENDS:
+        picture.graph_attr.update(HURRIED)
+
     def place(graph: graphviz.Digraph, boxes: list[Box], level: int) -> None:
         groups: dict[Call, list[Box]] = defaultdict(list)
         for box in boxes:
             if len(box.groups) > level:
                 groups[box.groups[level]].append(box)
             else:
-                graph.node(box.id, id=box.id, **_card(outline, box, gradients.get(box), scale))
+                card = _card(outline, box, gradients.get(box), scale, numbers)
+                graph.node(box.id, id=box.id, **card)
         for call, inside in groups.items():
-            title = style.module_title(call.name, call.module)
+            title = style.module_title(call.name, call.scope)
             # On two lines, a title stays clear of the arrows that come from above.
             lines = [title] if across else title.split(": ", 1)
             cluster = graphviz.Digraph(
@@ -122,19 +135,30 @@ def _key(outline: Outline) -> list[str]:
     ]
 
 
-def _card(outline: Outline, box: Box, gradient: Array, scale: Scale) -> dict[str, str]:
+def _card(
+    outline: Outline, box: Box, gradient: Array, scale: Scale, numbers: bool
+) -> dict[str, str]:
     rows = [[cell(line, colspan=COLUMNS)] for line in outline.contents(box)]
     if (value := box.value) is not None:
-        if value.shape:
+        if value.shape or not numbers:
             rows.append(style.row("shape", str(value.shape)))
-        rows.append([cell("data", GREY), _numbers(outline.ancestry.data(value), f"{box.id}-data")])
+        if numbers:
+            data = _numbers(outline.ancestry.data(value), f"{box.id}-data")
+            rows.append([cell("data", GREY), data])
+    elif isinstance(box.owner, Call) and len(box.outputs) <= MOST_OUTPUTS:
+        for value in box.outputs:
+            array = outline.ancestry.data(value)
+            is_number = numbers and isinstance(array, np.generic)
+            text = number(array) if is_number else f"shape {value.shape}"
+            rows.append(style.row(outline.names[value], text))
     if gradient is not None:
         fill = scale.colour(_size(gradient))
         rows.append([cell("grad", GREY), _numbers(gradient, f"{box.id}-grad", fill)])
-    if box.alarm:
-        rows.append([cell(box.alarm, PAPER, bold=True, colspan=COLUMNS, bgcolor=ALARM)])
+    alarm = box.alarm * numbers
+    if alarm:
+        rows.append([cell(alarm, PAPER, bold=True, colspan=COLUMNS, bgcolor=ALARM)])
     attributes = style.card(outline.kind(box), outline.title(box), rows)
-    return attributes | ({"color": ALARM, "penwidth": "3"} if box.alarm else {})
+    return attributes | ({"color": ALARM, "penwidth": "3"} if alarm else {})
 
 
 def _numbers(array: Array, name: str, fill: str | None = None) -> str:

@@ -89,7 +89,7 @@ def draw_layers(model: Part, depth: int | None, max_nodes: int) -> Picture:
             room = str(1 + bool(ltail or lhead))
             cluster.edge(tail, head, ltail=ltail, lhead=lhead, style=look, minlen=room)
         if not part.chained:
-            notes["Only forward() knows how the parts connect: draw its result to see."] = None
+            notes["Only forward() knows how the parts connect: pass example=x to see."] = None
         graph.subgraph(cluster)
         return placed[0][0], placed[-1][1], cluster.name
 

@@ -1,16 +1,19 @@
 """The boxes of a graph's picture, and what each one says."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count as naturals
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from ..core import Value
+from ..core import Results, Value, result
 from .ancestry import Ancestry, Call
 from .folding import ARITHMETIC, LEFT_OUT, fold
-from .style import count, number, shorten
+from .style import count, is_forgotten, number, shorten
 
 FORMULAS = {
     "add": "{} + {}",
@@ -26,6 +29,7 @@ FORMULAS = {
     "positive": "{}",
 }
 NAME_PREFIXES = {"input": "in", "parameter": "p", "operation": "v"}
+LONGEST_BODY = 12  # lines of a scan
 
 
 @dataclass(eq=False)
@@ -49,16 +53,19 @@ class Box:
     @property
     def value(self) -> Value | None:
         """The value whose numbers the box shows, if there is just one to show."""
-        single = len(self.outputs) == 1 and self.owner is not LEFT_OUT
-        return next(iter(self.outputs)) if single else None
+        value, *others = self.outputs or [None]
+        several = others or (value is not None and value.dtype == Results.dtype)
+        return None if several or self.owner is LEFT_OUT else value
 
 
 class Outline:
-    """At most `max_nodes` boxes for the graph of `result`, each after those that it uses."""
+    """At most `max_nodes` boxes for a graph, each after those that it uses."""
 
-    def __init__(self, result: Value, depth: int | None, max_nodes: int) -> None:
-        self.ancestry = ancestry = Ancestry(result)
-        owners, self.notes = fold(ancestry, depth, max_nodes)
+    def __init__(
+        self, ancestry: Ancestry, depth: int | None, max_nodes: int, closed: Callable[[Call], bool]
+    ) -> None:
+        self.ancestry = ancestry
+        owners, self.notes = fold(ancestry, depth, max_nodes, closed)
 
         boxes: dict[Any, Box] = {}
         self.box_of: dict[Value, Box] = {}
@@ -74,19 +81,23 @@ class Outline:
             for parent in arguments:
                 if isinstance(parent, Value) and (source := self.box_of[parent]) is not box:
                     box.inputs[parent] = source.outputs[parent] = None
-        self.box_of[result].outputs[result] = None
+        for value in ancestry.results:
+            self.box_of[value].outputs[value] = None
         self.boxes = sorted(
             boxes.values(),
             key=lambda box: box.members[-1].birth if box.members[-1].primitive else -1,
         )
 
         shown = [value for box in self.boxes for value in box.outputs]
-        self.names = self._name(shown + ancestry.named_leaves())
+        self._shown = dict.fromkeys(shown + ancestry.named_leaves())
+        self.names = self._name([*self._shown, *owners])
         for value, where in ancestry.nan_origins():
             box = self.box_of[value]
             place = "here" if box.owner is value else f"inside, at {value.op or 'a leaf'}"
+            parents = ancestry.parents(value) if value.primitive and where == "data" else []
+            place += " or earlier" * any(is_forgotten(ancestry.data(p)) for p in parents)
             box.alarm = f"NaN {'gradient ' * (where == 'grad')}began {shorten(place)}"
-        if not (result.primitive or result.requires_grad):
+        if not any(value.primitive or value.requires_grad for value in ancestry.results):
             self.notes.append("No graph was recorded: a constant, or a result of no_grad or jit.")
         if any(isinstance(box.owner, Value) and not box.is_single for box in self.boxes):
             self.notes.append(f"Sums and products are folded, to fit max_nodes={max_nodes}.")
@@ -98,8 +109,8 @@ class Outline:
 
     def kind(self, box: Box) -> str:
         if isinstance(box.owner, Value):
-            return "result" if box.owner is self.ancestry.result else self._role(box.owner)
-        return "left out" if box.owner is LEFT_OUT else "module"
+            return "result" if box.owner in self.ancestry.results else self.role(box.owner)
+        return "left out" if box.owner is LEFT_OUT else "scan" if box.owner.is_scan else "module"
 
     def title(self, box: Box) -> str:
         """The box as a line of a program, such as `v2 = tanh(v1)`."""
@@ -109,25 +120,82 @@ class Outline:
         if isinstance(box.owner, Call):
             inputs = [value for value in box.inputs if value not in self.ancestry.parameter_names]
             return f"{names} = {shorten(box.owner.name)}({_listed([*map(self._term, inputs)])})"
-        return f"{names} = {self._formula(box.owner)}" if box.owner.primitive else names
+        if not box.owner.primitive or self._repeats_formula(box.owner):
+            return names
+        return f"{names} = {self._formula(box.owner, self._term, reach=2)}"
+
+    def equation(self, operation: Value) -> str:
+        """One operation, whichever box it is in."""
+        name = self.names[operation]
+        if self._repeats_formula(operation):
+            return name
+        return f"{name} = {self._formula(operation, self.name_or_number)}"
+
+    def name_or_number(self, argument: Any) -> str:
+        if isinstance(argument, Value):
+            return self.names[argument]
+        if argument is None:
+            return "None"
+        return number(argument[()] if hasattr(argument, "shape") else argument)
 
     def contents(self, box: Box) -> list[str]:
         """What a box that stands for many values holds."""
         if isinstance(box.owner, Call):
-            size = sum(parameter.size for parameter in box.owner.module.parameters())
-            kind = shorten(type(box.owner.module).__name__)
-            return [f"{kind}, {count(size, 'parameter')}" if size else kind]
+            return self._body(box) if box.owner.is_scan else _described(box.owner.scope)
+        if box.is_single and type(results := self.ancestry.data(box.owner)) is Results:
+            return [count(len(results), "result")]
         if box.is_single:
             return []
         if box.owner is not LEFT_OUT:
-            roles = Counter(map(self._role, box.members))
+            roles = Counter(map(self.role, box.members))
             return [", ".join(count(n, role) for role, n in roles.items())]
-        tally = Counter(value.op or self._role(value) for value in box.members).most_common()
+        tally = Counter(value.op or self.role(value) for value in box.members).most_common()
         lines = [f"{n:,} × {shorten(name)}" for name, n in tally[:5]]
         lines += [count(sum(n for _, n in tally[5:]), "other")] * (len(tally) > 5)
         return [*lines, f"giving {_listed([*map(self._term, box.outputs)])}"]
 
-    def _role(self, value: Value) -> str:
+    def _body(self, box: Box) -> list[str]:
+        """A scan's count, and its last step as a program. A module's call is one line of it."""
+        calls, level = self.ancestry.calls, len(box.groups) + 1
+        inside = [value for value in box.members if value.primitive and len(calls[value]) > level]
+        step = dict.fromkeys(v for v in inside if calls[v][level] is calls[inside[-1]][level])
+        local: dict[Value, str] = {}
+        uses: Counter[str] = Counter()
+
+        def term(x: Any) -> str:
+            if (
+                not isinstance(x, Value)
+                or self.box_of[x] is not box
+                or (x in self._shown and not x.primitive)
+            ):
+                return self._term(x)
+            if x not in local:
+                stem = "t" if x in step else "carry" if x.primitive else "x"
+                uses[stem] += 1
+                local[x] = stem + str(uses[stem]) * (stem == "t" or uses[stem] > 1)
+            return local[x]
+
+        lines = []
+        for call, run in groupby(step, lambda v: calls[v][level + 1 : level + 2] or id(v)):
+            made = dict.fromkeys(run)
+            *_, last = made
+            if isinstance(call, tuple):
+                used = {p: None for v in made for p in self.ancestry.parents(v) if p not in made}
+                terms = [term(p) for p in used if p not in self.ancestry.parameter_names]
+                formula = f"{shorten(call[0].name)}({_listed(terms)})"
+            else:
+                formula = self._formula(last, term)
+            lines.append(f"    {term(last)} = {formula}")
+        if len(lines) > LONGEST_BODY:
+            lines[LONGEST_BODY - 2 : -1] = [f"    … {len(lines) - LONGEST_BODY + 1:,} more"]
+        return [f"{count(len(box.owner.scope), 'step')}, ending with", *lines]
+
+    def _repeats_formula(self, operation: Value) -> bool:
+        """Whether its label says what its formula would, as "a*b" does."""
+        label = self.ancestry.labels.get(operation, operation.label)
+        return bool(label) and _bare(label) == _bare(self._formula(operation, self.name_or_number))
+
+    def role(self, value: Value) -> str:
         if value.primitive:
             return "operation"
         return (
@@ -139,16 +207,18 @@ class Outline:
     def _given_name(self, value: Value) -> str:
         path = self.ancestry.parameter_names.get(value, "")
         # A layer's own label, "weight", says less than "layers.0.weight".
-        return shorten(path if str(value.label) in ("", path.rpartition(".")[2]) else value.label)
+        label = self.ancestry.labels.get(value, value.label)
+        return shorten(path if str(label) in ("", path.rpartition(".")[2]) else label)
 
     def _name(self, values: list[Value]) -> dict[Value, str]:
         """Labels and the models' names. The others are numbered: in1, p1, v1, v2."""
         names = {value: self._given_name(value) for value in values}
+        for value, name in self.ancestry.results.items():
+            names[value] = names[value] or shorten(name)
         taken = set(names.values())
-        names[self.ancestry.result] = names[self.ancestry.result] or "result"
         counters: dict[str, Any] = defaultdict(lambda: naturals(1))
         for value in values:
-            prefix = NAME_PREFIXES[self._role(value)]
+            prefix = NAME_PREFIXES[self.role(value)]
             while not names[value]:
                 name = f"{prefix}{next(counters[prefix])}"
                 names[value] = "" if name in taken else name
@@ -157,29 +227,34 @@ class Outline:
     def _term(self, argument: Any) -> str:
         """An argument as it stands in a formula. An arrow leads to its full name."""
         if not isinstance(argument, Value):
-            return number(argument[()] if hasattr(argument, "shape") else argument)
-        if (name := self.names.get(argument)) is None:  # a weight that is folded into its user
+            return self.name_or_number(argument)
+        if argument not in self._shown:  # a weight that is folded into its user
             return number(self.ancestry.data(argument), 3)
+        name = self.names[argument]
         last = name.rpartition(".")[2]
         from_model = name == self.ancestry.parameter_names.get(argument) and last.isidentifier()
         return shorten(last if from_model else name, 20)
 
-    def _formula(self, operation: Value, reach: int = 2) -> str:
-        """The operation, with those that are folded into it written out `reach` deep."""
+    def _formula(self, operation: Value, term: Callable[[Any], str], reach: int = -1) -> str:
+        """The operation. Given a `reach`, those that are folded into it are written out so deep."""
         name, params = str(operation.op), operation.params
         terms = []
         for position, argument in enumerate(self.ancestry.arguments[operation]):
-            if not self._is_inside(argument, operation):
-                terms.append(self._term(argument))
-            elif not reach and any(self._is_inside(p, argument) for p in argument.inputs):
-                terms.append("…")
+            if reach < 0 or not self._is_inside(argument, operation):
+                text = term(argument)
+                is_sum = isinstance(argument, Value) and re.search(r"\w *[-+−] *\w", text)
+                inner = "add" if is_sum and argument in self._shown else ""  # a label, like "a+b"
+            elif not reach and any(
+                self._is_inside(p, argument) for p in self.ancestry.arguments[argument]
+            ):
+                text, inner = "…", ""
             else:
-                text = shorten(self._formula(argument, max(0, reach - 1)))
-                terms.append(f"({text})" if _binds_tighter(name, position, argument.op) else text)
-        if (
-            operation.primitive and operation.primitive.foreign
-        ):  # its name and keywords mean nothing here
+                text, inner = shorten(self._formula(argument, term, max(0, reach - 1))), argument.op
+            terms.append(f"({text})" if inner and _binds_tighter(name, position, inner) else text)
+        if operation.primitive and operation.primitive.foreign:  # its name means nothing here
             return f"{shorten(name)}({_listed(terms)})"
+        if operation.primitive is result:
+            return f"{terms[0]}[{params['index']}]"
         if name == "getitem":
             arrays = iter(terms[1:])
             parts = [_index(part, arrays) for part in params["key"]]
@@ -205,6 +280,20 @@ def _binds_tighter(outer: str, position: int, inner: str | None) -> bool:
     if outer not in FORMULAS or outer == "add" or (outer, position) == ("subtract", 0):
         return outer == "getitem"
     return inner != "multiply" or outer not in ARITHMETIC
+
+
+def _described(scope: Any) -> list[str]:
+    if isinstance(scope, int):  # a step of a scan
+        return []
+    size = sum(parameter.size for parameter in scope.parameters())
+    kind = shorten(type(scope).__name__)
+    return [f"{kind}, {count(size, 'parameter')}" if size else kind]
+
+
+def _bare(formula: Any) -> str:
+    """A formula without what differs from one way of writing it to the next."""
+    text = re.sub(r"\*\*", "^", str(formula)).replace("²", "^2").replace("−", "-")
+    return re.sub(r"[\s()*×·]|\b(np|mg)\.|\.0\b", "", text)
 
 
 def _listed(terms: list[str]) -> str:

@@ -3,220 +3,326 @@
 import html
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from importlib.resources import files
 from string import Template
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, asarray_like, moved
-from ..core import GRAD, Interpreter, Patch, Value, propagate, read, unchanged
+from ..core import (
+    GRAD,
+    Interpreter,
+    Patch,
+    Primitive,
+    Results,
+    Value,
+    node,
+    propagate,
+    read,
+    result,
+    unchanged,
+)
 from ..ops.indexing import assemble
 from . import style
+from .ancestry import source
+from .derivatives import formulas
 from .graph import draw_graph
 from .outline import Box, Outline
 from .picture import Picture
+from .terms import LARGEST_GRID, Term, Terms, words
 
-MOST_LINES = 12  # of inputs or outputs in one step
-LARGEST_GRID = 8  # rows or columns
+MOST_TERMS = 200  # in one sum or list. The last step has every gradient.
+MOST_OPERATIONS = 2000  # inside folded boxes that are explained one by one
 # These rules also scale each element's gradient by a slope of its own.
 GATES = ("relu", "where")
+UNUSED = (
+    "Here 0 × {} = 0, not NaN. An upstream gradient of exactly 0 marks a value that the result "
+    "does not use, such as a branch that np.where dropped, so it sends nothing back."
+)
+SHUT = "Here {} × 0 = 0, not NaN. This input was not chosen, so no gradient reaches it."
+UNDEFINED = "An infinity has turned back into a finite number here, so the slope is unknown: NaN."
+
+# The root of the pass. Its gradient is a tuple of the results' gradients.
+_results = Primitive(lambda *ys: ys, joint_rule=lambda g, *saved: g, name="results")
+
+
+class Share(NamedTuple):
+    """What one operation adds to the gradient of a value."""
+
+    sender: Value
+    position: int | None  # among the sender's arguments. None if a carrier added it on the way.
+    receiver: Value
+    array: Array
 
 
 class Recorder(Interpreter):
-    """Watches a backward pass, and keeps what each box sends to the values that it uses."""
+    """Watches a backward pass, and keeps what each operation sends to the values that it uses."""
 
-    def __init__(self, outline: Outline) -> None:
-        self.box_of = outline.box_of
-        self.sent: dict[Box, list[tuple[Value, int, Array]]] = defaultdict(list)
+    def __init__(self) -> None:
+        self.sent: dict[Value, list[Share]] = defaultdict(list)
 
     def on_share(self, node: Value, position: int, g: Array, share: Array) -> None:
-        box, parent = self.box_of[node], node.inputs[position]
-        if self.box_of[parent] is not box:
-            self.sent[box].append((parent, position, share))
+        sender, receiver = source(node), source(node.inputs[position])
+        if type(share) is Patch and node.primitive is not result:
+            share = assemble([share], receiver.shape)
+        if sender is node:
+            self.sent[sender].append(Share(sender, position, receiver, share))
+        elif position and share.any():
+            self.sent[sender].append(Share(sender, None, receiver, share))
 
 
 @np.errstate(all="ignore")
 def draw_steps(outline: Outline) -> Picture:
     """The picture of one fresh backward pass, with the page that steps through it as its `page`."""
-    result, recorder = outline.ancestry.result, Recorder(outline)
-    steps = [_step("start", "The inputs and parameters", "Press → to run the forward pass.")]
     if any(value.dtype.kind == "c" for value in outline.ancestry.arguments):
         raise TypeError(
             "The steps show the chain rule for real numbers. Draw complex ones to an .svg file."
         )
-    computed = [box for box in outline.boxes if box.members[-1].primitive]
-    steps += [_forward(outline, box) for box in computed]
-
-    gradients: dict[Value, Array] = {}
-    if result.requires_grad:
-        seed, story = (
-            asarray_like(np.ones(result.shape, result.dtype)[()], result),
-            "A value's derivative by itself is 1.",
-        )
-        if result.size != 1:
-            given = read(result, GRAD)
-            seed = given if result.primitive and given is not None and given.any() else seed
-            story = "The result is an array. L is the sum of its elements, each times this number."
-        with recorder:
-            gradients = propagate(result, seed)
-        box, start = outline.box_of[result], _term(_slope(outline, result), "gradient", seed)
-        steps.append(_step("backward", "Start the backward pass", story, box, [[start]]))
-        steps[-1]["totals"] = {box.id: _in_card(seed)}
-        totals: dict[Value, Array] = {}
-        reached = [box for box in computed if any(value in gradients for value in box.outputs)]
-        for box in reversed(reached):
-            steps.append(_backward(outline, box, gradients, recorder.sent[box], totals))
-        found = [v for v in outline.ancestry.leaves if v in gradients and v in outline.names]
-        lines = [[_term(_slope(outline, v), "gradient", gradients[v])] for v in found[:MOST_LINES]]
-        story = "This is what backward() adds to each parameter's grad."
-        steps.append(_step("done", "The gradients", story, lines=lines))
-        steps[-1]["more"] = len(found) - len(lines)
-
-    picture = draw_graph(outline, gradients.get, across=True)
-    picture.page = _page(outline.names[result], picture.pipe("svg").decode(), steps)
+    lesson = Lesson(outline)
+    steps = lesson.forward() + lesson.backward()
+    picture = draw_graph(outline, lesson.gradients.get, across=True)
+    title = ", ".join(outline.names[value] for value in outline.ancestry.results)
+    data = {"steps": steps, "tables": list(lesson.term.tables)}
+    picture.page = _page(style.shorten(title), picture.pipe("svg").decode(), data)
     return picture
 
 
-def _step(phase: str, title: str, story: str, box: Box | None = None, lines: Any = ()) -> Any:
-    """A step. Each line is a list of terms and the signs between them."""
-    return {"phase": phase, "title": title, "story": story, "box": box and box.id} | {
-        "lines": lines[:MOST_LINES],
-        "more": max(0, len(lines) - MOST_LINES),
-        "totals": {},  # the gradients so far of the boxes that this step sends to
-    }
+class Lesson:
+    """The steps. Each has lines: an equation or a list, of terms and signs, or some text."""
 
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.ancestry, self.names = outline, outline.ancestry, outline.names
+        self.term = Terms()
+        self.computed = [box for box in outline.boxes if box.members[-1].primitive]
+        roots = [root for root in self.ancestry.roots if root.requires_grad]
+        self.is_scalar = len(roots) == 1 and roots[0].size == 1
+        self.target = self.names[source(roots[0])] if self.is_scalar else "L"
+        self.seeds = [(source(root), _seed(root)) for root in roots]
+        top = node(Results(), _results, roots)
+        with Recorder() as recorder:
+            self.gradients = propagate(top, tuple(seed for _, seed in self.seeds))
+        self.sent = recorder.sent
+        # The shares that each value has had so far, and how many it gets in all.
+        self.received: dict[Value, list[tuple[str, Array]]] = defaultdict(list)
+        self.totals: dict[Value, Array] = {}
+        self.expected = Counter(s.receiver for shares in self.sent.values() for s in shares)
 
-def _forward(outline: Outline, box: Box) -> Any:
-    seen = {value: outline.ancestry.data(value) for value in box.inputs}
-    if box.is_single:  # a parameter may have changed between two of its uses
-        pairs = zip(outline.ancestry.arguments[box.owner], box.owner.saved[1:])
-        seen = {value: array for value, array in pairs if isinstance(value, Value)}
-    made = {value: outline.ancestry.data(value) for value in box.outputs}
-    line: list[Any] = []
-    for role, arrays in (("input", seen), ("output", made)):
-        terms = [_term(outline.names[v], role, arrays[v]) for v in list(arrays)[:MOST_LINES]]
-        line += [*terms, *["…"] * (len(arrays) > MOST_LINES), "→"]
-    return _step("forward", outline.title(box), ", ".join(outline.contents(box)), box, [line[:-1]])
+    def forward(self) -> list[Any]:
+        leaves = [_line("list", self._data(v, self.outline.role(v))) for v in self.ancestry.leaves]
+        story = "Press → or Play to run the forward pass."
+        steps = [_step("start", "The inputs and parameters", story, lines=leaves[:MOST_TERMS])]
+        for box in self.computed:
+            if box.is_single:  # a parameter may have changed between two of its uses
+                pairs = zip(self.ancestry.arguments[box.owner], box.owner.saved[1:])
+                seen = {value: array for value, array in pairs if isinstance(value, Value)}
+            else:
+                inside = [value for value in box.members if value.requires_grad and not value.op]
+                seen = {value: self.ancestry.data(value) for value in [*box.inputs, *inside]}
+            inputs = [
+                self.term(self.names[v], "input", seen[v]) for v in list(seen)[: MOST_TERMS + 1]
+            ]
+            outputs = [self._data(v, "output") for v in list(box.outputs)[: MOST_TERMS + 1]]
+            line = _line("list", *_cut(inputs), "→", *_cut(outputs))
+            story = " ".join(map(str.strip, self.outline.contents(box)[:1]))
+            steps.append(_step("forward", self.outline.title(box), story, box, [line]))
+        return steps
 
+    def backward(self) -> list[Any]:
+        if not self.seeds:
+            return []
+        story = "A value's derivative by itself is 1."
+        if not self.is_scalar:
+            story = "L is the sum of the results' elements, each times this number."
+        lines = [_line("list", self.term(self._slope(v), "gradient", g)) for v, g in self.seeds]
+        box = self.outline.box_of[self.seeds[0][0]]
+        steps = [_step("backward", "Start the backward pass", story, box, lines)]
+        for value, seed in self.seeds:
+            self._receive(value, "the start", seed, steps[0])
+        for box in reversed(self.computed):
+            if any(value in self.gradients for value in box.outputs):
+                steps.append(self._backward(box))
 
-def _backward(
-    outline: Outline,
-    box: Box,
-    gradients: dict[Value, Array],
-    sent: list[tuple[Value, int, Array]],
-    totals: dict[Value, Array],
-) -> Any:
-    """What `box` sent to each of its inputs. Adds that to `totals`."""
-    single = box.is_single
-    shares: dict[Any, list[Array]] = defaultdict(list)
-    for parent, position, share in sent:
-        shares[parent, position if single else 0].append(share)
+        lines = []
+        for leaf in filter(self.gradients.__contains__, self.ancestry.leaves):
+            term = self.term(self._slope(leaf), "gradient", self.gradients[leaf])
+            if not leaf.shape:  # its number tells which weight this is
+                term["name"] += f" at {style.number(self.ancestry.data(leaf), 3)}"
+            lines.append(_line("list", term))
+        story = "This is what backward() adds to each parameter's grad."
+        return [*steps, _step("done", "The gradients", story, lines=lines)]
 
-    lines: list[Any] = []
-    so_far = {}
-    for (parent, position), parts in shares.items():
-        share, before = _sum(parts, parent), totals.get(parent)
-        totals[parent] = share if before is None else before + share
-        so_far[outline.box_of[parent].id] = _in_card(totals[parent])
-        if len(lines) >= MOST_LINES:
-            lines.append(None)
-            continue
-        if single:
-            line = _chain_rule(outline, box.owner, position, gradients[box.owner])
-        elif box.value in gradients:
-            line = [_term(_slope(outline, box.value), "upstream", gradients[box.value]), "→"]
+    def _backward(self, box: Box) -> Any:
+        """What `box` sends back, how each operation in it does so, and the finished sums."""
+        operations = [value for value in reversed(box.members) if value in self.sent]
+        shares = [s for v in operations for s in self.sent[v] if s.receiver in self.names]
+        leaving: dict[Value, list[Share]] = defaultdict(list)
+        for share in shares:
+            if not share.receiver.primitive or self.outline.box_of[share.receiver] is not box:
+                leaving[share.receiver].append(share)
+        story = "Upstream gradient times local derivative is added to each input's gradient."
+        step = _step("backward", self.outline.title(box), story, box)
+        explains = len(self.ancestry.arguments) <= MOST_OPERATIONS
+        explains = explains or len(shares) <= MOST_OPERATIONS // len(self.computed)
+        explains = box.is_single or (explains and len(shares) <= MOST_TERMS)
+
+        if not box.is_single:
+            step["story"] = "What comes out" + ", and then each operation inside" * explains + "."
+            arriving = [v for v in box.outputs if v in self.gradients][: MOST_TERMS + 1]
+            terms = [term for value in arriving for term in self._upstream(value)]
+            added = [self._added(v, _total(leaving[v])) for v in list(leaving)[: MOST_TERMS + 1]]
+            step["lines"].append(_line("list", *_cut(terms), "→", *_cut(added)))
+        sender = None
+        for share in shares:
+            if explains:
+                if not box.is_single and share.sender is not sender:
+                    step["lines"].append(_line("heading", self.outline.equation(share.sender)))
+                step["lines"] += self._chain_rule(share)
+            sender = share.sender
+            if type(share.array) is not Patch and (explains or share.receiver in leaving):
+                self._receive(share.receiver, self.names[sender], share.array, step)
+        for receiver in leaving:  # so that the page lights each arrow that is used
+            if (other := self.outline.box_of[receiver]) is not box:
+                step["totals"].setdefault(other.id, None)
+        return step
+
+    def _receive(self, value: Value, sender: str, share: Array, step: Any) -> None:
+        """Count a share. After the last of several, show their sum."""
+        shares = self.received[value]
+        shares.append((sender, share))
+        total = self.totals[value] = self.totals[value] + share if len(shares) > 1 else share
+        if (box := self.outline.box_of[value]).value is value:  # only one number fits its card
+            step["totals"][box.id] = style.number(total.item()) if total.size == 1 else None
+        if len(shares) == self.expected[value] > 1:
+            most = MOST_TERMS if value.size == 1 else LARGEST_GRID
+            if rest := shares[most + 1 :] and shares[most:]:
+                shares = [*shares[:most], (f"{len(rest):,} others", sum(g for _, g in rest))]
+            parts = [x for name, g in shares for x in ("+", self.term(f"from {name}", "share", g))]
+            whole = self.term(self._slope(value), "gradient", self.gradients[value])
+            heading = (
+                f"{self.names[value]} is used {self.expected[value]:,} times: its shares add up"
+            )
+            step["lines"] += [_line("heading", heading), _line("sum", *parts[1:], "=", whole)]
+
+    def _chain_rule(self, share: Share) -> list[Any]:
+        """The line "upstream times local derivative = share", and a note if it needs one."""
+        operation, position, parent, array = share
+        op, g = operation.primitive, self.gradients[operation]
+        assert op is not None
+        if op is result:
+            part = f"to {self.names[parent]}[{array.index}]"
+            return [_line("list", *self._upstream(operation), "→", self.term(part, "added", g))]
+        added = self._added(parent, array)
+        if position is None:
+            return [_line("list", added), _line("note", UNDEFINED)]
+        if isinstance(g, tuple):
+            return [_line("list", *self._upstream(operation), "→", added)]
+        (upstream,) = self._upstream(operation)
+        name = f"∂{self.names[operation]}/∂{self.names[parent]}"
+
+        def local(array: Array, note: str = "") -> Term:
+            return self.term(name + note, "local derivative", array)
+
+        kind = "" if op.foreign else op.name
+        rule = op.rules[position] if op.rules else None
+        is_scalar = op.foreign and not (operation.shape or parent.shape)
+        if rule and (op.elementwise or kind in GATES or rule is unchanged or is_scalar):
+            slopes = rule(np.ones_like(g)[()], *operation.saved, **operation.params)
+            slopes = np.broadcast_to(moved(slopes, "cpu"), operation.shape)
+            term = self._with_formula(local(slopes), operation, position)
+            equals = "=" if parent.size == operation.size else "summed ="
+            line = _line("equation", upstream, "×" if g.size == 1 else "⊙", term, equals, added)
+            return [line, *_zero_times_infinity(moved(g, "cpu"), slopes, moved(array, "cpu"))]
+
+        saved, factors = operation.saved, [upstream, "@"]
+        if kind in ("matmul", "affine") and position < 2 and saved[2].ndim == 2 >= saved[1].ndim:
+            other = self.names[self.ancestry.arguments[operation][1 - position]]
+            factors.append(local(np.atleast_2d(saved[2 - position]).T, f": {other}ᵀ"))
+            factors = factors[::-1] if position else factors
+        elif operation.size == 1 or 0 < operation.size <= LARGEST_GRID >= parent.size:
+            units = np.eye(operation.size, dtype=operation.dtype).reshape(-1, *operation.shape)
+            rows = [_share(operation, position, unit) for unit in units]
+            factors = [upstream, "×", local(rows[0])]
+            if operation.size > 1:
+                jacobian = local(np.reshape(rows, (operation.size, parent.size)), ": the Jacobian")
+                factors = [self.term(upstream["name"], "upstream", np.ravel(g)), "@", jacobian]
         else:
-            line = []
-        line.append(_term(f"to {outline.names[parent]}", "added", share))
-        if before is not None:
-            line += ["⇒", _term(_slope(outline, parent), "so far", totals[parent])]
-        lines.append(line)
-    story = (
-        "Upstream gradient times local derivative is added to each input's gradient."
-        if single
-        else "The chain rule runs through each operation inside. This is what comes out."
+            size = f"a {operation.size:,} × {parent.size:,} Jacobian,"
+            factors.append(words(name, "local derivative", size, "which the rule never builds"))
+        return [_line("equation", *factors, "=", added)]
+
+    def _with_formula(self, term: Term, operation: Value, position: int) -> Term:
+        values = [operation, *self.ancestry.arguments[operation]]
+        names = [self.names[v] if isinstance(v, Value) else None for v in values]
+        named, numeric = formulas(operation, position, names)
+        shown = term["rows"][0][0]
+        term["name"] += f" = {named}" * (named not in ("", shown))
+        return term | {"formula": numeric * (numeric != shown)}
+
+    def _upstream(self, value: Value) -> list[Term]:
+        name, g = self._slope(value), self.gradients[value]
+        if not isinstance(g, tuple):
+            return [self.term(name, "upstream", g)]
+        return [self.term(f"{name}[{i}]", "upstream", x) for i, x in enumerate(g) if x is not None]
+
+    def _added(self, value: Value, share: Array) -> Term:
+        return self.term(f"to {self.names[value]}", "added", share)
+
+    def _data(self, value: Value, role: str) -> Term:
+        return self.term(self.names[value], role, self.ancestry.data(value))
+
+    def _slope(self, value: Value) -> str:
+        return f"∂{self.target}/∂{self.names[value]}"
+
+
+def _step(phase: str, title: str, story: str, box: Box | None = None, lines: Any = ()) -> Any:
+    """`totals` gets the gradients so far of the boxes that this step sends to."""
+    step = {"phase": phase, "title": title, "story": story, "box": box and box.id}
+    return step | {"lines": list(lines), "totals": {}}
+
+
+def _line(kind: str, *items: Any) -> dict[str, Any]:
+    return {"kind": kind, "items": items}
+
+
+def _cut(terms: list[Term]) -> list[Any]:
+    return [*terms[:MOST_TERMS], *["…"] * (len(terms) > MOST_TERMS)]
+
+
+def _total(shares: list[Share]) -> Array:
+    arrays = [share.array for share in shares]
+    return tuple(arrays) if type(arrays[0]) is Patch else sum(arrays)
+
+
+def _seed(root: Value) -> Array:
+    """Ones, unless this is an array whose `backward()` was given a gradient."""
+    given = read(root, GRAD)
+    if root.size != 1 and root.primitive and given is not None and given.any():
+        return given
+    return asarray_like(np.ones(root.shape, root.dtype)[()], root)
+
+
+def _share(operation: Value, position: int, g: Array) -> Array:
+    """What the backward pass sends to one argument of `operation`, were `g` to arrive there."""
+    with Recorder() as recorder:
+        propagate(operation, asarray_like(g[()], operation), among={operation.inputs[position]})
+    return moved(_total([s for s in recorder.sent[operation] if s.position == position]), "cpu")
+
+
+def _zero_times_infinity(g: Array, slopes: Array, share: Array) -> list[Any]:
+    """A note, where arithmetic would have made a NaN and the backward pass did not."""
+    spared = np.isnan(g * slopes) & ~(
+        np.isnan(share) if share.shape == g.shape else np.isnan(share).all()
     )
-    return _step("backward", outline.title(box), story, box, lines) | {"totals": so_far}
+    notes = []
+    for note, zero, other in ((UNUSED, g, slopes), (SHUT, slopes, g)):
+        if (found := np.asarray(other)[spared & (zero == 0)]).size:
+            notes.append(_line("note", note.format(style.number(found[0]))))
+    return notes
 
 
-def _chain_rule(outline: Outline, node: Value, position: int, g: Array) -> list[Any]:
-    """The left side of "upstream times local derivative = share", for one argument."""
-    op, parent = node.primitive, node.inputs[position]
-    assert op is not None
-    upstream = _term(_slope(outline, node), "upstream", g)
-    name = f"∂{outline.names[node]}/∂{outline.names[parent]}"
-
-    def product(sign: str, local: Array, note: str = "", equals: str = "=") -> list[Any]:
-        return [upstream, sign, _term(name + note, "local derivative", local), equals]
-
-    kind = "" if op.foreign else op.name
-    rule = op.rules[position] if op.rules else None
-    if rule and (op.elementwise or kind in GATES or rule is unchanged):
-        slopes = rule(np.ones_like(g)[()], *node.saved, **node.params)
-        local = np.broadcast_to(slopes, node.shape)
-        equals = "=" if parent.size == node.size else "summed ="
-        return product("×" if node.size == 1 else "⊙", local, equals=equals)
-    if (
-        kind in ("matmul", "affine")
-        and position < 2
-        and node.saved[2].ndim == 2
-        and node.saved[1].ndim in (1, 2)
-    ):
-        other = outline.names[outline.ancestry.arguments[node][1 - position]]
-        local = np.atleast_2d(node.saved[2 - position]).T
-        line = product("@", local, f": {other}ᵀ")
-        return line if position == 0 else [*line[2::-1], "="]
-    if node.size == 1 or 0 < node.size <= LARGEST_GRID >= parent.size:
-        units = np.eye(node.size, dtype=node.dtype).reshape(-1, *node.shape)
-        rows = [_share(outline, node, position, unit) for unit in units]
-        if node.size == 1:
-            return product("×", rows[0])
-        upstream = _term(_slope(outline, node), "upstream", np.ravel(g))
-        return product("@", np.reshape(rows, (node.size, parent.size)), ": the Jacobian")
-    words = f"a {node.size:,} × {parent.size:,} Jacobian,", "which the rule never builds"
-    return [upstream, "@", _words(name, "local derivative", *words), "="]
-
-
-def _share(outline: Outline, node: Value, position: int, g: Array) -> Array:
-    """What the backward pass sends to one argument of `node`, were `g` to arrive there."""
-    parent, recorder = node.inputs[position], Recorder(outline)
-    with recorder:
-        propagate(node, asarray_like(g[()], node), among={parent})
-    sent = recorder.sent[outline.box_of[node]]
-    return moved(_sum([share for _, place, share in sent if place == position], parent), "cpu")
-
-
-def _sum(shares: list[Array], parent: Value) -> Array:
-    patches = [share for share in shares if type(share) is Patch]
-    dense = [share for share in shares if type(share) is not Patch]
-    return sum(dense, assemble(patches, parent.shape) if patches else 0)
-
-
-def _slope(outline: Outline, value: Value) -> str:
-    result = outline.ancestry.result
-    return f"∂{outline.names[result] if result.size == 1 else 'L'}/∂{outline.names[value]}"
-
-
-def _term(name: str, role: str, array: Array) -> dict[str, Any]:
-    array = moved(array, "cpu")
-    rows = style.grid(array, 4, LARGEST_GRID, LARGEST_GRID)
-    if rows is None:
-        return _words(name, role, f"shape {np.shape(array)}", style.summary(array))
-    return {"name": name, "role": role, "rows": rows, "look": "matrix" * (np.size(array) > 1)}
-
-
-def _words(name: str, role: str, *lines: str) -> dict[str, Any]:
-    return {"name": name, "role": role, "rows": [[line] for line in lines], "look": "words"}
-
-
-def _in_card(gradient: Array) -> str | None:
-    """A gradient that is still growing, as its card shows it: only a single number fits."""
-    return style.number(np.ravel(gradient)[0]) if np.size(gradient) == 1 else None
-
-
-def _page(title: str, svg: str, steps: list[Any]) -> str:
+def _page(title: str, svg: str, data: Any) -> str:
     folder = files(__package__) / "page"
     return Template((folder / "page.html").read_text("utf-8")).substitute(
         title=html.escape(title),
@@ -225,5 +331,5 @@ def _page(title: str, svg: str, steps: list[Any]) -> str:
         # Without Graphviz's titles, which would pop up as "n3" under the pointer.
         svg=re.sub("<title>.*?</title>", "", svg[svg.index("<svg") :]),
         # With no "<" in it, a label cannot end the script element.
-        steps=json.dumps(steps, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c"),
+        data=json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", r"\u003c"),
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..transforms.forgetting import LARGE
 from .picture import Picture
 
 INK, GREY, PAPER, PALE = "#1f2328", "#757575", "#ffffff", "#e8eaed"
@@ -24,6 +25,7 @@ CARDS = {
     "parameter": (BLUE, PAPER, BLUE, "solid"),
     "operation": (PAPER, INK, GREY, "rounded"),
     "module": ("#e6f4fc", INK, BLUE, "rounded"),
+    "scan": ("#e3f6ef", INK, GREEN, "rounded"),
     "result": (INK, PAPER, GREY, "solid"),
     "left out": (PAPER, INK, GREY, "rounded,dashed"),
 }
@@ -123,8 +125,16 @@ def grid(array: Array, digits: int, rows: int, columns: int) -> list[list[str]] 
     return [[number(x, digits) for x in line] for line in matrix]
 
 
+def is_forgotten(array: Array) -> bool:
+    """Whether this is the one NaN, repeated, that a transform leaves for an array that it drops."""
+    repeats = getattr(array, "size", 0) > LARGE and not any(array.strides)
+    return repeats and bool(np.isnan(array[(0,) * array.ndim]))
+
+
 def summary(array: Array) -> str:
     """An array's range, and how many of its elements are NaN."""
+    if is_forgotten(array):
+        return "not kept"
     array = np.asarray(array)
     if array.dtype == bool:
         return f"{array.sum():,} of {array.size:,} True"
@@ -145,7 +155,7 @@ def count(n: int, noun: str) -> str:
 
 
 def module_title(name: str, module: Any) -> str:
-    kind = type(module).__name__
+    kind = "" if isinstance(module, range | int) else type(module).__name__
     return shorten(name if name.startswith(kind) and "." not in name else f"{name}: {kind}")
 
 

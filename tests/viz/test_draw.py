@@ -1,5 +1,6 @@
 """Pictures of graphs and models, read back from the SVG that Graphviz makes."""
 
+import math
 import os
 import re
 import shutil
@@ -213,7 +214,7 @@ def test_a_long_label_is_shortened():
 
 def test_parameters_and_groups_are_named_by_the_model():
     model, loss = xor_loss()
-    picture = mg.draw(loss)
+    picture = mg.draw(loss, depth=2)
     assert {name for name, _ in model.named_parameters()} <= set(cards(picture))
     groups = [" ".join(texts(cluster)) for cluster in parts(picture, "cluster")]
     assert groups == ["MLP", "layers.0: Layer", "layers.1: Layer"]
@@ -221,7 +222,7 @@ def test_parameters_and_groups_are_named_by_the_model():
 
 def test_separate_models_keep_their_parameters_apart():
     first, second = nn.Layer(2, 2), nn.Layer(2, 1)
-    assert {"Layer1.weight", "Layer2.weight"} <= set(cards(mg.draw(second(first([1, 2])))))
+    assert {"Layer1.weight", "Layer2.weight"} <= set(cards(mg.draw(second(first([1, 2])), depth=1)))
 
 
 def test_depth_folds_modules():
@@ -285,7 +286,7 @@ def test_a_labelled_sum_keeps_its_card():
 
 
 def test_too_many_nodes_fold_modules_first():
-    picture = mg.draw(nn.MLP(2, [2] * 40)([1, 2]))
+    picture = mg.draw(nn.MLP(2, [2] * 40)([1, 2]), depth=2)
     assert len(cards(picture)) == 41
     assert "folded to depth 1" in caption(picture)
 
@@ -444,6 +445,53 @@ def test_a_model_of_many_layers_is_cut():
     found = cards(mg.draw(nn.MLP(20, [20] * 300)))
     (gap,) = [title for title in found if "left out" in title]
     assert int(re.match(r"\d+", gap)[0]) + len(found) - 1 == 300
+
+
+def test_an_example_shows_how_the_parts_connect():
+    class Residual(nn.Sequential):
+        def forward(self, x):
+            return x + super().forward(x)
+
+    model = Residual(nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm(2)).freeze()
+    found = cards(mg.draw(model, example=np.ones((3, 2, 5, 5))))
+    lines = ["input", "v1 = layers.0(input)", "v2 = layers.1(v1)", "result = input + v2"]
+    assert set(found) == set(lines) and model.training
+    assert all(rest[-1] == "(3, 2, 5, 5)" for rest in found.values())
+
+
+def test_a_scan_is_one_box_and_results_may_be_a_tree():
+    w = Value(0.5, "w")
+    h, ys = mg.scan(lambda h, _: (np.tanh(h * w),) * 2, Value(1.0, "h"), length=300)
+    found = cards(mg.draw({"<last>": -h, "total": ys.sum()}))
+    (body,) = [
+        [" ".join(t.split()) for t in rest] for title, rest in found.items() if "scan" in title
+    ]
+    assert body[:3] == ["300 steps, ending with", "t1 = carry × w", "t2 = tanh(t1)"]
+    assert len(found) == 5 and any(title.startswith("<last> = −") for title in found)
+    assert "result[1] = −w" in cards(mg.draw((w * 2, -w)))
+
+
+def test_a_label_that_repeats_its_formula_shows_once():
+    y = Value(2.0, "a") * Value(3.0, "b")
+    for y.label, title in [("a*b", "a*b"), ("a+b", "a+b = a × b")]:
+        assert title in cards(mg.draw(y))
+
+
+def test_long_arrows_get_less_of_the_layouts_effort():
+    x = Value(0.99, "x")
+    picture = mg.draw(math.prod([x] * 145))
+    assert picture.graph_attr["splines"] == "line" and len(parts(picture, "edge")) == 289
+    assert "splines" not in mg.draw(x * x).graph_attr
+
+
+def test_what_transforms_leave_in_a_graph(tmp_path):
+    w = Value(np.ones(600), "w")
+    y = mg.value_and_grad(lambda x: np.tanh(x * 2 + w).sum())(np.ones(600))[0]
+    picture = mg.draw(y, tmp_path / "steps.html")
+    assert "not kept" in picture.source and not re.search("NaN|alias", picture.source)
+    values, _ = np.linalg.eigh(Value(np.diag([1.0, 2.0]), "A"))
+    found = cards(mg.draw(mg.vmap(np.sin)(values), tmp_path / "steps.html"))
+    assert list(found) == ["A", "v1 = eigh(A)", "v2 = v1[0]", "result = sin(v2)"]
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

@@ -31,7 +31,7 @@ def browser():
 @pytest.fixture
 def visit(browser, tmp_path):
     """Opens a value's page offline. Then checks that it loaded nothing else and never failed."""
-    page = browser.new_page(offline=True)
+    page = browser.new_page(offline=True, reduced_motion="reduce", has_touch=True)
     errors, requests = [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: requests.append(request.url))
@@ -96,14 +96,15 @@ def test_the_numbers_are_those_of_the_backward_pass(make, visit):
     loss.backward()
 
     added = dict.fromkeys(leaves, 0)
-    for first, sign, second, equals, (_, target, rows), *_ in backward_lines(page):
+    equations = [line for line in backward_lines(page) if line[0][0] != "share"]
+    for first, sign, second, equals, (_, target, rows) in equations:
         assert {first[0], second[0]} == {"upstream", "local derivative"}
         left, right, share = matrix(first[2]), matrix(second[2]), matrix(rows)
         product = left @ right if sign == "@" else left * right
         assert close(product.sum(axis=0) if equals == "summed =" else product, share)
         if (name := target.removeprefix("to ")) in leaves:
             added[name] += share
-    final = {name: matrix(rows) for ((_, name, rows),) in page.evaluate(READ_LINES)}
+    final = {name.split()[0]: matrix(rows) for ((_, name, rows),) in page.evaluate(READ_LINES)}
     for name, leaf in leaves.items():
         assert close(added[name], leaf.grad)
         assert np.allclose(final[f"∂result/∂{name}"], leaf.grad, rtol=5e-4, atol=1e-12)
@@ -120,8 +121,9 @@ def test_folded_boxes_pass_on_the_right_gradient(visit):
     x, model = Value([0.5, -1.0], "x"), nn.MLP(2, [3, 1])
     loss = model(x).sum()
     loss.backward()
-    *_, (_, target, rows) = backward_lines(visit(loss, depth=0))[-1]
-    assert target == "to x" and close(matrix(rows), x.grad)
+    lines = backward_lines(visit(loss, depth=0))
+    sent = [term[2] for line in lines for term in line if term[:2] == ["added", "to x"]]
+    assert len(sent) == 2 and all(close(matrix(rows), x.grad) for rows in sent)
 
 
 def test_the_last_step_lists_parameters_inside_folded_boxes(visit):
@@ -129,7 +131,7 @@ def test_the_last_step_lists_parameters_inside_folded_boxes(visit):
     page = visit(loss, depth=0)
     loss.backward()
     page.click("#last")
-    final = {name: matrix(rows) for ((_, name, rows),) in page.evaluate(READ_LINES)}
+    final = {name.split()[0]: matrix(rows) for ((_, name, rows),) in page.evaluate(READ_LINES)}
     assert all(close(final[f"∂result/∂{name}"], leaf.grad) for name, leaf in leaves.items())
 
 
@@ -164,6 +166,78 @@ def test_buttons_and_keys_step_both_ways(visit):
     assert (page.text_content("#title"), gradient_on(page, "x")) == ("result = v1 + x", ["1"])
     page.keyboard.press("Home")
     assert page.is_disabled("#back") and not page.is_visible("#a_n2-data")
+
+
+def neurons():
+    rng, h = np.random.default_rng(0), [0.5, -1.0, 2.0]
+    for width in [5, 5, 1]:
+        h = [np.tanh(sum((Value(rng.normal()) * x for x in h), Value(0.1))) for _ in range(width)]
+    return h[0]
+
+
+def test_play_and_a_clicker(visit):
+    page = visit(neurons())
+    for key in ["PageDown", "PageDown", "PageUp"]:
+        page.keyboard.press(key)
+    assert page.input_value("#slider") == "1"
+    for key in "sss ":
+        page.keyboard.press(key)
+    page.wait_for_function("at > 3")
+    page.keyboard.press(" ")
+    assert page.text_content("#play") == "Play"
+
+
+def test_folded_weights_have_their_steps_and_gradients(visit):
+    page = visit(neurons(), max_nodes=50)
+    page.keyboard.press("End")
+    assert page.locator(".line").count() == 56
+    page.keyboard.press("PageUp")
+    assert page.locator(".equation").count() >= 7 and "tanh" in page.text_content(".heading")
+
+
+def test_every_gradient_and_matrix_can_be_read(visit):
+    weights = [Value(1.0) for _ in range(320)]
+    matrix_ = Value(np.ones((2, 16)), "m")
+    page = visit(sum(w * i for i, w in enumerate(weights)) + (matrix_ * np.arange(16)).sum())
+    page.keyboard.press("End")
+    page.get_by_text("Show 21 more").click()
+    assert page.locator(".line td").all_text_contents()[:320] == [*map(str, range(320))]
+    page.get_by_role("button", name="Open").click()
+    assert page.locator("dialog td").all_text_contents() == [*map(str, range(16))] * 2
+
+
+@pytest.mark.parametrize(("width", "height", "text"), [(1920, 1080, 18), (390, 844, 11)])
+def test_a_step_is_legible_whatever_came_before(width, height, text, visit):
+    page = visit(neurons())
+    page.set_viewport_size({"width": width, "height": height})
+    for key in ["0", "+", "End", "Home"]:
+        page.keyboard.press(key)
+        page.evaluate("document.querySelector('section').scrollTop = 99")
+        page.keyboard.press("PageUp" if key == "End" else "PageDown")
+        card = page.locator(".node.now").bounding_box()
+        assert 0 <= card["x"] + card["width"] / 2 <= width and 0 < card["y"] < height
+        assert page.evaluate("svg.getScreenCTM().a") * 11 >= text
+        assert page.evaluate("document.querySelector('section').scrollTop") == 0
+
+
+def test_fingers(visit):
+    page = visit(Value(3.0) * 2)
+    assert all(b.bounding_box()["height"] >= 44 for b in page.locator("nav button").all())
+    before, screen = page.evaluate("camera.scale"), page.context.new_cdp_session(page)
+    for kind, reach in [("touchStart", 40), ("touchMove", 80)]:
+        points = [{"x": 300 + side * reach, "y": 200} for side in (-1, 1)]
+        screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    page.wait_for_function(f"Math.abs(camera.scale / {before} - 2) < 0.01", timeout=5000)
+
+
+@np.errstate(all="ignore")
+def test_formulas_sums_and_zero_times_infinity(visit):
+    x = Value(np.arctanh(0.5**0.5), "x")
+    page, text = visit(np.where(True, np.tanh(x), np.sqrt(x - x.data))), ""
+    while page.is_enabled("#next"):
+        page.keyboard.press("PageDown")
+        text += page.text_content("#lines")
+    assert "1 − 0.7071² = 0.5" in text and "0 × inf = 0" in text and "x is used 2 times" in text
 
 
 def test_pan_and_zoom(visit):

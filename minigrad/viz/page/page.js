@@ -2,15 +2,18 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const steps = JSON.parse(byId("steps").textContent);
+const { steps, tables } = JSON.parse(byId("data").textContent);
 const svg = document.querySelector("svg");
 const nodes = [...svg.querySelectorAll(".node")];
 const edges = [...svg.querySelectorAll(".edge")];
+const panel = document.querySelector("section");
+const dialog = document.querySelector("dialog");
 let at = 0;
 
 // For each box: the step that computes it, and the steps that add to its gradient.
 const computedAt = {};
 const addedAt = {};
+const FIRST_LINES = 300; // of a step. A button adds the rest.
 steps.forEach((step, index) => {
   if (step.phase === "forward") computedAt[step.box] = index;
   for (const id in step.totals) (addedAt[id] ??= []).push(index);
@@ -22,24 +25,54 @@ function element(tag, className, ...children) {
   return made;
 }
 
+function button(text, action) {
+  return Object.assign(element("button", "", text), { onclick: action });
+}
+
+const cells = (tag, texts) => texts.map((text) => element(tag, "", text));
+
+function openArray({ name, caption, table }) {
+  const rows = tables[table].split("\n").map((row) => row.split(" "));
+  const head = element("tr", "", ...cells("th", ["", ...rows[0].keys()]));
+  const body = rows.map((row, i) => element("tr", "", ...cells("th", [i]), ...cells("td", row)));
+  byId("opened").textContent = name;
+  byId("caption").textContent = caption;
+  byId("numbers").replaceChildren(element("table", "", head, ...body));
+  pause();
+  dialog.showModal();
+}
+
 function term(item) {
   if (typeof item === "string") return element("span", "sign", item);
-  const rows = item.rows.map((row) => element("tr", "", ...row.map((x) => element("td", "", x))));
-  const made = element(
-    "div",
-    "term",
-    element("span", "role", item.role),
-    element("table", item.look, ...rows),
-    element("span", "name", item.name),
-  );
+  const rows = item.rows.map((row) => element("tr", "", ...cells("td", row)));
+  const value = element("div", "value", element("table", item.look, ...rows));
+  if (item.formula) value.prepend(element("span", "formula", `${item.formula} = `));
+  if ("table" in item) value.append(button("Open", () => openArray(item)));
+  const made = element("div", "term", element("span", "role", item.role), value, element("span", "name", item.name));
   made.dataset.role = item.role;
   return made;
 }
 
+function addLines(lines) {
+  const made = lines.map(({ kind, items }) =>
+    kind === "heading" || kind === "note"
+      ? element("div", kind, ...items)
+      : element("div", `line ${kind}`, ...items.map(term)),
+  );
+  for (const line of made) byId("lines").append(line);
+  // An equation never breaks. Where it is too wide it shrinks a little, and past that it scrolls.
+  const room = made.map((line) => line.clientWidth / line.scrollWidth);
+  made.forEach((line, i) => room[i] < 1 && (line.style.fontSize = `${Math.max(0.65, room[i] - 0.04)}rem`));
+}
+
 function explain(step) {
   for (const field of ["phase", "title", "story"]) byId(field).textContent = step[field];
-  const lines = step.lines.map((line) => element("div", "line", ...line.map(term)));
-  byId("lines").replaceChildren(...lines, step.more ? `and ${step.more} more` : "");
+  byId("lines").replaceChildren();
+  addLines(step.lines.slice(0, FIRST_LINES));
+  const rest = step.lines.slice(FIRST_LINES);
+  const more = button(`Show ${rest.length} more`, () => (more.remove(), addLines(rest)));
+  if (rest.length) byId("lines").append(more);
+  panel.scrollTop = 0;
 }
 
 // A card's gradient: blank at first, in italics while it grows, and coloured once it is complete.
@@ -67,13 +100,11 @@ function show(index) {
     byId(`a_${node.id}-data`)?.classList.toggle("unknown", ahead(node.id));
     showGradient(node.id);
   }
-  const involved = step.box ? [byId(step.box)] : [];
   for (const edge of edges) {
     const [source, target] = edge.id.split("-");
     const now = target === step.box && (step.phase === "forward" || source in step.totals);
     edge.classList.toggle("ahead", ahead(target));
     edge.classList.toggle("now", now);
-    if (now) involved.push(byId(source));
   }
 
   document.body.className = step.phase;
@@ -82,101 +113,153 @@ function show(index) {
   byId("slider").value = at;
   byId("first").disabled = byId("back").disabled = at === 0;
   byId("last").disabled = byId("next").disabled = at === steps.length - 1;
-  if (involved.length) follow(involved);
+  follow(step.box ?? steps[at ? at - 1 : 1]?.box);
 }
 
-// Pan and zoom, by moving the SVG's viewBox.
-const view = svg.viewBox.baseVal;
-const whole = { x: view.x, y: view.y, width: view.width, height: view.height };
-const READABLE = 1.1; // pixels to a point
-const LARGEST_FIT = 2;
-let chosen = false; // whether the reader has set the zoom
-const scale = () => svg.getScreenCTM().a;
+// The camera: the point of the drawing that is in the middle, and the pixels to one of its units.
+const CARD_TEXT = 11; // in those units
+const { x, y, width, height } = svg.viewBox.baseVal;
+const whole = { left: x, top: y, right: x + width, bottom: y + height };
+const frame = () => svg.parentNode.getBoundingClientRect();
+const inDrawing = (x, y) => new DOMPoint(x, y).matrixTransform(svg.getScreenCTM().inverse());
+// The scale at which a card's text is this many times as large as the page's.
+const textOf = (size) => (size * parseFloat(getComputedStyle(document.body).fontSize)) / CARD_TEXT;
+let camera, glide;
 
-function pan(dx, dy) {
-  const pixels = scale();
-  view.x -= dx / pixels;
-  view.y -= dy / pixels;
+function look(next) {
+  cancelAnimationFrame(glide);
+  camera = next;
+  const [width, height] = [frame().width / camera.scale, frame().height / camera.scale];
+  svg.setAttribute("viewBox", `${camera.x - width / 2} ${camera.y - height / 2} ${width} ${height}`);
 }
 
-function centre(rectangle) {
-  return { x: (rectangle.left + rectangle.right) / 2, y: (rectangle.top + rectangle.bottom) / 2 };
+function glideTo(goal) {
+  if (!camera || matchMedia("(prefers-reduced-motion)").matches) return look(goal);
+  const [from, start] = [camera, performance.now()];
+  (function advance() {
+    const part = Math.min(1, (performance.now() - start) / 250);
+    const mix = (key) => from[key] + (goal[key] - from[key]) * part * (2 - part);
+    look({ x: mix("x"), y: mix("y"), scale: mix("scale") });
+    if (part < 1) glide = requestAnimationFrame(advance);
+  })();
 }
 
-function zoom(factor, { x, y } = centre(svg.getBoundingClientRect())) {
-  const fixed = new DOMPoint(x, y).matrixTransform(svg.getScreenCTM().inverse());
-  factor = Math.max(0.02, Math.min(10, scale() * factor)) / scale();
-  view.x = fixed.x - (fixed.x - view.x) / factor;
-  view.y = fixed.y - (fixed.y - view.y) / factor;
-  view.width /= factor;
-  view.height /= factor;
+function extent(id) {
+  const outline = byId(id).querySelector("path, polygon").getBoundingClientRect();
+  const [a, b] = [inDrawing(outline.left, outline.top), inDrawing(outline.right, outline.bottom)];
+  return { left: a.x, top: a.y, right: b.x, bottom: b.y };
 }
 
-function zoomByHand(...how) {
-  chosen = true;
-  zoom(...how);
+// The camera that has these rectangles in the middle, as large as they fit.
+function framing(rectangles, largest = textOf(1.4)) {
+  const [left, top] = ["left", "top"].map((side) => Math.min(...rectangles.map((r) => r[side])));
+  const [right, bottom] = ["right", "bottom"].map((side) => Math.max(...rectangles.map((r) => r[side])));
+  const scale = Math.min((frame().width - 16) / (right - left), (frame().height - 16) / (bottom - top));
+  return { x: (left + right) / 2, y: (top + bottom) / 2, scale: Math.max(0.01, Math.min(scale, largest)) };
 }
 
-function fit() {
-  Object.assign(view, whole);
-  if (scale() > LARGEST_FIT) zoom(LARGEST_FIT / scale());
-}
-
-// Bring the step's boxes into view, at a size that can be read. The first of them matters most.
-function follow(boxes) {
-  if (!chosen && scale() < READABLE) zoom(READABLE / scale());
-  const frame = svg.getBoundingClientRect();
-  const overhang = (low, high) => Math.max(0, low + 16) - Math.max(0, high + 16);
-  for (const box of boxes.reverse()) {
-    const { left, right, top, bottom } = box.getBoundingClientRect();
-    pan(overhang(frame.left - left, right - frame.right), overhang(frame.top - top, bottom - frame.bottom));
+// Show the whole graph if it can be read so. Otherwise a box, and as many of its inputs as can be.
+function follow(id) {
+  const legible = textOf(0.75);
+  if (!id || framing([whole]).scale >= legible) return glideTo(framing([whole]));
+  const shown = [extent(id)];
+  const inputs = edges.filter((edge) => edge.id.endsWith(`-${id}`)).map((edge) => extent(edge.id.split("-")[0]));
+  const distance = (r) => Math.hypot(r.left - shown[0].left, r.top - shown[0].top);
+  for (const input of inputs.sort((a, b) => distance(a) - distance(b))) {
+    if (framing([...shown, input]).scale >= legible) shown.push(input);
   }
+  glideTo(framing(shown, textOf(1)));
+}
+
+function zoom(factor, point) {
+  const scale = Math.max(0.01, Math.min(20, camera.scale * factor));
+  const fixed = point ? inDrawing(point.x, point.y) : camera;
+  const nearer = (key) => fixed[key] + ((camera[key] - fixed[key]) * camera.scale) / scale;
+  look({ x: nearer("x"), y: nearer("y"), scale });
 }
 
 svg.addEventListener("wheel", (event) => {
   event.preventDefault();
-  zoomByHand(Math.exp(-event.deltaY / 500), event);
+  zoom(Math.exp(-event.deltaY / (event.ctrlKey ? 100 : 500)), event); // a touchpad's pinch sets ctrlKey
 });
-let dragged = null;
+
+// One pointer drags. Two also zoom, by how far they spread.
+const pointers = new Map();
+function grip() {
+  const [a, b = a] = pointers.values();
+  return { x: (a.x + b.x) / 2, y: (a.y + b.y) / 2, spread: Math.hypot(a.x - b.x, a.y - b.y) };
+}
 svg.addEventListener("pointerdown", (event) => {
   svg.setPointerCapture(event.pointerId);
-  dragged = event;
+  pointers.set(event.pointerId, event);
 });
 svg.addEventListener("pointermove", (event) => {
-  if (dragged?.pointerId !== event.pointerId) return;
-  pan(event.x - dragged.x, event.y - dragged.y);
-  dragged = event;
+  if (!pointers.has(event.pointerId)) return;
+  const before = grip();
+  pointers.set(event.pointerId, event);
+  const after = grip();
+  const moved = (key) => camera[key] - (after[key] - before[key]) / camera.scale;
+  look({ x: moved("x"), y: moved("y"), scale: camera.scale });
+  if (before.spread && after.spread) zoom(after.spread / before.spread, after);
 });
-svg.addEventListener("lostpointercapture", () => (dragged = null));
+for (const end of ["pointerup", "pointercancel"]) svg.addEventListener(end, (event) => pointers.delete(event.pointerId));
+
+// Playing. At the first speed, a step lasts long enough to be read.
+const SPEEDS = [1, 2, 4, 8, 0.5];
+let speed = 0;
+let timer = null;
+
+function pause() {
+  clearInterval(timer);
+  timer = null;
+  byId("play").textContent = "Play";
+}
+
+function play() {
+  pause();
+  byId("play").textContent = "Pause";
+  timer = setInterval(advance, 1600 / SPEEDS[speed]);
+  at === steps.length - 1 ? show(0) : advance();
+}
+
+function advance() {
+  show(at + 1);
+  if (at === steps.length - 1) pause();
+}
+
+function changeSpeed() {
+  speed = (speed + 1) % SPEEDS.length;
+  byId("speed").textContent = `${SPEEDS[speed]}×`;
+  if (timer) play();
+}
+
+function go(index) {
+  pause();
+  show(index);
+}
 
 // Each button's id, its keys, and what it does.
 const controls = [
-  ["first", ["Home"], () => show(0)],
-  ["back", ["ArrowLeft"], () => show(at - 1)],
-  ["next", ["ArrowRight"], () => show(at + 1)],
-  ["last", ["End"], () => show(Infinity)],
-  ["in", ["+", "="], () => zoomByHand(1.3)],
-  ["out", ["-"], () => zoomByHand(1 / 1.3)],
-  ["fit", ["0"], () => (fit(), (chosen = true))],
+  ["first", ["Home"], () => go(0)],
+  ["back", ["ArrowLeft", "PageUp"], () => go(at - 1)],
+  ["next", ["ArrowRight", "PageDown"], () => go(at + 1)],
+  ["last", ["End"], () => go(Infinity)],
+  ["play", [" "], () => (timer ? pause() : play())],
+  ["speed", ["s", "S"], changeSpeed],
+  ["in", ["+", "="], () => zoom(1.3)],
+  ["out", ["-"], () => zoom(1 / 1.3)],
+  ["fit", ["0"], () => glideTo(framing([whole]))],
 ];
 for (const [id, keys, action] of controls) {
   byId(id).addEventListener("click", action);
   addEventListener("keydown", (event) => {
-    if (!keys.includes(event.key) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!keys.includes(event.key) || event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
     event.preventDefault();
     action();
   });
 }
 byId("slider").max = steps.length - 1;
-byId("slider").addEventListener("input", (event) => show(event.target.valueAsNumber));
+byId("slider").addEventListener("input", (event) => go(event.target.valueAsNumber));
 
-// The panel takes the height of its tallest step, so that the graph stays still.
-new ResizeObserver(() => {
-  const panel = document.querySelector("section");
-  panel.style.height = "";
-  const heights = steps.map((step) => (explain(step), panel.offsetHeight));
-  panel.style.height = `${Math.max(...heights)}px`;
-  if (!chosen) fit();
-  show(at);
-}).observe(document.body);
+new ResizeObserver(() => show(at)).observe(document.body);
 show(0);
