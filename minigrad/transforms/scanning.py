@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array
+from ..core import current, switched
 from ..ops.batching import Unbatched, with_batch
 from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, trees
 from ..tracing.trees import Tree
@@ -50,7 +51,8 @@ def scan(
             scan_op, step, start, stacks, paths, [f], length=length, reverse=reverse
         )
     else:
-        carry, ys = _run(step, start, stacks, length, reverse)
+        with switched(scope=(*current().scope, range(length))):  # for pictures, as is each step
+            carry, ys = _run(step, start, stacks, length, reverse)
     return trees.rebuilt(init, carry), trees.rebuilt(shapes[0], ys)
 
 
@@ -85,7 +87,8 @@ def _length(stacks: list[Array], length: int | None) -> int:
 def _run(step: Any, carry: Any, stacks: Any, length: int, reverse: bool) -> tuple[Any, list[Array]]:
     order, rows = slice(None, None, -1 if reverse else 1), []
     for i in range(length)[order]:
-        carry, ys = step(carry, [stack[i] for stack in stacks])
+        with switched(scope=(*current().scope, i)):
+            carry, ys = step(carry, [stack[i] for stack in stacks])
         rows.append(ys)
     return carry, [np.stack(column) for column in zip(*rows[order])]
 
