@@ -20,7 +20,7 @@ from ..ops.checks import check
 from ..ops.finite import check_finite
 from ..optim import Optimizer, clip_grad_norm
 from ..saving.states import check_kinds
-from ..transforms.scanning import scan
+from ..transforms.scanning import partial_scan
 
 Loss = Callable[..., Any]
 Penalty = Callable[[Any, Any], Any]
@@ -81,7 +81,8 @@ class Step:
         batches, last = rows[: whole * size].reshape(whole, size), rows[whole * size :]
         found = []
         if whole:
-            found.append(scan(lambda _, x: (None, self.on_rows(epoch, x, *data)), None, batches)[1])
+            span = np.int64(0), np.int64(whole)  # as in `step.scan`, so that the bits are the same
+            found.append(partial_scan(lambda x: self.on_rows(epoch, *x, *data), [batches], *span))
         if len(last):
             found.append(self.on_rows(epoch, last, *data).reshape(1))
         return np.concatenate(found)

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from ..lowering.memory import Memory, View, merge_axes
-from ..lowering.statements import Call, Kernel, Loop, Map, Operand, Reduce, Statement, targets
+from ..lowering.statements import Call, Kernel, Map, Operand, Reduce, Statement, targets
 
 # Longer chains are cut, which keeps a kernel quick to compile. The pieces of a loop are all alike.
 LONGEST = 48
 
 
 class Group:
-    """Statements that run as one step. At most one is a `Reduce`. A `Call` or `Loop` is alone."""
+    """Statements that run as one step. `Map`s and at most one `Reduce`, or another kind alone."""
 
     __slots__ = ("members", "position", "reduces", "scattered")
 
@@ -78,7 +78,7 @@ def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group
 
     for position in range(len(statements) - 1, -1, -1):
         statement = statements[position]
-        if isinstance(statement, Call | Loop):
+        if not isinstance(statement, Map | Reduce):
             groups.append(group := Group(statement, position))
         elif (reader := first_reader.get(statement.target.memory)) and (
             member := joined(statement, reader)

@@ -10,9 +10,13 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..lowering.listing import INT
 from ..lowering.memory import ALIGNMENT, Memory, View, fresh
-from ..lowering.statements import Call, Kernel, Loop, Map, Row, Statement, targets
+from ..lowering.statements import Block, Call, Kernel, Loop, Map, Row, Statement, Unrolled, targets
 from .fuse import Group, fuse, kernel_of, reads
+from .unrolling import unrolled_loop, with_blocks
 
 
 class Jump(NamedTuple):
@@ -31,7 +35,7 @@ class Seek(NamedTuple):
 
 
 class Step(NamedTuple):
-    action: Kernel | Call | Jump | Seek
+    action: Kernel | Unrolled | Call | Jump | Seek
     views: list[View]
     statements: list[Statement]
 
@@ -77,6 +81,8 @@ def _steps(members: list[Any], exported: set[Memory]) -> list[Step]:
     first = members[0]
     if type(first) is Loop:
         return _loop(first)
+    if type(first) is Block:
+        return [Step(first.code, first.views, members)]
     if type(first) is Call:
         return [Step(first, [first.skip_if, *first.targets, *first.operands], members)]
     kernel, views = kernel_of(members, exported)
@@ -90,13 +96,20 @@ def _steps(members: list[Any], exported: set[Memory]) -> list[Step]:
 
 
 def _loop(loop: Loop) -> list[Step]:
-    body = _block(loop.body, loop.updates, atomic=False)
-    if loop.index and loop.rows:
-        body.insert(0, Step(Seek(loop.index, loop.rows), [], [loop]))
+    passed, before = fresh((), INT), []
+    if unrolled := unrolled_loop(loop, passed):
+        code, views, checks = unrolled
+        body = [Step(code, views, [loop]), *[s for call in checks for s in _steps([call], set())]]
+        if checks:
+            before = _steps([_copy(passed, fresh((), INT, np.zeros((), INT)))], set())
+    else:
+        body = _block(with_blocks(loop), loop.updates, atomic=False)
+        if loop.index and loop.rows:
+            body.insert(0, Step(Seek(loop.index, loop.rows), [], [loop]))
     # Both jumps name all that the loop shares with the outside, which so lives from end to end.
-    shared, n = [*loop.operands, *loop.targets], len(body) + 1
+    shared, n = [*loop.operands, *loop.targets, passed], len(body) + 1
     enter, repeat = Jump(loop.going, False, n), Jump(loop.going, True, -n)
-    return [Step(enter, shared, [loop]), *body, Step(repeat, shared, [loop])]
+    return [*before, Step(enter, shared, [loop]), *body, Step(repeat, shared, [loop])]
 
 
 def _write_in_place(

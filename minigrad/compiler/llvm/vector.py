@@ -232,7 +232,7 @@ class Code:
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= 1:
             return body(start, *carried) if stop > start else carried
         before, head = self.block, f"loop{len(self.lines)}"
-        self._start(head, f"br label %{head}")
+        self.start(head, f"br label %{head}")
         first = [self.constant(0, INT).like(start), *carried]
         top = len(self.lines)
         counter, *values = [self.value("phi", value.dtype, value.lanes) for value in first]
@@ -242,7 +242,7 @@ class Code:
         following = counter + 1
         for i, (phi, a, b) in enumerate(zip([counter, *values], first, [following, *results])):
             self.lines[top + i] += f" {phi.type} [{a.name}, %{before}], [{b.name}, %{self.block}]"
-        self._start(f"{head}.end", f"br {following < stop}, label %{head}, label %{head}.end")
+        self.start(f"{head}.end", f"br {following < stop}, label %{head}, label %{head}.end")
         return results
 
     def when(self, condition: Vector | bool, body: Callable[[], Any]) -> None:
@@ -251,9 +251,9 @@ class Code:
                 body()
             return
         label = f"then{len(self.lines)}"
-        self._start(label, f"br {condition}, label %{label}, label %{label}.end")
+        self.start(label, f"br {condition}, label %{label}, label %{label}.end")
         body()
-        self._start(f"{label}.end", f"br label %{label}.end")
+        self.start(f"{label}.end", f"br label %{label}.end")
 
     def unless_all(self, usual: Vector, result: Vector, rare: Callable[[], Vector]) -> Vector:
         """`result` in the lanes that are `usual`. `rare()` runs only if there are others."""
@@ -266,6 +266,6 @@ class Code:
         text = f"phi {result.type} [{result.name}, %{before}], [{inside[0]}, %{inside[1]}]"
         return self.value(text, result.dtype, result.lanes)
 
-    def _start(self, block: str, jump: str) -> None:
+    def start(self, block: str, jump: str) -> None:
         self.lines += [f"  {jump}", f"{block}:"]
         self.block = block

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ...tracing import Equation, Program
+from ...transforms.scanning import partial_scan_op
 from .listing import BOOL, INT, Listing, sliced
 from .memory import Memory, View, fresh
 from .statements import Loop, Row
@@ -47,9 +48,8 @@ def lower_scan(ir: Listing, node: Equation, inline: Inline) -> list[View]:
     state = [going, index, *carry]
     updates = _updates(body, state + y_rows, [_less(body, following, stop), following, *found])
     targets, operands = (*state, *ys), (*fixed, *state, *xs, stop)
-    ir.statements.append(
-        Loop(node.op.name, targets, operands, going, body.statements, updates, index, (*rows,))
-    )
+    loop = Loop(node.op.name, targets, operands, going, body.statements, updates, index, (*rows,))
+    ir.statements.append(loop._replace(as_calls=node.op is partial_scan_op))
     return carry + ys
 
 

@@ -65,13 +65,35 @@ class Loop(NamedTuple):
     updates: list[tuple[Memory, View]]
     index: View | None = None  # type: ignore[assignment]  # the carried integer that picks the rows
     rows: tuple[Row, ...] = ()
+    as_calls: bool = False  # each step must give the very bits that the body would outside a loop
 
 
-Statement = Map | Reduce | Call | Loop
+class Unrolled(NamedTuple):
+    """Operations on single elements, as (op, dtype, earlier operations, *details).
+
+    Like a `Kernel`, it names memory only by the number of an operand.
+    """
+
+    operations: tuple[tuple[Any, ...], ...]
+    operands: int
+    batch: int  # for how many elements each operation stands
+
+
+class Block(NamedTuple):
+    """Small statements that run as one function, whose operands are `views`."""
+
+    op: str
+    targets: tuple[View, ...]
+    operands: tuple[View, ...]
+    code: Unrolled
+    views: list[View]
+
+
+Statement = Map | Reduce | Call | Loop | Block
 
 
 def targets(statement: Statement) -> tuple[View, ...]:
-    return statement.targets if isinstance(statement, Call | Loop) else (statement.target,)
+    return (statement.target,) if isinstance(statement, Map | Reduce) else statement.targets
 
 
 class Operand(NamedTuple):

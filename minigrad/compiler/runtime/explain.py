@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..kernels.plan import Jump, Plan, Step
 from ..llvm.machine import Target
-from ..lowering.statements import Call, Kernel, Reduce, targets
+from ..lowering.statements import Call, Kernel, Reduce, Unrolled, targets
 
 MOST_LINES = 60
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "flip": "transpose"}
@@ -39,6 +39,8 @@ def summarize(
     details.append(f"  and {scalars} scalar operation(s), {len(calls) - numpy.total()} check(s)")
     loops = [s.statements[0].op for s in others if type(s.action) is Jump and s.action.distance < 0]
     details += ["Repeated in native code:", *_listed(Counter(loops))] if loops else []
+    if blocks := [len(s.action.operations) for s in others if type(s.action) is Unrolled]:
+        details.append(f"  with {sum(blocks)} operations in registers, in {len(blocks)} block(s)")
     details += ["Run by NumPy:", *_listed(numpy)] if numpy else ["Run by NumPy: nothing."]
     if snapshots:
         details.append("Compared with a copy at every call (pass it as an argument to save that):")

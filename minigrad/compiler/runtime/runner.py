@@ -14,10 +14,10 @@ from ...core import switched
 from ...tracing import TraceError
 from ..kernels.plan import Jump, Plan, Seek
 from ..kernels.tiling import effort
-from ..llvm import codegen
+from ..llvm import codegen, registers
 from ..llvm.machine import Library, Target
 from ..lowering.memory import View, aligned
-from ..lowering.statements import Call, Kernel
+from ..lowering.statements import Call, Kernel, Unrolled
 from . import driver
 from .driver import POOL_OF_THREADS
 from .pacing import Pacer
@@ -35,13 +35,13 @@ class _Kernels(Library):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.functions: dict[bytes, str] = {}
-        self.routines: dict[Kernel, list[int]] = {}  # with addresses in place of names
+        self.routines: dict[Kernel | Unrolled, list[int]] = {}  # with addresses in place of names
 
 
 _libraries: dict[Target, _Kernels] = {}
 
 
-def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[_Kernels, int]:
+def compile_kernels(kernels: list[Any], target: Target) -> tuple[_Kernels, int]:
     """A library that has these kernels, and how many of them needed new machine code."""
     library = _libraries.get(target)
     if library is None or len(library.routines) > MOST_KERNELS:
@@ -49,11 +49,14 @@ def compile_kernels(kernels: list[Kernel], target: Target) -> tuple[_Kernels, in
     missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in library.routines]
     if not missing:
         return library, 0
-    module, routines = codegen.module(missing, target, library.functions)
+    nests: list[Any] = [kernel for kernel in missing if type(kernel) is Kernel]
+    blocks = [kernel for kernel in missing if type(kernel) is Unrolled]
+    module, routines = codegen.module(nests, target, library.functions)
+    routines += [[module.define(registers.function(block, target))] for block in blocks]
     if module.names:
         library.add(str(module))
         library.functions.update(module.names)
-    for kernel, routine in zip(missing, routines):
+    for kernel, routine in zip([*nests, *blocks], routines):
         library.routines[kernel] = [
             library.address(w) if isinstance(w, str) else w for w in routine
         ]
@@ -66,15 +69,20 @@ class Runner:
 
     def __init__(self, plan: Plan, slots: int, target: Target) -> None:
         # Equal kernels are mostly the same object, and ids are far quicker to hash.
-        kernels = {
-            id(step.action): step.action for step in plan.steps if type(step.action) is Kernel
+        kernels: dict[int, Any] = {
+            id(s.action): s.action for s in plan.steps if type(s.action) in (Kernel, Unrolled)
         }
         self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
-        efforts = {key: effort(kernel, target) for key, kernel in kernels.items()}
+        efforts = {
+            key: effort(k, target) if type(k) is Kernel else registers.cycles(k)
+            for key, k in kernels.items()
+        }
         costs = [int(efforts.get(id(step.action), 0)) + 10 for step in plan.steps]
         cycles = sum(costs)
         self.paused = False  # for Python code, which must not start this program again
-        large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
+        large = any(
+            efforts[key] > CYCLES_FOR_THREADS and type(k) is Kernel for key, k in kernels.items()
+        )
         limit = driver.thread_limit() if large else 1
         frames = {key: self._frame(kernel, target, limit) for key, kernel in kernels.items()}
         self.threads = max([head[-1] for head, _ in frames.values()], default=1)
@@ -113,7 +121,7 @@ class Runner:
 
     def _words(self, action: Any, views: list[View], frames: Any) -> list[int]:
         """A step's row of the table. A jump's distance and cycles are filled in later."""
-        if type(action) is Kernel:
+        if id(action) in frames:
             head, tail = frames[id(action)]
             places = map(_place, views)
             return [*head, *[(slot << codegen.OFFSET_BITS) + at for slot, at in places], *tail]
@@ -131,9 +139,11 @@ class Runner:
             words += [row.memory.slot, slot, first, stack.strides[0] * itemsize]
         return [driver.seek_kernel(), 4 + len(words), len(action.rows), 1, *words]
 
-    def _frame(self, kernel: Kernel, target: Target, limit: int) -> tuple[list[int], list[int]]:
+    def _frame(self, kernel: Any, target: Target, limit: int) -> tuple[list[int], list[int]]:
         """The words of a step that come before its operands, and those that come after."""
         address, *sizes = self._code.routines[kernel]
+        if type(kernel) is Unrolled:
+            return [address, 4 + kernel.operands, 1, 1], []
         units = codegen.units(kernel, target)
         worth = int(effort(kernel, target) // CYCLES_PER_THREAD)
         threads = max(1, min(limit, units, worth))

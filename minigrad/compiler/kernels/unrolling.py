@@ -1,0 +1,328 @@
+"""Write out small statements element by element, so that their numbers can stay in registers.
+
+A step of the driver's table costs as much as dozens of additions, and hands its results on through
+memory. So in a loop, a run of small statements becomes one `Block`, and if that is the whole body,
+the block repeats by itself. Where the arrays are small but for a batch axis, as under `vmap`, each
+"element" is a vector along that axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from ..llvm.elementary import FORMS
+from ..lowering.listing import BOOL, INT
+from ..lowering.memory import Memory, View, fresh
+from ..lowering.statements import Block, Call, Loop, Map, Reduce, Statement, Unrolled, targets
+from .fuse import reads
+
+MOST_ELEMENTS, MOST_TERMS = 16, 128  # of one statement. Past these, a kernel's vectors are quicker.
+MOST_OPERATIONS = 2000  # in a block, which LLVM compiles in about a tenth of a second
+DEAR = 6  # cycles, from which it pays to gather elements into a vector for a function
+SMALLEST_BATCH = 4
+
+
+class _Misfit(Exception):
+    """The statement cannot be a part of this block."""
+
+
+class _Unroller:
+    """Operations as (op, dtype, arguments, *details), and which of them each element holds.
+
+    With a `batch`, an element stands for so many, which lie the memory's `pitch` apart.
+    """
+
+    def __init__(self, batch: int = 1) -> None:
+        self.batch = batch
+        self.statements: list[Statement] = []
+        self.operations: list[tuple[Any, ...]] = []
+        self.held: dict[Memory, dict[int, int]] = {}
+        self.pitch: dict[Memory, int] = {}
+        self.loaded: set[Memory] = set()
+        self.rows: dict[Memory, tuple[Memory, int, int]] = {}  # stack, shift, and moving offset
+        self._numbers: dict[tuple[Any, ...], int] = {}
+
+    def do(self, op: str, dtype: np.dtype, arguments: Sequence[int] = (), *details: Any) -> int:
+        operation = (op, dtype, tuple(arguments), *details)
+        if operation not in self._numbers:
+            self._numbers[operation] = len(self.operations)
+            self.operations.append(operation)
+        return self._numbers[operation]
+
+    def constant(self, number: Any, dtype: np.dtype) -> int:
+        return self.do("constant", dtype, (), dtype.type(number).tobytes())
+
+    def cast(self, x: int, dtype: np.dtype) -> int:
+        return x if self.operations[x][1] == dtype else self.do("cast", dtype, [x])
+
+    def element(self, memory: Memory, offset: int, pitch: int = 0, index: Any = None) -> int:
+        """What is at `offset`, or further on by the result of the operation `index`."""
+        if memory in self.held:
+            if pitch != self.pitch[memory] or (pitch and index is not None):
+                raise _Misfit
+            if index is not None:
+                found, *others = [self.element(memory, at) for at in _places(memory)]
+                for at, other in enumerate(others, 1):
+                    found = self._where_at(index, at - offset, other, found)
+                return found
+            if offset in self.held[memory]:
+                return self.held[memory][offset]
+            if pitch:
+                raise _Misfit
+        if memory.constant is not None and index is None and not pitch:
+            return self.constant(memory.constant.flat[offset], memory.dtype)
+        moves = [] if index is None else [index]
+        if memory in self.rows:
+            memory, shift, move = self.rows[memory]
+            offset, moves = offset + shift, [*moves, move]
+        self.loaded.add(memory)
+        return self.do("load", memory.dtype, moves, memory, offset, pitch)
+
+    def _where_at(self, index: int, at: int, yes: int, no: int) -> int:
+        here = self.do("equal", BOOL, [index, self.constant(at, INT)])
+        return self.do("where", self.operations[no][1], [here, yes, no])
+
+    def elements(self, view: View, axis: int | None = None) -> list[int]:
+        pitch, offsets = self._layout(view, axis)
+        indices = self.elements(view.index, axis) if view.index else [None] * len(offsets)
+        return [self.element(view.memory, at, pitch, i) for at, i in zip(offsets, indices)]
+
+    def _layout(self, view: View, axis: int | None) -> tuple[int, list[int]]:
+        """The pitch, and the offsets for the first of the batch, which is the start of `axis`."""
+        shape, pitch = list(view.shape), 0
+        if axis is not None:
+            shape[axis] //= self.batch
+            pitch = shape[axis] * view.strides[axis]
+        places = product(*map(range, shape))
+        return pitch, [view.start + sum(map(mul, place, view.strides)) for place in places]
+
+    def _batch_axis(self, statement: Map | Reduce) -> int | None:
+        if self.batch == 1:
+            return None
+        shape = statement.target.shape
+        axes = [axis for axis, n in enumerate(shape) if n % self.batch == 0]
+        for view in (statement.target, *statement.operands):
+            if view.memory in self.held:
+                wanted = self.pitch[view.memory] * self.batch
+                axes = [axis for axis in axes if shape[axis] * view.strides[axis] == wanted]
+        if not axes:
+            raise _Misfit
+        return axes[0]
+
+    def add(self, statement: Statement) -> None:
+        """Raises `_Misfit` before any element has changed."""
+        if not isinstance(statement, Map | Reduce) or not _is_small(statement, self.batch):
+            raise _Misfit
+        if len(self.operations) > MOST_OPERATIONS:
+            raise _Misfit
+        target, axis = statement.target, self._batch_axis(statement)
+        columns = [self.elements(view, axis) for view in statement.operands]
+        pitch, offsets = self._layout(target, axis)
+        if isinstance(statement, Map):
+            values = self._map(statement, columns)
+        else:
+            values = self._reduce(statement, columns, len(offsets))
+        memory, accumulate = target.memory, type(statement) is Map and statement.accumulate
+        if self.batch > 1:  # each of the batch must have places of its own, which no other reads
+            if pitch < 1 or any(at // pitch % self.batch for at in offsets) or target.index:
+                raise _Misfit
+            if memory in self.loaded or (accumulate and memory not in self.held):
+                raise _Misfit
+
+        now = dict(self.held.get(memory, {}))
+        if target.index:
+            now = {at: self.element(memory, at) for at in _places(memory)}
+        indices = self.elements(target.index) if target.index else [None] * len(offsets)
+        for offset, index, value in zip(offsets, indices, values):
+            for at in [offset] if index is None else now:
+                new = value
+                if accumulate:
+                    old = now[at] if at in now else self.element(memory, at, pitch)
+                    is_zero = old == self.constant(0, target.dtype)
+                    new = value if is_zero else self.do("add", target.dtype, [old, value])
+                now[at] = new if index is None else self._where_at(index, at - offset, new, now[at])
+        self.held[memory], self.pitch[memory] = now, pitch
+        self.statements.append(statement)
+
+    def _map(self, statement: Map, columns: list[list[int]]) -> list[int]:
+        op, dtype = statement.op, statement.target.dtype
+        columns = [[self.cast(x, to) for x in xs] for xs, to in zip(columns, statement.dtypes)]
+        if op == "copy":
+            return columns[0]
+        if FORMS[op].cycles < DEAR or len(columns[0]) == 1 or self.batch > 1:
+            return [self.do(op, dtype, arguments) for arguments in zip(*columns)]
+        vectors = [self.do("pack", to, xs) for xs, to in zip(columns, statement.dtypes)]
+        result = self.do(op, dtype, vectors)
+        return [self.do("lane", dtype, [result], lane) for lane in range(len(columns[0]))]
+
+    def _reduce(self, statement: Reduce, columns: list[list[int]], count: int) -> list[int]:
+        op, dtype = statement.op, statement.target.dtype
+        terms = list(zip(*[[self.cast(x, dtype) for x in column] for column in columns]))
+        depth, totals = len(terms) // count, []
+        for start in range(0, len(terms), depth):
+            total = None
+            for factors in terms[start : start + depth]:
+                if total is not None and len(factors) == 2 and dtype.kind == "f":
+                    total = self.do("multiply_add", dtype, [*factors, total])
+                else:
+                    term = self.do("multiply", dtype, factors) if factors[1:] else factors[0]
+                    total = term if total is None else self.do(op, dtype, [total, term])
+            totals.append(total)
+        return totals  # type: ignore[return-value]
+
+    def store(self, memory: Memory, values: dict[int, int]) -> None:
+        moves, shift = list[int](), 0
+        if memory in self.rows:
+            memory, shift, *moves = self.rows[memory]
+        offsets, pitch = tuple(at + shift for at in values), self.pitch.get(memory, 0)
+        self.do("store", memory.dtype, [*values.values(), *moves], memory, offsets, pitch)
+
+    def finished(self) -> tuple[Unrolled, list[View]]:
+        """The operations that have an effect or lead to one, and the memory that they name."""
+        needed: set[int] = set()
+        for number, (op, _, arguments, *_) in reversed(list(enumerate(self.operations))):
+            if number in needed or op in ("store", "check", "repeat", "carried"):
+                needed.update([number, *arguments])
+        numbers = {old: new for new, old in enumerate(sorted(needed))}
+        operands: dict[Memory, int] = {}
+
+        def named(detail: Any) -> Any:
+            if type(detail) is tuple:
+                return tuple(map(named, detail))
+            return operands.setdefault(detail, len(operands)) if type(detail) is Memory else detail
+
+        operations = tuple(
+            (op, dtype, tuple(numbers[x] for x in arguments), *map(named, details))
+            for op, dtype, arguments, *details in map(self.operations.__getitem__, numbers)
+        )
+        return Unrolled(operations, len(operands), self.batch), list(map(_whole, operands))
+
+
+def unrolled_loop(loop: Loop, passed: View) -> tuple[Unrolled, list[View], list[Call]] | None:
+    """A function that takes steps of the loop, its operands, and the checks to run after it.
+
+    When a check fails, the function stops with the carry that the step began with, and leaves in
+    `passed` how many checks Python will have seen. If none raises, it takes that step again.
+    """
+    unroller, checks = _Unroller(), []
+    rows = {row.view.memory for row in loop.rows}
+    if loop.as_calls:
+        return None
+    try:
+        for memory in [memory for memory, _ in loop.updates if memory not in rows]:
+            unroller.pitch[memory], unroller.held[memory] = 0, {}
+            for at in _places(memory):
+                unroller.held[memory][at] = unroller.do("carried", memory.dtype, (), memory, at)
+        carried = list(unroller.held)
+        for row, stack in loop.rows:
+            factors = [*unroller.elements(loop.index), unroller.constant(stack.strides[0], INT)]  # type: ignore[arg-type]
+            move = unroller.do("multiply", INT, factors)
+            unroller.rows[row.memory] = stack.memory, stack.start - row.start, move
+
+        for statement in loop.body:
+            if type(statement) is not Call or statement.reason:
+                unroller.add(statement)
+                continue
+            copies = [fresh(view.shape, view.dtype) for view in statement.operands]
+            checks.append(statement._replace(operands=(*copies,), skip_if=fresh((), BOOL)))
+            places = tuple((view.memory, at) for view in copies for at in _places(view.memory))
+            values = [
+                x for v in (statement.skip_if, *statement.operands) for x in unroller.elements(v)
+            ]
+            flag = checks[-1].skip_if.memory
+            unroller.do("check", BOOL, values, len(checks), passed.memory, flag, places)
+
+        new = {old: unroller.elements(view) for old, view in loop.updates if _places(old)}
+    except _Misfit:
+        return None
+    for memory in new:
+        if memory in rows:
+            unroller.store(memory, dict(enumerate(new[memory])))
+    going = new.get(loop.going.memory) or unroller.elements(loop.going)
+    unroller.do("repeat", BOOL, [*going, *[x for old in carried for x in new.get(old, [])]])
+    return (*unroller.finished(), checks)
+
+
+def with_blocks(loop: Loop) -> list[Statement]:
+    """The loop's body, with each run of small statements as one block."""
+    body, results = loop.body, {view.memory for _, view in loop.updates}
+    if loop.as_calls:
+        return body
+    batch = max([view.shape[0] for view in loop.targets if _is_carried(view, loop)], default=1)
+    plain = [statement for statement in body if isinstance(statement, Map | Reduce)]
+    if all(_is_small(statement, 1) for statement in plain):
+        return _gathered(body, results, 1)
+    if batch >= SMALLEST_BATCH and all(_is_small(s, 1) or _is_small(s, batch) for s in plain):
+        return _gathered(_gathered(body, results, batch), results, 1)
+    return body
+
+
+def _is_carried(view: View, loop: Loop) -> bool:
+    return bool(view.shape) and view in loop.operands
+
+
+def _gathered(statements: list[Statement], results: set[Memory], batch: int) -> list[Statement]:
+    """Each statement joins the block, or goes before it, or waits for a later one."""
+    done: list[Statement] = []
+    while statements:
+        unroller, later = _Unroller(batch), list[Statement]()
+        read_later, written_later, check_waits = set[Memory](), set[Memory](), False
+        for statement in statements:
+            views = [*targets(statement), *[view for view, _ in reads(statement)]]
+            written, touched = ({view.memory for view in vs} for vs in (targets(statement), views))
+            is_check = isinstance(statement, Call | Loop)
+            waits = check_waits and (is_check or any(view.index for view in views))
+            if not (waits or touched & written_later or written & read_later):
+                if _joins(unroller, statement):
+                    continue
+                if touched.isdisjoint(unroller.held) and written.isdisjoint(unroller.loaded):
+                    done.append(statement)
+                    continue
+            later.append(statement)
+            read_later |= touched
+            written_later |= written
+            check_waits |= is_check
+        done += _block(unroller, read_later | results)
+        statements = later
+    return done
+
+
+def _block(unroller: _Unroller, wanted: set[Memory]) -> list[Statement]:
+    kept = [memory for memory in unroller.held if memory in wanted]
+    if len(unroller.statements) < 2 or not kept:
+        return unroller.statements
+    for memory in kept:
+        unroller.store(memory, unroller.held[memory])
+    code, views = unroller.finished()
+    operands = tuple(view for view in views if view.memory in unroller.loaded)
+    return [Block("block", tuple(map(_whole, kept)), operands, code, views)]
+
+
+def _joins(unroller: _Unroller, statement: Statement) -> bool:
+    try:
+        unroller.add(statement)
+    except _Misfit:
+        return False
+    return True
+
+
+def _is_small(statement: Map | Reduce, batch: int) -> bool:
+    terms = prod(statement.operands[0].shape)
+    small = statement.target.size <= MOST_ELEMENTS * batch and terms <= MOST_TERMS * batch
+    return small and terms > 0 and terms % batch == 0
+
+
+def _places(memory: Memory) -> range:
+    if memory.size > MOST_ELEMENTS:
+        raise _Misfit
+    return range(memory.size)
+
+
+def _whole(memory: Memory) -> View:
+    return View(memory, 0, (memory.size,), (1,))
