@@ -20,11 +20,12 @@ from ...transforms.looping import while_op
 from ...transforms.scanning import partial_scan_op, scan_op
 from ..llvm import elementary
 from ..llvm.machine import Target
-from . import assertions, loops
+from . import assertions, loops, matrices
 from .complexes import without_complex
 from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
 from .memory import View, fresh
 from .products import lower_matmul
+from .recipes import RECIPES, expansion
 from .statements import Call
 
 
@@ -49,6 +50,9 @@ def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]
         if node.op in LOOPS:
             ir.views.update(zip(node.results, LOOPS[node.op](ir, node, _inline), strict=True))
             continue
+        if node.op in RECIPES and 0 not in node.shape:
+            _expand(ir, node)
+            continue
         if len(node.results) > 1 or node.op.foreign:
             view = _no_native_form(ir, node)
         elif 0 in node.shape and node.op is not indexing.getitem:
@@ -60,12 +64,22 @@ def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]
     return [ir.view(atom) for atom in program.outputs]
 
 
+def _expand(ir: Listing, node: Equation) -> None:
+    if program := expansion(node):
+        found = _inline(ir, program.pruned(also=_may_raise), [ir.view(arg) for arg in node.args])
+        ir.views.update(zip(node.results, found, strict=True))
+    else:
+        _no_native_form(ir, node, "it has no native form for this size")
+
+
 def _may_raise(node: Equation) -> bool:
     """Such an equation runs even if nothing needs its result, as it does uncompiled."""
     if node.op in (indexing.getitem, indexing.scatter, indexing.assign):
         return any(arg.dtype.kind not in "fc" for arg in node.args[1:] if type(arg) is Var)
     if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
         return not node.shape or (node.op is arithmetic.power and node.dtype.kind != "f")
+    if node.op in RECIPES:
+        return node.op in matrices.RAISING
     return node.op in (checks.check, finite) or node.op not in LOWERINGS
 
 

@@ -1,0 +1,141 @@
+"""Linear algebra on small matrices, in elementwise operations and sums.
+
+The axes of a stack go last, so that a vector's lanes hold one element of several matrices. Each
+step of an elimination updates whole matrices, also the parts that will never be read again. That
+is more arithmetic, but all steps have the same shapes, and so share their machine code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...ops import factorizations, linalg
+from ...ops.checks import check
+
+# LAPACK is worth the trip only for matrices of more rows, that take more updates of an element.
+FEW_ROWS, FEW_UPDATES = 6, 16**3
+
+_require = partial(check, error=np.linalg.LinAlgError)
+
+
+def _stacks_last(*matrices: Array) -> list[Array]:
+    """With equally many axes, and in float64: NumPy, too, computes in nothing less."""
+    rank = max(a.ndim for a in matrices)
+    padded = [a.astype(float)[(None,) * (rank - a.ndim)] for a in matrices]
+    return [np.moveaxis(a, (-2, -1), (0, 1)) for a in padded]
+
+
+def _stacks_first(a: Array) -> Array:
+    return np.moveaxis(a, (0, 1), (-2, -1))
+
+
+def _row_numbers(a: Array) -> np.ndarray:
+    return np.arange(len(a)).reshape(-1, *[1] * (a.ndim - 2))
+
+
+def _chosen_row(a: Array, chosen: Array) -> Array:
+    return np.where(chosen[:, None], a, 0).sum(0)
+
+
+def _eliminate(a: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Gaussian elimination with partial pivoting, in which rows are marked instead of swapped.
+
+    Each step gives masks of the rows left and of the one chosen, that row, and the multiples of it
+    that the others lose.
+    """
+    numbers, left = _row_numbers(a), np.ones(a.shape[1:], bool)
+    for k in range(len(a)):
+        is_last = k == len(a) - 1
+        chosen = left if is_last else numbers == np.where(left, abs(a[:, k]), -1).argmax(0)
+        row = _chosen_row(a, chosen)
+        multiples = a[:, k] / np.where(row[k] == 0, 1, row[k])
+        yield left, chosen, row, multiples
+        a, left = a - multiples[:, None] * row, left & ~chosen
+
+
+def _substitute(a: Array, b: Array, order: Sequence[int]) -> Array:
+    """Solve a triangular system, whose unknowns can be found in this order."""
+    diagonal = np.diagonal(a)
+    b, x = _require(b, np.all(diagonal != 0), message="Singular matrix"), {}
+    for k in order:
+        x[k] = b[k] / a[k, k]
+        b = b - a[:, k, None] * x[k]
+    return _stacks_first(np.stack([x[k] for k in sorted(x)]))
+
+
+def solve(a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    (a, b), upper, right = _stacks_last(a, b), [], []
+    for _, chosen, row, multiples in _eliminate(a):
+        upper.append(row)
+        right.append(_chosen_row(b, chosen))
+        b = b - multiples[:, None] * right[-1]
+    return _substitute(np.stack(upper), np.stack(right), range(len(a))[::-1])
+
+
+def solve_triangular(a: Array, b: Array, lower: bool) -> Array:
+    a, b = _stacks_last(a, b)
+    b = np.broadcast_to(b, b.shape[:2] + np.broadcast_shapes(a.shape[2:], b.shape[2:]))
+    return _substitute(a, b, range(len(a))[:: 1 if lower else -1])
+
+
+def slogdet(a: Array) -> tuple[Array, Array]:
+    (a,), pivots = _stacks_last(a), []
+    for k, (left, chosen, row, _) in enumerate(_eliminate(a)):
+        # To move the chosen row to the top is to swap it with each one that is left above it.
+        swaps = (left & (_row_numbers(a) < (chosen * _row_numbers(a)).sum(0))).sum(0)
+        pivots.append(np.where(swaps & 1, -row[k], row[k]))
+    signed = np.stack(pivots)
+    sign = np.where(np.any(signed == 0, 0), 0.0, 1.0 - 2 * ((signed < 0).sum(0) & 1))
+    return sign, np.where(sign == 0, -np.inf, np.log(abs(signed)).sum(0))
+
+
+def det(a: Array) -> Array:
+    sign, logarithm = slogdet(a)
+    return sign * np.exp(logarithm)  # as in NumPy: a product of pivots could overflow on its way
+
+
+def cofactors(a: Array, determinant: Array) -> Array:
+    """By their definition, which holds for a singular matrix too."""
+    n, i = a.shape[-1], np.arange(a.shape[-1])
+    if n == 1 or (n > 4 and a.size * n**3 > 8 * FEW_UPDATES):
+        return NotImplemented
+    others = i[:-1] + (i[:-1] >= i[:, None])
+    return det(a[..., others[:, None, :, None], others[:, None, :]]) * (-1.0) ** (i + i[:, None])
+
+
+def cholesky(a: Array) -> Array:
+    (a,), columns = _stacks_last(a), []
+    numbers, failed = _row_numbers(a), False
+    for k in range(len(a)):
+        root, failed = np.sqrt(a[k, k]), failed | (a[k, k] <= 0)
+        columns.append(np.where(numbers > k, a[:, k] / root, np.where(numbers == k, root, 0)))
+        a = a - columns[k][:, None] * columns[k]
+    lower = _stacks_first(np.stack(columns, 1))
+    return _require(lower, ~np.any(failed), message="Matrix is not positive definite")
+
+
+def _if_small(recipe: Callable[..., Any]) -> Callable[..., Any]:
+    def limited(a: Array, *others: Array, **params: Any) -> Any:
+        is_small = a.shape[-1] <= FEW_ROWS or a.shape[-1] * a.size <= FEW_UPDATES
+        return recipe(a, *others, **params) if is_small else NotImplemented
+
+    return limited
+
+
+RECIPES = {
+    linalg.solve: _if_small(solve),
+    linalg.inv: _if_small(lambda a: solve(a, np.eye(a.shape[-1]))),
+    linalg.solve_triangular: _if_small(solve_triangular),
+    linalg.slogdet: _if_small(slogdet),
+    linalg.det: _if_small(det),
+    linalg.cofactors: cofactors,
+    factorizations.cholesky: _if_small(cholesky),
+}
+RAISING = {linalg.solve, linalg.inv, linalg.solve_triangular, factorizations.cholesky}
