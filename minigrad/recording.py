@@ -56,7 +56,7 @@ def _set_blocks(blocks: list[_Block]) -> None:
     mode, blocks = current(), [block for block in blocks if block.thread]
     otherwise = getattr(mode.recording, "otherwise", mode.recording)
     recording = _Unless(blocks, otherwise) if blocks else otherwise
-    MODE.set(Mode(recording, mode.interpreter, mode.scope))
+    MODE.set(Mode(recording, mode.interpreter, mode.scope, mode.transformed))
 
 
 class no_grad:

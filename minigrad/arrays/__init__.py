@@ -1,7 +1,7 @@
 """What the core stands on: NumPy's protocols, input data, and arrays on other devices."""
 
 from .complexes import conjugate, is_complex, require_fit, require_real_loss
-from .conversion import as_array, as_operand, as_operands, in_dtype
+from .conversion import as_array, as_operand, as_operands, holds_values, in_dtype, settled
 from .devices import (
     DEVICES,
     Array,
@@ -18,14 +18,18 @@ from .devices import (
     view_of_memory,
 )
 from .dispatch import FUNCTIONS, UNSUPPORTED, ArrayLike, implements, latest
+from .idioms import IMPORT, MOST_OBJECTS, apparent_type, explain
 from .inspection import array_repr, evaluate_elsewhere, may_hold_nan
 
 __all__ = [
     "DEVICES",
     "FUNCTIONS",
+    "IMPORT",
+    "MOST_OBJECTS",
     "UNSUPPORTED",
     "Array",
     "ArrayLike",
+    "apparent_type",
     "array_repr",
     "as_array",
     "as_operand",
@@ -38,6 +42,8 @@ __all__ = [
     "device_of",
     "devices_in_use",
     "evaluate_elsewhere",
+    "explain",
+    "holds_values",
     "implements",
     "in_dtype",
     "is_complex",
@@ -48,6 +54,7 @@ __all__ = [
     "moved",
     "require_fit",
     "require_real_loss",
+    "settled",
     "to_numpy",
     "view_of_memory",
 ]

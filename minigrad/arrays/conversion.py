@@ -20,13 +20,13 @@ def as_array(data: Any) -> Array:
         return data.__as_array__()
     if is_on_device(data):
         return _numeric(data)
-    if isinstance(data, list | tuple) and _holds_values(data):
+    if isinstance(data, list | tuple) and holds_values(data):
         return FUNCTIONS[np.stack](data)
     if isinstance(data, ndarray) and np.any(getattr(data, "mask", False)):
         raise TypeError("A masked array has gaps. Fill them first, with array.filled(number).")
     array = np.asarray(data)
     if array.dtype.kind == "O":  # as pandas gives for mixed columns
-        if _holds_values(items := array.ravel().tolist()):
+        if holds_values(items := array.ravel().tolist()):
             return as_array(items).reshape(array.shape)
         array = np.array(array.tolist())
         if array.dtype.kind == "O" and all(isinstance(item, Real) for item in items):
@@ -56,6 +56,11 @@ def as_operands(args: Sequence[Any]) -> list[Array]:
     return [dtype.type(arg) if type(arg) is complex else x for x, arg in zip(found, args)]
 
 
+def settled(x: Any) -> Any:
+    """A part of a function's result: as it is now, and one `Value` for an array of them."""
+    return as_array(x) if type(x) is ndarray and holds_values([x]) else latest(x)
+
+
 def in_dtype(x: Any, dtype: np.dtype) -> Array:
     """`x` as an array or `Value` of this dtype, with no new node if it has it already."""
     x = as_array(x)
@@ -65,12 +70,19 @@ def in_dtype(x: Any, dtype: np.dtype) -> Array:
     return x.astype(dtype)
 
 
-def _holds_values(items: Sequence[Any]) -> bool:
+def holds_values(items: Sequence[Any]) -> bool:
+    """Whether a `Value` or a tracer is among these items, or in their lists or object arrays."""
     kinds = set(map(type, items))
     if any(issubclass(kind, ArrayLike) or kind.__module__ in DEVICES for kind in kinds):
         return True
-    nested = any(issubclass(kind, list | tuple) for kind in kinds)
-    return nested and any(_holds_values(i) for i in items if isinstance(i, list | tuple))
+    nested = any(issubclass(kind, list | tuple | ndarray) for kind in kinds)
+    return nested and any(holds_values(_parts(item)) for item in items)
+
+
+def _parts(item: Any) -> Sequence[Any]:
+    if isinstance(item, ndarray):
+        return item.ravel().tolist() if item.dtype == object else ()
+    return item if isinstance(item, list | tuple) else ()
 
 
 def _numeric(array: Array) -> Array:

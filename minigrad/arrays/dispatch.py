@@ -5,12 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .devices import Array, device_of, to_numpy
+from .idioms import IMPORT, as_objects
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +24,7 @@ UNSUPPORTED = (
     "minigrad does not support {}. Compose it from supported functions, "
     "or give it a derivative with mg.primitive."
 )
-PLAIN_AT = "A plain array cannot hold a graph: make it with `import minigrad.numpy as np`."
+PLAIN_AT = f"np.add.at and its kin write, but a plain array cannot hold a graph. Use {IMPORT}."
 # The functions whose result NumPy may make a view of the argument, or the argument itself.
 VIEWS = {
     *("reshape", "ravel", "squeeze", "expand_dims", "atleast_1d", "atleast_2d", "atleast_3d"),
@@ -111,6 +113,10 @@ class ArrayLike:
         raise NotImplementedError
 
     @property
+    def dtype(self) -> np.dtype:
+        raise NotImplementedError
+
+    @property
     def device(self) -> str:
         """Where the numbers lie: "cpu", or "cuda" if they are a CuPy array."""
         return device_of(self)
@@ -121,6 +127,10 @@ class ArrayLike:
 
     def __plain__(self, use: str) -> Array:
         """The bare numbers, or an error if `use` would lose something by taking them."""
+        raise NotImplementedError
+
+    def __is_plain__(self) -> bool:
+        """Whether `__plain__` would give the numbers."""
         raise NotImplementedError
 
     def __as_array__(self) -> Array:
@@ -181,8 +191,21 @@ class ArrayLike:
         return function(*_stripped(args, refusal), **_stripped(kwargs, refusal))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        use = "Converting to a NumPy array (np.asarray(v), np.array([a, b]), A.dot(v), out[i] = v)"
-        return np.array(to_numpy(self.__plain__(use)), dtype)
+        if (
+            self.dtype.kind in "fc"
+            and (dtype is None or np.dtype(dtype).kind == "O")
+            and not self.__is_plain__()
+        ):
+            return as_objects(self, writable=bool(copy))  # a write to it would not reach this
+        return self.__numbers__(dtype, copy)
+
+    def __numbers__(self, dtype: Any, copy: bool | None) -> np.ndarray:
+        """`__array__`, where objects will not do."""
+        raise NotImplementedError
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        return import_module("minigrad.numpy")
 
     def __float__(self) -> float:
         return float(self.__plain__("Converting to a float (float(v), math.exp(v), out[i] = v)"))
@@ -298,6 +321,16 @@ class ArrayLike:
     def transpose(self, *axes: Any) -> Any:
         """With its axes in the order of `axes`, a tuple or separate numbers, or else reversed."""
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+
+# On an array of objects, a ufunc calls each element's method of its own name.
+for _ufunc in (
+    *(np.sqrt, np.cbrt, np.exp2, np.expm1, np.log2, np.log10, np.log1p, np.fabs, np.rint),
+    *(np.sin, np.cos, np.tan, np.arcsin, np.arccos, np.arctan, np.arctan2, np.hypot),
+    *(np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh),
+    *(np.degrees, np.radians, np.deg2rad, np.rad2deg),
+):
+    setattr(ArrayLike, _ufunc.__name__, (_unary if _ufunc.nin == 1 else _operator)(_ufunc))
 
 
 def latest(x: Any) -> Any:

@@ -139,7 +139,7 @@ class Jitted:
         recording, cache = bool(current().recording), self._cache
         leaves: list[Any] = []
         signature = pins.describe((args, kwargs) if kwargs else args, leaves)
-        key = (self._owner, recording, pins, bool(kwargs), signature)
+        key = (self._owner, recording, current().transformed, pins, bool(kwargs), signature)
         values = [leaf for leaf in leaves if type(leaf) is Value]
         has_graph = recording and any(value.primitive for value in values)
 
@@ -174,9 +174,12 @@ class Jitted:
 
     def _compile(self, call: Call) -> Executable | Uncompiled:
         target = machine.host()  # without llvmlite, fail before the function runs
-        cache, key = self._cache, (call.outline(), bool(current().recording), target)
+        cache, key = (
+            self._cache,
+            (call.outline(), bool(current().recording), current().transformed, target),
+        )
         with _collector_paused():
-            if executable := self._shared.find(key, call, self._strict):
+            if (executable := self._shared.find(key, call, self._strict)) and executable.fits():
                 return executable
         cache.traces += 1
         if cache.traces == MANY_TRACES and not (self._strict or self._optional):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from ..arrays import Array
+from ..arrays import Array, explain
 from . import storage
 from .mode import MODE, Mode, current
 
@@ -18,6 +18,7 @@ class Interpreter:
     """
 
     below: Interpreter | None = None
+    is_transform = False  # the function that it runs may have been written for plain arrays
     # Called with (node, position, g, share) after each rule of a backward pass.
     on_share: Callable[..., None] | None = None
 
@@ -25,11 +26,15 @@ class Interpreter:
         self.outside = mode = current()
         self.below = mode.interpreter
         self.on_share = self.on_share or (self.below and self.below.on_share)
-        self._token = MODE.set(Mode(mode.recording, self, mode.scope))
+        self._token = MODE.set(
+            Mode(mode.recording, self, mode.scope, mode.transformed or self.is_transform)
+        )
         return self
 
     def __exit__(self, *error: Any) -> None:
         MODE.reset(self._token)
+        if error and error[1]:
+            explain(error[1])
 
     def apply(self, op: Any, args: Sequence[Any], params: dict[str, Any]) -> Any:
         return self.below.apply(op, args, params) if self.below else op.record(args, params)

@@ -16,6 +16,7 @@ class Mode:
     recording: Any = True  # false under `no_grad`
     interpreter: Any = None  # the innermost `Interpreter`, if a transform is running
     scope: tuple[Any, ...] = ()  # the modules whose `forward` is running, outermost first
+    transformed: bool = False  # within `grad` or its kin, where a `Value` passes for an array
 
 
 MODE = ContextVar("mode", default=Mode())  # noqa: B039

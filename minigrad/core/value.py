@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from numpy import float64, ndarray
 
 from ..arrays import (
     FUNCTIONS,
+    IMPORT,
     Array,
     ArrayLike,
+    apparent_type,
     array_repr,
     as_array,
     asarray_like,
@@ -22,6 +25,7 @@ from ..arrays import (
     require_real_loss,
     to_numpy,
 )
+from ..frames import OUR_FOLDER, users_line
 from .backward import propagate
 from .mode import current
 from .storage import DATA, GRAD, Buffer, lend, read, write
@@ -30,8 +34,8 @@ if TYPE_CHECKING:
     from .primitive import Primitive
 
 CUTS_GRAPH = (
-    "{} would cut this Value from its graph. To keep the gradient, use NumPy's functions "
-    "(np.exp(v), np.stack([a, b]), A @ v, out.at[i].set(v)). To read it, use v.item() or v.data."
+    "{} would cut this Value from its graph. To keep the gradient, use NumPy's functions, and make "
+    f"arrays with {IMPORT}. To read it, use v.data, or v.item() outside a transform."
 )
 NOTHING_TRAINABLE = (
     "This value depends on nothing that needs a gradient. Was it computed under mg.no_grad(), "
@@ -185,11 +189,15 @@ class Value(ArrayLike):
         return tuple(parent for parent in self.inputs if isinstance(parent, Value))
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """The only element, as a Python number. Under a transform it keeps its gradient."""
+        if current().transformed and not self.__is_plain__():
+            return self.reshape(()) if self.shape else self
         return _without_gradient(self).item()
 
     def tolist(self) -> Any:
-        """The numbers, as nested Python lists."""
+        """The numbers, as nested Python lists. Under a transform they keep their gradients."""
+        if current().transformed and not self.__is_plain__():
+            return [part.tolist() for part in self] if self.shape else self
         return _without_gradient(self).tolist()
 
     def detach(self) -> Value:
@@ -201,9 +209,27 @@ class Value(ArrayLike):
 
     def __plain__(self, use: str) -> Array:
         if latest(self)._needs_grad and current().recording:
-            raise TypeError(CUTS_GRAPH.format(use))
+            raise TypeError(CUTS_GRAPH.format(use) + users_line())
         array = read(self)
         return array.__plain__(use) if isinstance(array, ArrayLike) else array
+
+    def __is_plain__(self) -> bool:
+        if latest(self)._needs_grad and current().recording:
+            return False
+        return not isinstance(array := read(self), ArrayLike) or array.__is_plain__()
+
+    def __numbers__(self, dtype: Any, copy: bool | None) -> np.ndarray:
+        use = "Converting to an array of numbers (np.asarray(v, float), out[i] = v)"
+        array = np.array(to_numpy(self.__plain__(use)), dtype)
+        array.flags.writeable = bool(copy) or not current().transformed  # or a write would be lost
+        return array
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Under a transform, `isinstance(v, np.ndarray)` answers as it does for plain numbers."""
+        if (caller := sys._getframe(1)).f_code.co_filename.startswith(OUR_FOLDER):
+            return type(self)
+        return apparent_type(self, caller, current().transformed)
 
     def __bool__(self) -> bool:
         return bool(read(self))
@@ -212,7 +238,7 @@ class Value(ArrayLike):
         return operator.index(to_numpy(read(self)))
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(_without_gradient(self).item(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         return array_repr(type(self).__name__, _without_gradient(self), label=self.label)

@@ -63,7 +63,9 @@ class Module(Model):
             args = _floats_as(self._input_dtype, args)
             kwargs = {name: _floats_as(self._input_dtype, x) for name, x in kwargs.items()}
         mode = current()
-        token = MODE.set(Mode(mode.recording, mode.interpreter, (*mode.scope, self)))
+        token = MODE.set(
+            Mode(mode.recording, mode.interpreter, (*mode.scope, self), mode.transformed)
+        )
         try:
             return self.forward(*args, **kwargs)
         finally:

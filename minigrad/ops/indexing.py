@@ -18,6 +18,7 @@ from ..arrays import (
     asarray_like,
     device_of,
     implements,
+    in_dtype,
     library,
     require_fit,
 )
@@ -245,6 +246,7 @@ class At:
             # The same result, but no shape depends on the data, so this compiles.
             mask = arrays[0][(..., *[None] * (x.ndim - arrays[0].ndim))]
             return np.where(mask, as_array(values).astype(x.dtype), x)
+        values = in_dtype(values, x.dtype) if hasattr(values, "dtype") else values
         return assign(x, values, *arrays, key=key)
 
     def add(self, values: Any) -> Array:

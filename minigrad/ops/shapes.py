@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import FUNCTIONS, Array, ArrayLike, as_array, implements
+from ..arrays import FUNCTIONS, Array, ArrayLike, as_array, implements, in_dtype
 from ..core import Primitive, unchanged
 from .batching import axis_rule, with_rank
 from .checks import unsupported
@@ -222,6 +222,9 @@ def converted(arrays: Iterable[Any], dtype: Any, casting: str) -> list[Array]:
     """The arguments of a function that takes `dtype=` and `casting=`."""
     parts = [as_array(part) for part in arrays]
     if dtype is None and casting not in ("no", "equiv"):  # any other allows promotion
+        if len({part.dtype.kind for part in parts}) > 1:  # forward mode takes integers for indices
+            dtype = np.result_type(*[part.dtype for part in parts])
+            return [in_dtype(part, dtype) for part in parts]
         return parts
     dtype = np.result_type(*parts) if dtype is None else dtype
     return [part.astype(dtype, casting=casting) for part in parts]

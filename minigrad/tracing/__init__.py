@@ -1,7 +1,8 @@
 """From a Python function to a `Program`: tracers, the trace, and guards on what it assumed."""
 
+from ..frames import users_line
 from . import trees
-from .errors import TraceError, refusal, users_line
+from .errors import TraceError, refusal
 from .program import Equation, Loop, Program, Var, reached_in_loop
 from .trace import OnGpu, Trace, Traced, peek
 from .tracer import NUMBERS, Tracer, example_of, innermost, is_number, number

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import random
-from ..arrays import device_of, latest
+from ..arrays import device_of, settled
 from ..core import DATA, FLAG, GRAD, Value, held, hold, node
 from .arguments import NO_PINS, Pins, Table, is_plain
 from .errors import TraceError
@@ -77,16 +77,12 @@ def _capture(
         if guards.uses_gpu or "cuda" in map(device_of, leaves):
             trace.give_up()
         with trace:
-            return NO_PINS.mapped(latest, function(*arguments[0], **arguments[1]))
+            return NO_PINS.mapped(settled, function(*arguments[0], **arguments[1]))
 
     try:
         result = guards.run(call)
     except OnGpu as error:
         error.values, error.hold = [*guards.values, *trace.needs_grad], guards.hold
-        raise
-    except ValueError as error:  # NumPy reports a failed `out[i] = x` as its own
-        if isinstance(error.__cause__, TraceError):
-            raise error.__cause__ from None
         raise
     finally:
         flipped = trace.restore_frozen()

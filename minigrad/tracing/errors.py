@@ -1,22 +1,11 @@
 """The error that `jit` and `vmap` raise instead of giving a wrong result."""
 
-import linecache
-
 from ..core import current
-from ..frames import users_frame
+from ..frames import users_line
 
 
 class TraceError(TypeError):
     """The function does something that compiled code could not repeat."""
-
-
-def users_line() -> str:
-    """Where the user's code is now, to end a message with."""
-    frame = users_frame()
-    if frame is None:
-        return ""
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    return f"\n  {file}, line {line}: {linecache.getline(file, line).strip()}"
 
 
 def refusal(message: str, line: str = "") -> TraceError:

@@ -87,6 +87,9 @@ class Traced(Tracer):
     def __contents__(self) -> None:
         return None
 
+    def __is_plain__(self) -> bool:
+        return type(_unwrapped(latest(self))) is np.ndarray
+
     def __plain__(self, use: str, remedy: str = "") -> Array:
         if type(now := _unwrapped(latest(self))) is np.ndarray:
             return now
@@ -125,7 +128,7 @@ class Trace(Interpreter):
 
     def __exit__(self, *error: Any) -> None:
         self.running = False
-        super().__exit__()
+        super().__exit__(*error)
         if self.failure and not error[0]:
             raise self.failure
 

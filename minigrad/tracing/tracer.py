@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, conjugate
+from ..arrays import IMPORT, MOST_OBJECTS, Array, ArrayLike, apparent_type, conjugate
 from ..core import Primitive, Value, current, next_birth, read, stop_gradient
 from ..frames import OUR_FOLDER
 from .errors import refusal
@@ -138,7 +138,7 @@ class Tracer(ArrayLike):
             asked = caller.f_locals["cls"]  # such as `Iterable`, which looks at our own type too
             if issubclass(Tracer, asked) and not issubclass(real, asked):
                 raise refusal(f"jit cannot answer isinstance(x, {asked.__name__}). Ask np.ndim(x).")
-        return real
+        return real if self.is_number else apparent_type(self, caller, True)
 
     def __hash__(self) -> int:
         if current().interpreter:
@@ -151,9 +151,15 @@ class Tracer(ArrayLike):
     def __plain__(self, use: str, remedy: str = "") -> Array:
         raise NotImplementedError
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        remedy = PLAIN_TABLE if self.dtype.kind in "iu" else "Join arrays with np.stack."
-        return np.array(self.__plain__("Converting to a NumPy array", f"{remedy} "), dtype)
+    def __numbers__(self, dtype: Any, copy: bool | None) -> np.ndarray:
+        remedy = PLAIN_TABLE if self.dtype.kind in "iu" else f"Make arrays with {IMPORT}."
+        array = np.array(self.__plain__("Converting to a NumPy array", f"{remedy} "), dtype)
+        array.flags.writeable = bool(copy)  # or a write would be lost
+        return array
+
+    def __float__(self) -> float:
+        use = "Converting to a float (float(x), math.exp(x), out[i] = x)"
+        return float(self.__plain__(use, f"Use NumPy's functions, and make arrays with {IMPORT}. "))
 
     def __bool__(self) -> bool:
         return bool(self.__plain__("Branching on data (if, while, and, or, max, min)"))
@@ -165,10 +171,12 @@ class Tracer(ArrayLike):
         return int(self.__plain__("Using data as a Python integer", remedy))
 
     def item(self) -> Any:
-        return self.__plain__("item()").item()
+        return number(self.reshape(()) if self.shape else self)
 
     def tolist(self) -> Any:
-        return self.__plain__("tolist()").tolist()
+        if self.__is_plain__() or self.size > MOST_OBJECTS:
+            return self.__plain__("tolist()").tolist()
+        return [part.tolist() for part in self] if self.shape else self.item()
 
     def __format__(self, spec: str) -> str:
         return format(self.__plain__("Formatting"), spec) if spec else repr(self)

@@ -16,11 +16,11 @@ from ..ops.batching import Unbatched, elementwise_rule
 from ..ops.shapes import broadcast
 from ..tracing import example_of, refusal, trees
 from ..tracing.trees import Tree
-from .boundary import Boundary, Wrapper, outward, unless_constant
+from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
 from .results import is_module, needs_grad, released, require_function
 
 DIFFERS = (
-    "{} needs the numbers, but under vmap they differ from element to element. Choose with "
+    "{} needs the numbers, but under vmap they differ from element to element. {}Choose with "
     "np.where, loop with mg.while_loop, or return the value and look at it outside."
 )
 WRITES = (
@@ -98,11 +98,16 @@ class Batched(Wrapper):
             return whole
         return whole[0] if len(whole) else np.ones(self.shape, self.dtype)[()]
 
+    def __is_plain__(self) -> bool:
+        return (
+            is_plain(latest(self)) if self.successor else not self.varies and is_plain(self.inner)
+        )
+
     def __plain__(self, use: str, remedy: str = "") -> Array:
         if self.successor:
             return outward(latest(self), use)
         if self.varies:
-            raise refusal(DIFFERS.format(use))
+            raise refusal(DIFFERS.format(use, remedy))
         return outward(self.inner, use)
 
 

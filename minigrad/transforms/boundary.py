@@ -50,13 +50,15 @@ class Boundary(Interpreter):
     So a `grad` inside records a graph of its own, whose numbers are tracers.
     """
 
+    is_transform = True
+
     def __enter__(self) -> Self:
         self.start, self.running = next_birth(), True
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
         self.running = False
-        super().__exit__()
+        super().__exit__(*error)
 
     def wrap(self, value: Array) -> Wrapper:
         """A tracer for what this transform does not vary."""
@@ -120,6 +122,10 @@ class Boundary(Interpreter):
 def unless_constant(x: Array) -> Array:
     """A result from below: a `Value` only if it needs a gradient, or else its numbers."""
     return read(x) if isinstance(x, Value) and not x.requires_grad else x
+
+
+def is_plain(x: Array) -> bool:
+    return not isinstance(x, ArrayLike) or x.__is_plain__()
 
 
 def outward(x: Array, use: str) -> Array:

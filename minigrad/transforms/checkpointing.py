@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, contents, latest, to_numpy
+from ..arrays import Array, contents, settled, to_numpy
 from ..core import (
     Interpreter,
     Primitive,
@@ -47,7 +47,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         kept = trees.mapped(own, (args, kwargs))  # the caller may refill an array
         with _Witness() as witness:
             args, kwargs = trees.mapped(own, kept)
-            output = trees.mapped(latest, f(*args, **kwargs))
+            output = trees.mapped(settled, f(*args, **kwargs))
         parts = trees.leaves(output)
         made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
         if not made:
@@ -57,7 +57,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         def again(*numbers: Array) -> list[Array]:
             with Substitution(dict(zip(before, map(_stand_in, numbers)))):
                 args, kwargs = trees.mapped(own, kept)
-                found = trees.leaves(trees.mapped(latest, f(*args, **kwargs)))
+                found = trees.leaves(trees.mapped(settled, f(*args, **kwargs)))
             if len(found) != count or not all(_agree(found[i], y) for i, y in zip(made, outs)):
                 raise RuntimeError(NOT_REPEATED.format(getattr(f, "__name__", f)))
             return [found[i] for i in made]
@@ -78,6 +78,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
 class _Witness(Interpreter):
     """Notes each older `Value` that a function touches, as it was `before` the function did."""
+
+    is_transform = True
 
     def __init__(self) -> None:
         self.start = next_birth()

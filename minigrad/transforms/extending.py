@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..arrays import Array, ArrayLike, as_array, is_complex
-from ..core import Primitive, Rule
+from ..core import Primitive, Rule, switched
 from ..tracing import trees
 from .batching import Batched
 from .results import own, zeros_like
@@ -52,7 +52,8 @@ def primitive(
 
         def forward(*arrays: Array, **params: Any) -> Array:
             # The function is a stranger: it may write to its arguments, or keep its result.
-            out = function(*map(own, arrays), **params)
+            with switched(transformed=False):
+                out = function(*map(own, arrays), **params)
             if isinstance(out, tuple) and elementwise:
                 raise TypeError(f"The primitive {name} is elementwise, so it has one result.")
             return tuple(map(plain, out)) if isinstance(out, tuple) else plain(out)

@@ -25,6 +25,8 @@ _LAYOUT = ("shape", "ndim", "size", "dtype")
 
 
 class Forgetting(Interpreter):
+    is_transform = True
+
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         value = self.below.apply(op, args, params) if self.below else op.record(args, params)
         if type(value) is not Value or value.primitive is not op or op is alias:

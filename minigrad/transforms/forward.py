@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..arrays import Array
+from ..arrays import IMPORT, Array, settled
 from ..core import Mode, Primitive, Value, current, node, switched
 from ..ops.arithmetic import inexact
-from ..tracing import example_of, trees
-from .boundary import Boundary, Wrapper, outward, unless_constant
+from ..tracing import example_of, trees, users_line
+from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
 from .modules import Substitution, parameters_in, with_modules
 from .results import (
     as_value,
@@ -23,8 +23,8 @@ from .results import (
 from .tangents import tangent_of
 
 CUTS_TANGENT = (
-    "{} would cut this Value from its derivative. To keep it, use NumPy's functions "
-    "(np.exp(v), np.stack([a, b]), A @ v, out.at[i].set(v)). To read it, use v.item() or v.data."
+    "{} would cut this Value from its derivative. To keep it, use NumPy's functions, and make "
+    f"arrays with {IMPORT}. To read it, use v.data."
 )
 
 
@@ -47,7 +47,7 @@ def jvp(
         arguments, stand_ins = with_modules(primals, duals)
         with Substitution.of(stand_ins):
             result, aux = split_aux(f(*arguments), has_aux)
-            result, aux = Substitution.resolved((result, aux), stand_ins)
+            result, aux = Substitution.resolved((result, trees.mapped(settled, aux)), stand_ins)
         outputs = [forward.split(forward.numbers(as_value(y))) for y in trees.leaves(result)]
         notes = [forward.numbers(x) for x in trees.leaves(aux)]
 
@@ -84,9 +84,16 @@ class Dual(Wrapper):
     def has_derivative(self) -> bool:
         return True
 
+    @property
+    def _is_moving(self) -> bool:
+        return self.tangent is not None and self.interpreter.running and bool(current().recording)
+
+    def __is_plain__(self) -> bool:
+        return not self._is_moving and is_plain(self.inner)
+
     def __plain__(self, use: str, remedy: str = "") -> Array:
-        if self.tangent is not None and self.interpreter.running and current().recording:
-            raise TypeError(CUTS_TANGENT.format(use))
+        if self._is_moving:
+            raise TypeError(CUTS_TANGENT.format(use) + users_line())
         return outward(self.inner, use)
 
     def __bool__(self) -> bool:

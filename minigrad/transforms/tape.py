@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, asarray_like, latest
+from ..arrays import Array, asarray_like, settled
 from ..core import (
     Primitive,
     Results,
@@ -73,11 +73,11 @@ class Tape:
         forgets = not (top and (type(top) is Forgetting or top.on_share or innermost(Trace)))
         with (
             nullcontext() if mode.recording else switched(recording=True),
-            Forgetting() if forgets else nullcontext(),
+            Forgetting() if forgets else switched(transformed=True),
             Substitution.of(stand_ins),
         ):
             result, aux = split_aux(Substitution.resolved(function(given), stand_ins), has_aux)
-            self.result, aux = trees.mapped(as_value, result), trees.mapped(latest, aux)
+            self.result, aux = trees.mapped(as_value, result), trees.mapped(settled, aux)
         self.outputs = trees.leaves(self.result)
         self.root = self.outputs[0]
         if len(self.outputs) > 1:

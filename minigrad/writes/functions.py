@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import (
     FUNCTIONS,
+    IMPORT,
     Array,
     ArrayLike,
     as_array,
@@ -20,14 +21,12 @@ from ..frames import called_by_numpy
 from ..ops.arithmetic import copy
 from ..ops.indexing import getitem, pick, placed, split
 from ..ops.views import Path
-from ..tracing import refusal, users_line
+from ..tracing import Tracer, refusal, users_line
 from .successors import fitted, store
 
 SCALAR = "A scalar cannot change in place. Write `x = ...`, or use an array of shape (1,)."
-PLAIN_TARGET = (
-    "This writes to a plain array (out=, +=, np.copyto), which cannot hold a graph or be traced. "
-    "Make that array with `import minigrad.numpy as np` or np.zeros_like(v), or write `a = a + v`."
-)
+PLAIN_TARGET = f"A plain array cannot hold a graph, or a tracer. Make it with {IMPORT}."
+INTO_PLAIN = "Writing to a plain array (out=, or `a += v` in place of `a = a + v`)"
 
 
 def _check_target(x: Any) -> None:
@@ -113,8 +112,9 @@ def _with_out(function: Callable[..., Any], args: Any, out: Any, **kwargs: Any) 
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = as_operand(src)
     if isinstance(dst, np.ndarray):  # which will do for numbers that have no graph
-        if dst.dtype != object:
-            src = src.__plain__(f"{PLAIN_TARGET} The write") if isinstance(src, ArrayLike) else src
+        if isinstance(src, ArrayLike) and dst.dtype != object:
+            remedy = [PLAIN_TARGET + " "] * isinstance(src, Tracer)
+            src = src.__plain__(INTO_PLAIN, *remedy)
         return np.copyto(dst, np.asarray(src), casting, np.asarray(where))
     _check_cast(src, dst, casting)
     dst[...] = src if where is True else np.where(where, src, dst)

@@ -79,7 +79,6 @@ class Written:
         else:
             is_current = not (self.log or _begun_after(root))
             part = _follow(self.whole if is_current else self.latest(root), path)[-1]
-            self.streak *= _is_small(part, root)
         return detached(part) if is_cut else part
 
 

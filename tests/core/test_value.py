@@ -148,11 +148,10 @@ def add_in_place(v):
     [
         float,
         math.exp,
-        np.asarray,
+        lambda v: np.asarray(v, float),
         np.i0,
         special.j0,
-        lambda v: np.array([v, v]),
-        lambda v: np.eye(2).dot(np.stack([v, v])),
+        lambda v: np.array([v, v], float),
         lambda v: np.sum(v, out=np.zeros(())),
         lambda v: copy.deepcopy(v * 2),
         add_in_place,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...arrays import devices_in_use
+from ...arrays import devices_in_use, latest
 from ...core import FLAG, GRAD, Buffer, State, Value, current, hold
 from ...tracing import peek
 from ...tracing.arguments import Pins
@@ -95,7 +95,7 @@ class Executable:
         """Whether everything that the function read from outside is still as it was traced."""
         if self._watched is None or list(map(_needs_grad, self.values)) != self._flags:
             return False
-        if any(value.successor for value in self.values):  # written to in place since
+        if any(latest(value) is not value for value in self.values):  # written to in place since
             return False
         moved = devices_in_use() and any(value.device != "cpu" for value in self.values)
         return not (moved or self.runner.paused) and self.guards.hold()

@@ -1,0 +1,63 @@
+"""For NumPy code that does not dispatch: object arrays, and the type that a `Value` claims."""
+
+import re
+from abc import ABCMeta
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..frames import NUMPY_FOLDER, OUR_FOLDER, line_of, users_line
+
+MOST_OBJECTS = 4096
+IMPORT = "`import minigrad.numpy as np`"
+TOO_MANY = (
+    "This needs a node for each of {} elements, as np.array([a, b]), np.asarray(v) and A.dot(v) "
+    f"do, and the limit is {MOST_OBJECTS}. Use {IMPORT}, and write `A @ v` for A.dot(v)."
+)
+NO_OBJECTS = (
+    "np.array([a, b]) and np.asarray(v) give an array of objects, which only some of NumPy takes, "
+    f"and which is no view of v. Use {IMPORT}, which gives one Value. NumPy said: {{}}"
+)
+_ABOUT_OBJECTS = re.compile(
+    r"dtype\('O'\)|dtype object|[Oo]bject arrays?|has no callable|not supported for the input types"
+)
+
+
+def as_objects(x: Any, writable: bool) -> np.ndarray:
+    """An array of objects, each a scalar that keeps its gradient. NumPy computes with those."""
+    if x.size > MOST_OBJECTS:
+        raise TypeError(TOO_MANY.format(x.size) + users_line())
+    objects = np.empty(x.shape, object)
+    for index in np.ndindex(x.shape):
+        objects[index] = x[index] if index else x
+    objects.flags.writeable = writable
+    return objects
+
+
+def explain(error: BaseException | None) -> None:
+    """Raise a better error, if this one is NumPy's way to say that it met a `Value`."""
+    if not isinstance(error, ValueError | TypeError) or IMPORT in (text := str(error)):
+        return
+    if text.startswith("setting an array element") and isinstance(error.__cause__, TypeError):
+        raise error.__cause__ from None  # ours, from `out[i] = v`
+    if _ABOUT_OBJECTS.search(text):
+        raise TypeError(NO_OBJECTS.format(text) + line_of(error)) from error
+    if text.endswith("is read-only"):
+        error.add_note(f"If that array is np.asarray(v), use {IMPORT}.")
+
+
+def apparent_type(x: Any, caller: FrameType, as_plain: bool) -> type:
+    """What `isinstance` takes `x` for. Our own code always gets the truth."""
+    if caller.f_code is ABCMeta.__instancecheck__.__code__:
+        caller = caller.f_back or caller
+    file = caller.f_code.co_filename
+    if file.startswith(OUR_FOLDER):
+        return type(x)
+    # np.mean([a, b]) makes a float of its sum, unless that is an array: then it divides in place.
+    is_average = caller.f_code.co_name in ("_mean", "_var", "_std")
+    if is_average and file.startswith(NUMPY_FOLDER):
+        return np.ndarray
+    if not as_plain or x.device != "cpu":  # whose library must go on seeing that this is no array
+        return type(x)
+    return np.ndarray if x.shape else x.dtype.type

@@ -1,0 +1,155 @@
+"""Code that asks what it holds, or that NumPy does not dispatch."""
+
+import math
+import numbers
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import rosen
+
+import minigrad as mg
+import minigrad.numpy as mnp
+from minigrad import Value
+
+X = np.array([1.0, 2.0, 3.0])
+A = np.array([[2.0, 1.0, 0.0], [0.5, 3.0, 1.0]])
+
+
+def function(code, numpy):
+    scope = {"np": numpy, "A": A, "rosen": rosen, "frame": pd.DataFrame(A), "numbers": numbers}
+    *steps, result = code.split("; ")
+    exec("\n ".join(["def f(x):", *steps, f"return {result}"]), scope)
+    return scope["f"]
+
+
+def check(f, plain):
+    x = X + 0.25
+    expected = np.asarray(plain(x))
+    slopes = [np.subtract(plain(x + h), plain(x - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    slopes = np.stack([np.asarray(slope) for slope in slopes], -1)
+    assert_allclose(f(x), expected)
+    assert_allclose(mg.vjp(f, x)[0], expected)
+    assert_allclose(mg.jacobian(f)(x), slopes, 1e-5, 1e-5)
+    assert_allclose(mg.jvp(f, (x,), (X,))[1], slopes @ X, 1e-5, 1e-5)
+
+
+UNCHANGED = [
+    "(x @ x).item()",
+    "a, b, c = x.tolist(); a * b * c",
+    "np.sum(x**2) if isinstance(x, np.ndarray) else np.sum(x)",
+    "x[0] * np.isscalar(x[0]) + x[1] * np.isscalar(x) + x[2] * isinstance(x[0], np.ndarray)",
+    "x[0] * isinstance(x[0], float) + x[1] * isinstance(x[0], numbers.Real)",
+    "np.array([x[0] * x[1], x[2]])",
+    "np.array([[x[0], 1.0], [0, x[2]]]) @ x[:2]",
+    "np.sin(np.array([x[0], x[1]])) * x[2]",
+    "np.sqrt(np.asarray(x)).sum()",
+    "np.mean([x[0], x[1] ** 2]) + np.std([x[0], x[2]])",
+    "np.mean([x, x**2], axis=0)",
+    "np.sum([x[0], x[1]]) * np.linalg.norm([x[1], x[2]])",
+    "A.dot(x)",
+    "y = np.array(x); y[0] = 5; y * x",
+    "rosen(x)",
+]
+WITH_THE_IMPORT = [
+    "out = np.zeros(3); out[1] = x[0] * x[2]; out",
+    "out = 2 * np.ones((2, 3)); out[0] += x; out",
+    "out = np.empty_like(A); out[:] = x; out",
+    "out = np.array([1.0, 2.0]); out[0] = x[1]; out",
+    "M = np.eye(3); M[0, 1:] = x[:2]; np.linalg.inv(M)",
+    "y = x * 2; np.asarray(y, float)[0] = 0; np.array(y)[1] = 0; y",
+    "np.array([x[0], 1], dtype=float, ndmin=2)",
+    "np.sin(np.array([x[0], 1.0]))",
+    "np.linalg.solve([[x[0], 1], [0, x[1]]], [1, x[2]])",
+    "np.vstack([[x[0], 1], [x[1], x[2]]])",
+    "np.max([x[0], x[1]])",
+    "np.full((2, 2), x[0])",
+    "np.full_like(A, x[1])",
+    "np.linspace(x[0], x[1], 4)",
+    "np.r_[x, 0, x[0], 1:3, [x[1], 2]]",
+    "np.r_['0,2', x, x**2]",
+    "np.c_[x, A.T]",
+    "np.fromiter((a * a for a in x), float)",
+]
+
+
+@pytest.mark.parametrize("code", [*UNCHANGED, "x * int(x[1])", "(frame @ x).sum()", "frame @ x"])
+def test_unchanged(code):
+    check(function(code, np), function(code, np))
+
+
+@pytest.mark.parametrize("code", UNCHANGED + WITH_THE_IMPORT)
+def test_with_the_import_changed(code):
+    f, plain = function(code, mnp), function(code, np)
+    check(f, plain)
+    assert type(f(X)) is type(plain(X))
+    assert_allclose(mg.vmap(f)(np.stack([X, -X + 5])), [plain(X), plain(-X + 5)])
+
+
+@pytest.mark.parametrize(
+    ("code", "numpy"),
+    [(UNCHANGED[i], np) for i in (0, 1, 2, 5, 9)] + [(WITH_THE_IMPORT[i], mnp) for i in (1, 4)],
+)
+def test_compiled(code, numpy):
+    pytest.importorskip("llvmlite")
+    f = function(code, numpy)
+    compiled = mg.jit(f)
+    assert type(compiled(X)) is type(f(X))
+    assert_allclose(compiled(X + 1), f(X + 1))
+    assert_allclose(mg.jit(mg.jacobian(f))(X), mg.jacobian(f)(X))
+    assert_allclose(mg.jacobian(compiled)(X), mg.jacobian(f)(X))
+
+
+def test_outside_a_transform_a_value_is_what_it_is():
+    v = Value(X)
+    assert not isinstance(v, np.ndarray)
+    assert type(v[0].item()) is float and v.tolist() == [1, 2, 3]
+    out = mnp.zeros(2)
+    out[0] = np.mean([v[0], v[2]])
+    (out * np.array([v[1], v[1]])).sum().backward()
+    assert v.grad.tolist() == [1, 2, 1]
+
+
+def test_data_and_detach_cut_the_gradient():
+    assert mg.grad(lambda x: x * x.data * x.detach().item())(2.0) == 4
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.zeros(2).__setitem__(0, x[0]),
+        lambda x: np.zeros(3).__iadd__(x),
+        lambda x: np.asarray(x, float),
+        lambda x: math.exp(x[0]),
+        lambda x: np.sin(np.array([x[0], 1.0])),
+        lambda x: np.linalg.inv(np.array([[x[0]]])),
+        lambda x: np.isnan(np.asarray(x)),
+        lambda x: np.asarray(np.tile(x, 2000)),
+    ],
+)
+@pytest.mark.parametrize("transform", [mg.grad, lambda f: lambda x: mg.jvp(f, (x,), (x,))])
+def test_an_error_names_the_line_and_the_import(f, transform):
+    with pytest.raises(TypeError, match=r"(?s)import minigrad.numpy as np.*line \d+: lambda x"):
+        transform(f)(X)
+
+
+def test_a_write_through_asarray_is_not_lost():
+    with pytest.raises(ValueError, match=r"(?s)read-only.*minigrad.numpy"):
+        mg.grad(lambda x: np.asarray(x).fill(0))(X)
+
+
+def test_the_namespace_is_numpy():
+    from minigrad.numpy.linalg import norm
+    from minigrad.numpy.random import default_rng
+
+    assert Value(X).__array_namespace__() is mnp
+    assert (mnp.exp, mnp.float32, default_rng) == (np.exp, np.float32, np.random.default_rng)
+    assert norm([Value(3.0), 4]).item() == 5
+    assert set(np.__all__) <= set(dir(mnp))
+
+
+def test_numpys_random_numbers_are_still_refused_under_jit():
+    pytest.importorskip("llvmlite")
+    with pytest.raises(mg.TraceError, match=r"mg\.random"):
+        mg.jit(lambda x: x + mnp.random.rand())(X)
