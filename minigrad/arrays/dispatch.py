@@ -89,6 +89,12 @@ def _part(key: Any) -> property:
     return property(_unary(key), assign)
 
 
+def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    method = _operator(ufunc)
+    method.__doc__ = f"Same as `np.{ufunc.__name__}(self, other)`."
+    return method
+
+
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: ArrayLike, *args: Any, **kwargs: Any) -> Any:
         return self.__array_function__(function, (), (self, *args), kwargs)
@@ -330,7 +336,7 @@ for _ufunc in (
     *(np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh),
     *(np.degrees, np.radians, np.deg2rad, np.rad2deg),
 ):
-    setattr(ArrayLike, _ufunc.__name__, (_unary if _ufunc.nin == 1 else _operator)(_ufunc))
+    setattr(ArrayLike, _ufunc.__name__, (_unary if _ufunc.nin == 1 else _binary)(_ufunc))
 
 
 def latest(x: Any) -> Any:

@@ -16,7 +16,7 @@ from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, refusal,
 from ..tracing.trees import Tree
 from .batching import vmap
 from .bodies import arrays_in, next_carry, run_traced
-from .results import require_function
+from .results import own, require_function
 from .scanning import scan, with_tangents
 from .tape import pull_back
 
@@ -54,7 +54,7 @@ def while_loop(
         _, count, *carry = state
         if max_steps is not None:
             count = check(count, count < max_steps, message=TOO_MANY, error=RuntimeError) + 1
-        carry = next_carry(body(trees.rebuilt(init, carry)), init, carry)
+        carry = next_carry(body(trees.rebuilt(init, map(own, carry))), init, carry)
         return [goes_on(carry), count, *carry], []
 
     carry = arrays_in(init, "The carry")

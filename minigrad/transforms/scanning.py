@@ -16,7 +16,7 @@ from ..tracing.trees import Tree
 from .batching import vmap
 from .bodies import arrays_in, next_carry, run_traced
 from .forward import jvp
-from .results import holds_floats, require_function, zeros_like
+from .results import holds_floats, own, require_function, zeros_like
 from .tape import pull_back
 
 
@@ -38,12 +38,12 @@ def scan(
     shapes: list[Tree] = []  # of a y
 
     def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
-        found = f(trees.rebuilt(init, carry), trees.rebuilt(xs, rows))
+        found = f(trees.rebuilt(init, map(own, carry)), trees.rebuilt(xs, map(own, rows)))
         if not isinstance(found, tuple | list) or len(found) != 2:
             raise TypeError("The body of scan must return (carry, y). With no y, use None.")
         shapes[:] = shapes or [found[1]]
         ys = arrays_in(trees.aligned(found[1], shapes[0], "Each y"), "A y")
-        return next_carry(found[0], init, carry), ys
+        return next_carry(found[0], init, carry), list(map(own, ys))
 
     if innermost(Trace):
         paths = trees.paths(init)

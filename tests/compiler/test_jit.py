@@ -314,8 +314,8 @@ def assign_into(x):
     ("function", "message"),
     [
         (lambda x: 2 * x if x.sum() > 0 else -3 * x, r"(?s)Branching.*np\.where.*2 \* x if x"),
-        (lambda x: Value(x).sum().item(), r"(?s)item\(\).*test_jit.py, line"),
-        (lambda x: np.asarray(x), "NumPy array"),
+        (lambda x: float(Value(x).detach().sum()), r"(?s)float\(.*test_jit.py, line"),
+        (lambda x: np.asarray(x, float), "NumPy array"),
         (lambda x: x[x > 0], "mask"),
         (lambda x: x + np.random.rand(), "mg.random"),
         (lambda x: object(), "cannot return"),
@@ -689,7 +689,7 @@ def test_a_language_model_draws_its_batch_and_its_next_token_natively():
         (lambda x, i: np.eye(9)[i + np.arange(2)], "pass that array as an argument"),
         (lambda x, i: np.eye(9)[i], "pass that array as an argument"),
         (lambda x, i: x[i : i + 2], r"x\[i \+ np.arange\(n\)\]"),
-        (lambda x, i: np.array([x, x]), "np.stack"),
+        (lambda x, i: np.array([x, x], float), "minigrad.numpy"),
     ],
 )
 def test_a_refused_index_names_its_own_remedy(function, remedy):

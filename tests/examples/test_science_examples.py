@@ -27,6 +27,13 @@ def test_curve_fit(run):
         assert abs(found - true) < 3 * error < 0.05
 
 
+def test_simulation(run):
+    numbers = run("simulation.py")
+    assert len(numbers) == 9
+    for found, error, true in zip(numbers[::3], numbers[1::3], numbers[2::3]):
+        assert abs(found - true) < 3 * error < 0.03 * true
+
+
 def test_physics_informed(run):
     pytest.importorskip("llvmlite")
     assert run("physics_informed.py")[-1] < 0.005

@@ -90,7 +90,7 @@ def test_jacobian_takes_the_shorter_way():
     assert len(calls) == 3
 
 
-@pytest.mark.parametrize("read", [float, lambda g: g.item()])
+@pytest.mark.parametrize("read", [float, lambda g: np.asarray(g, float)])
 def test_a_rule_for_plain_numbers_still_gives_a_jacobian(read):
     square = mg.primitive(lambda g, out, x: read(g) * 2 * x)(lambda x: x * x)
     t = np.arange(20.0)

@@ -256,3 +256,28 @@ def test_a_written_graph_is_freed():
     del h
     gc.collect()
     assert gone() is None
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_the_body_of_a_loop_has_its_own_carry_and_rows(compiles):
+    def body(carry, row):
+        row *= 2
+        carry += row
+        return carry, carry
+
+    def halves(carry):
+        carry[:] = carry / 2
+        return carry
+
+    def f(x):
+        rows = np.stack([x, x])
+        last, ys = mg.scan(body, x, rows)
+        return (
+            ys.sum() + rows.sum() + x.sum() + mg.while_loop(lambda c: c[0] > 2, halves, last, 3)[0]
+        )
+
+    both = lambda x: (f(x), mg.grad(f)(x))  # noqa: E731
+    if compiles:
+        pytest.importorskip("llvmlite")
+    value, gradient = (mg.jit(both) if compiles else both)(X.copy())
+    assert (value, gradient.tolist()) == (67.25, [12.25, 11, 11])
