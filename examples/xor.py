@@ -35,9 +35,9 @@ for x, _ in XOR:
 for name, parameter in model.named_parameters():
     print(name, parameter.data.round(5).tolist())
 
-mg.draw(loss, "xor.dot")
+mg.draw(loss, "xor.dot", depth=2)
 try:
-    mg.draw(loss, "xor.svg")
+    mg.draw(loss, "xor.svg", depth=2)
     print("The last step's graph is in xor.svg")
 except ImportError as problem:  # a slim container lacks what lays a graph out
     print(f"The last step's graph is in xor.dot, but not in xor.svg. {problem}")
