@@ -121,12 +121,13 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
 @lru_cache(maxsize=4096)
 def effort(kernel: Kernel, target: Target) -> float:
     """The cycles that a kernel takes, with those spent on fetching its operands."""
-    sizes = kernel.shape + kernel.depth
-    fetched = sum(
-        operand.dtype.itemsize * prod(n for n, step in zip(sizes, operand.strides) if step)
-        for operand in kernel.operands
-    )
+    fetched = sum(_bytes(kernel, operand) for operand in kernel.operands)
     return best_tiling(kernel, target).cycles + fetched / 8
+
+
+def _bytes(kernel: Kernel, operand: Operand) -> int:
+    sizes = zip(kernel.shape + kernel.depth, operand.strides)
+    return operand.dtype.itemsize * prod(n for n, step in sizes if step)
 
 
 def copy_cycles(view: View, target: Target) -> float:
@@ -206,10 +207,8 @@ def _reductions(
         columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
         tiling = Tiling(0, lanes, column, columns, row, rows, along_depth=True)
         each = _round_cycles(kernel, tiling, 1, -1, min(last, lanes))
-        if rows * depth * kernel.body[0][1].itemsize > target.l1.size // 2:
-            each += (
-                rows * target.vector_bytes / ALIGNMENT / 2
-            )  # the rows come from the second cache
+        if rows * depth * kernel.body[0][1].itemsize > target.l1.size // 2:  # read from further off
+            each += rows * target.vector_bytes / ALIGNMENT / 2
         cycles = depth // last * blocks(last, lanes) * each + 5 * rows
         cycles *= outer * blocks(height, rows) * width
         yield next(_blockings(kernel, target, tiling._replace(cycles=cycles + finish)))
@@ -231,7 +230,8 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
 
     direct = all(kernel.operands[i].offsets is None for i in factors) and not is_ordered(kernel)
     is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
-    if is_product and direct and fitting and depth >= tiling.lanes:
+    is_large = _bytes(kernel, kernel.operands[right[0]]) > target.l1.size * 3 // 4
+    if is_product and direct and is_large and fitting and depth >= tiling.lanes:
         # Threads take whole blocks if those are even in number, and then none packs another's.
         count = max(blocks(panels, fitting), 2 if width > height else 1)
         block = blocks(panels, count + count % 2 * (count > 1))
@@ -240,12 +240,9 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
 
 def as_packed(kernel: Kernel, tiling: Tiling) -> Kernel:
     """The kernel with the strides that its factors have in a tile."""
-    strides = (
-        *[int(axis == tiling.column_axis) for axis in range(len(kernel.shape))],
-        tiling.columns,
-    )
+    strides = [int(axis == tiling.column_axis) for axis in range(len(kernel.shape))]
     operands = [
-        operand._replace(strides=strides) if i == tiling.packed else operand
+        operand._replace(strides=(*strides, tiling.columns)) if i == tiling.packed else operand
         for i, operand in enumerate(kernel.operands)
     ]
     return kernel._replace(operands=tuple(operands))
@@ -299,8 +296,8 @@ def _waiting_cycles(kernel: Kernel, target: Target, tiling: Tiling, factor: Oper
     room = count * _room(factor, -1, length)
     if max(room, count * span * itemsize) <= target.l1.size * 3 // 4:
         return 0
-    if abs(factor.strides[-1]) <= 2 * length:  # in order, so the processor fetches ahead
-        return runs * lines / 4
+    if abs(factor.strides[-1]) <= WIDEST * tiling.lanes:  # short steps, which it fetches ahead of
+        return runs * lines / 2
     return runs * max(lines, 1) * (1.25 if room <= target.l2.size // 4 else 12)
 
 
