@@ -513,6 +513,8 @@ def oblong(d, most=1):
 
 def _determined(basis, k):
     """Without the further columns, if there are several, which makes them arbitrary."""
+    if np.iscomplexobj(basis):  # even one further column has an arbitrary phase
+        return basis[..., :k]
     return basis[..., :k] if basis.shape[-1] > k + 1 else basis
 
 

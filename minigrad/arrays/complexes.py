@@ -15,15 +15,16 @@ DROPS_IMAGINARY = (
     "Complex numbers do not fit {}: their imaginary parts would be lost. "
     "Take z.real or abs(z), or make the other array complex."
 )
+_OTHER = np.dtype(object)
 
 
 def is_complex(x: Any) -> bool:
-    return hasattr(x, "dtype") and x.dtype.kind == "c"
+    return getattr(x, "dtype", _OTHER).kind == "c"
 
 
 def conjugate(x: Array) -> Array:
     """Anything that is not complex comes back as it is, with no copy and no new node."""
-    return np.conjugate(x) if hasattr(x, "dtype") and x.dtype.kind == "c" else x
+    return np.conjugate(x) if getattr(x, "dtype", _OTHER).kind == "c" else x
 
 
 def require_fit(x: Array, dtype: np.dtype) -> None:

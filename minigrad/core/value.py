@@ -101,7 +101,9 @@ class Value(ArrayLike):
             raise RuntimeError(NOTHING_TRAINABLE)
         if grad is not None:
             seed = conjugate(shaped_like(self, grad, "grad"))  # see arrays/complexes.py
-        elif not self.shape or self.size == 1:
+        elif type(self._data) is float64:
+            seed = float64(1)
+        elif self.size == 1:
             require_real_loss(self._data)
             seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
         else:
@@ -113,7 +115,7 @@ class Value(ArrayLike):
         gradients = propagate(self, asarray_like(seed, self))
         interpreter = current().interpreter
         for value, gradient in gradients.items():
-            if type(gradient) is not float64:
+            if type(gradient) is not float64 and value._data.dtype.kind == "c":
                 gradient = conjugate(gradient)
             if not interpreter and (value._grad is None or value.primitive):
                 value._grad = gradient

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, in_dtype
+from ..arrays import Array, ArrayLike, in_dtype, require_fit
 from ..core import Value, current, node
 from ..ops.arithmetic import floats
 from ..ops.checks import check
@@ -42,6 +42,7 @@ def probabilities(p: Array, message: str) -> Array:
 def positions(i: Array, n: int, message: str, error: type[Exception] = ValueError) -> Array:
     """`i`, if all of it is whole numbers from 0 to n - 1, in whatever dtype."""
     ok = (i >= 0) & (i < n)
+    require_fit(i, np.dtype(int))
     if i.dtype.kind == "f":
         ok = ok & (i == np.floor(i))
     return check(i, ok, message=message, error=error)

@@ -89,7 +89,7 @@ def _with_real_row(g: Array, vectors: Array, row: Any, turn: Array) -> Array:
     ratio = turn / np.where(abs(pivot) < noise, np.inf, pivot)
     matters = abs(turn) > noise * (1 + abs(g).sum(-2, keepdims=True))
     lost = turn * np.where((abs(pivot) < noise) & matters, np.nan, pivot.dtype.type(0))
-    return g - 1j * np.where(chosen, ratio + lost, 0)
+    return g - 1j * (np.where(chosen, ratio, 0) + lost)
 
 
 def _along(vectors: Array, g: Array) -> Array:
@@ -173,13 +173,15 @@ implements(np.linalg.eigvals)(lambda a: _eig(a).eigenvalues)
 def _leading(basis: Array, g: Array, k: int) -> tuple[Array, Array]:
     """The first `k` columns of an orthogonal matrix, and all of its gradient moved onto those.
 
-    One more real column follows from them. Others are an arbitrary choice, with no derivative.
+    One more column follows from them. Several more are an arbitrary choice, with no derivative.
     """
     if basis.shape[-1] == k:
         return basis, g
     first, rest, g_rest = basis[..., :k], basis[..., k:], g[..., k:]
-    if rest.shape[-1] > 1 or is_complex(rest):
+    if rest.shape[-1] > 1:
         g_rest = spare_unused(g_rest * np.nan, g_rest)
+    elif is_complex(rest):  # no row fixes its phase
+        g_rest = _with_real_row(g_rest, rest, -1, _along(rest, g_rest).imag)
     return first, g[..., :k] - rest @ (adjoint(g_rest) @ first)
 
 

@@ -74,7 +74,8 @@ def _is_same_length(a: Any, b: Any) -> bool:
     (op, args, params), (other_op, other_args, other_params) = made_by(a), made_by(b)
     if a is b or op not in _LENGTHS or op is not other_op or params != other_params:
         return a is b
-    return all(x is y for x, y in zip(args + maker(a).saved[1:], other_args + maker(b).saved[1:]))
+    pairs = zip((*args, *maker(a).saved[1:]), (*other_args, *maker(b).saved[1:]))
+    return all(x is y for x, y in pairs)
 
 
 def _smooth_product(a: Array, length: Value, depth: int = DEPTH) -> Array | None:

@@ -76,7 +76,7 @@ class Recorder(Interpreter):
 @np.errstate(all="ignore")
 def draw_steps(outline: Outline) -> Picture:
     """The picture of one fresh backward pass, with the page that steps through it as its `page`."""
-    if any(value.dtype.kind == "c" for value in outline.ancestry.arguments):
+    if any(v.dtype.kind == "c" for v in (*outline.ancestry.leaves, *outline.ancestry.arguments)):
         raise TypeError(
             "The steps show the chain rule for real numbers. Draw complex ones to an .svg file."
         )

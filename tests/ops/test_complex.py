@@ -159,6 +159,12 @@ def test_eigenvectors_with_their_phases(triangle):
     mg.gradcheck(lambda a: abs(np.linalg.eigh(a, triangle)[1]) ** 2, np.diag([1 + 0j, 2]), order=1)
 
 
+def test_the_null_vector_has_a_derivative_but_for_its_phase():
+    null = lambda a: np.linalg.svd(a)[2][-1]  # noqa: E731
+    mg.gradcheck(lambda a: np.outer(v := null(a), v.conj()), normal(2, 3), order=1)
+    assert np.isnan(mg.grad(lambda a: null(a)[0].imag)(normal(2, 3))).all()
+
+
 def test_complex_eigenvalues_of_a_real_matrix():
     mg.gradcheck(np.linalg.eig, np.array([[0.1, -1, 0.3], [2, 0, 0], [0.2, 0.5, 1]]))
 
@@ -230,6 +236,14 @@ def test_export_is_refused(tmp_path):
     pytest.importorskip("onnx")
     with pytest.raises(Exception, match=r"Cannot export.*complex"):
         mg.export_onnx(Filter(), np.ones((2, 4)), tmp_path / "filter.onnx")
+
+
+def test_pictures_show_both_parts_of_the_gradient(tmp_path):
+    pytest.importorskip("graphviz")
+    (size := abs(Value(3 - 4j))).backward()
+    assert "0.6−0.8j" in mg.draw(size).source
+    with pytest.raises(TypeError, match="real numbers"):
+        mg.draw(size, tmp_path / "steps.html")
 
 
 def assign(x, z):

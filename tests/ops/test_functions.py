@@ -1,6 +1,7 @@
 """Every supported function against NumPy and finite differences, and the checker against faults."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ NOT_TRACEABLE |= {*named("union1d intersect1d setdiff1d setxor1d histogram_bin_e
 FOR_THE_CORE = {"stop_gradient", "unbroadcast"}  # every gradient here goes through these
 MUST_TAKE_COMPLEX = {key for key in TABLE if getattr(key, "__module__", "") == "numpy.linalg"}
 MUST_TAKE_COMPLEX |= {*named("fft ifft irfft hfft fft2 fftn irfftn fftshift", np.fft)}
-MUST_TAKE_COMPLEX |= {*named("absolute angle sign exp log sqrt power sum mean var std cov")}
+MUST_TAKE_COMPLEX |= {*named("absolute angle sign exp log sqrt power sum mean var std corrcoef")}
 MUST_TAKE_COMPLEX |= {*named("matmul vdot einsum correlate polyval roots concatenate")}
 DOUBLES = {np.dtype(float), np.dtype(complex)}
 TRACEABLE = [key for key in TABLE if key not in NOT_TRACEABLE]
@@ -183,7 +184,7 @@ def test_gradients_of_a_batch_compile(key, data):
         assert_same(mg.jit(mg.vmap(gradient, axes))(*stacks), wanted, 1e-9)
 
 
-REFUSALS = "takes real numbers|do not fit|not supported for the input types|Cannot cast|operand"
+REFUSALS = "real numbers|do not fit|for the input types|Cannot cast|operand type|be complex"
 
 
 @pytest.mark.parametrize("key", TABLE, ids=name)
@@ -195,6 +196,8 @@ def test_function_is_right_on_complex_numbers_or_refuses_them(key, data):
     ours, reference, arrays = instance(TABLE[key], draw)
     if arrays[0].dtype.kind != "f":
         return
+    if key == "keywords":  # NumPy tries the cast, before we refuse it
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
     stays_real = draw.int(-1, len(arrays) - 1) if len(arrays) > 1 else None
     arrays = [
         np.asarray(a if i == stays_real else a + 1j * draw.array(a.shape, -0.3, 0.3))

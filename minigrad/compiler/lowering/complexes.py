@@ -182,13 +182,10 @@ class _Rewriter:
         )
 
     def _by_numpy(self, node: Equation) -> None:
+        dtypes = [arg.dtype if type(arg) is Var and is_complex(arg) else None for arg in node.args]
+
         def forward(*arrays: Any, **params: Any) -> Any:
-            given = [
-                np.ascontiguousarray(x).view(np.result_type(x, 1j))[..., 0][()]
-                if type(arg) is Var and is_complex(arg)
-                else x
-                for x, arg in zip(arrays, node.args)
-            ]
+            given = [x if to is None else x.view(to)[..., 0][()] for x, to in zip(arrays, dtypes)]
             out = node.op.forward(*given, **params)
             return tuple(map(packed, out)) if type(out) is tuple else packed(out)
 

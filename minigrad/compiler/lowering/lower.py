@@ -13,7 +13,17 @@ import numpy as np
 
 from ...arrays import FUNCTIONS
 from ...core import Primitive, stop_gradient
-from ...ops import arithmetic, checks, indexing, logic, products, reductions, shapes, windows
+from ...ops import (
+    arithmetic,
+    checks,
+    fourier,
+    indexing,
+    logic,
+    products,
+    reductions,
+    shapes,
+    windows,
+)
 from ...ops.finite import finite
 from ...tracing import Equation, Program, Var, number
 from ...transforms.looping import while_op
@@ -78,6 +88,8 @@ def _may_raise(node: Equation) -> bool:
         return any(arg.dtype.kind not in "fc" for arg in node.args[1:] if type(arg) is Var)
     if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
         return not node.shape or (node.op is arithmetic.power and node.dtype.kind != "f")
+    if node.op in (fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft):
+        return False
     if node.op in RECIPES:
         return node.op in matrices.RAISING
     return node.op in (checks.check, finite) or node.op not in LOWERINGS

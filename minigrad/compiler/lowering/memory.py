@@ -129,9 +129,8 @@ def packed_layout(shape: Shape, dtype: np.dtype) -> tuple[Shape, np.dtype]:
 
 
 def packed(x: np.ndarray) -> np.ndarray:
-    if not np.iscomplexobj(x):
-        return x
-    return np.ascontiguousarray(np.asarray(x)[..., None]).view(x.real.dtype)
+    x = np.asarray(x)
+    return x[..., None].view(x.real.dtype) if x.dtype.kind == "c" else x
 
 
 def merge_axes(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[Shape]]:
