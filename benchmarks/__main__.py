@@ -24,6 +24,8 @@ SECTIONS = {
     "fit-shuffled": "fit.mini_batches",
     "fit-variants": "fit.variants",
     "short-fit": "fit.short_jobs",
+    "jobs": "jobs.jitted",
+    "jobs-eager": "jobs.eager",
     "search": "search.grid",
     "transforms": "transforms.eager",
     "transforms-jit": "transforms.jitted",

@@ -17,6 +17,7 @@ class Workload:
     batch: int
     activation: str = "tanh"
     classifies: bool = False  # cross-entropy, or else mean squared error
+    own_loss: bool = False  # the mean squared error written out, not the library's
     adam: bool = False  # or else SGD with momentum
     dropout: float = 0.0
     dtype: str = "float32"
@@ -64,6 +65,8 @@ MLPS = {
         Workload("chain", (4, 32, 16, 4), 10_000),
         Workload("mnist", (784, 128, 10), 64),
         Workload("tang", (70, 512, 512, 10), 200),
+        Workload("128-256-256-16", (128, 256, 256, 16), 96),
+        Workload("256-1024-1024-8", (256, 1024, 1024, 8), 96),
     )
 }
 CNN = Workload("cnn", (256, 120, 10), 64, "relu", classifies=True, convolves=True)

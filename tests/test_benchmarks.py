@@ -49,3 +49,12 @@ def test_the_command_prints_the_chosen_rows():
     output = subprocess.check_output([*command, "--rounds", "1"], cwd=CHECKOUT, encoding="utf-8")
     assert "| 13 operations |" in output
     assert "100,000" not in output
+
+
+@pytest.mark.parametrize("job", ["dqn", "recsys", "dpsgd", "transformer", "autoencoder"])
+def test_a_job_trains_as_in_pytorch(job):
+    pytest.importorskip("torch")
+    from benchmarks.jobs import steps
+
+    ours, theirs = steps("minigrad", job, jit=False), steps("PyTorch", job)
+    assert ours(3) == pytest.approx(theirs(3), rel=1e-4)

@@ -24,6 +24,8 @@ def build(w: Workload) -> tuple[nn.Module, optim.Optimizer, Callable[..., Any]]:
     for parameter, array in zip(params, w.weights(), strict=True):
         parameter.data = array
     opt = optim.Adam(params, w.lr) if w.adam else optim.SGD(params, w.lr, MOMENTUM)
+    if w.own_loss:
+        return model, opt, lambda out, y: ((out - y) ** 2).mean()
     return model, opt, losses.cross_entropy if w.classifies else losses.mse
 
 

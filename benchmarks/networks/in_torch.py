@@ -33,7 +33,7 @@ def build(w: Workload) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
 
     def step(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         opt.zero_grad()
-        loss = criterion(model(x), y)
+        loss = ((model(x) - y) ** 2).mean() if w.own_loss else criterion(model(x), y)
         loss.backward()
         opt.step()
         return loss.detach()
