@@ -30,6 +30,7 @@ SECTIONS = {
     "transforms": "transforms.eager",
     "transforms-jit": "transforms.jitted",
     "programs": "programs.jitted",
+    "scipy": "scientific.eager",
     "import": "startup.import_time",
     "first-call": "startup.first_calls",
     "process": "startup.whole_process",

@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "minigrad"
 # Each may import only those before it.
 ORDER = [
     *("extras", "cores", "frames", "arrays", "core", "value", "recording", "ops", "cuda", "random"),
-    *("tracing", "writes", "transforms", "numpy", "compiler", "nn", "losses", "optim"),
+    *("tracing", "writes", "transforms", "numpy", "compiler", "scipy", "nn", "losses", "optim"),
     *("viz", "plot", "saving", "training", "onnx", "sklearn"),
 ]
 CORE = sorted((PACKAGE / "core").glob("*.py"))

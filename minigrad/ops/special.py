@@ -1,10 +1,11 @@
-"""The functions of `scipy.special` that likelihoods are made of.
+"""The ufuncs of `scipy.special`.
 
 They are known by name, so SciPy is imported only by someone who already uses it.
 """
 
 import math
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -14,12 +15,15 @@ from ..arrays import Array, implements
 from ..core import Primitive, Rule
 from .activations import sigmoid, softplus
 from .arithmetic import floats
+from .checks import unsupported
 from .gaussian import normal_cdf
 from .kinks import finite_or_nan
+from .tails import beta_slope, gamma_slope, student_slope
 
 
 def _scipy(name: str) -> Callable[..., Array]:
-    return lambda *args: getattr(import_module("scipy.special"), name)(*args)
+    function = cache(lambda: getattr(import_module("scipy.special"), name))
+    return lambda *args: function()(*args)
 
 
 def _special(name: str, *rules: Rule) -> Primitive:
@@ -27,24 +31,121 @@ def _special(name: str, *rules: Rule) -> Primitive:
     return implements(f"scipy.special.{name}")(op)
 
 
-def _polygamma_forward(x: Array, order: int) -> Array:
-    return _scipy("polygamma")(order, x).astype(np.result_type(x, 1.0))[()]
+def _no_derivative(what: str) -> Rule:
+    def refuse(*_: Array) -> Array:
+        raise unsupported(f"the derivative of scipy.special.{what}")
 
+    return refuse
+
+
+def _negated(rule: Rule) -> Rule:
+    return lambda g, *saved: rule(-g, *saved)
+
+
+# Gamma and beta functions
 
 polygamma: Primitive = Primitive(
-    _polygamma_forward,
-    lambda g, out, x, order: g * polygamma(x, order=order + 1),
+    lambda n, x: _scipy("polygamma")(n, x).astype(np.result_type(x, 1.0))[()],
+    _no_derivative("polygamma by its order"),
+    lambda g, out, n, x: g * polygamma(n + 1, x),
     name="polygamma",
     elementwise=True,
 )
-digamma = _special("psi", lambda g, out, x: g * polygamma(x, order=1))
-_special("gammaln", lambda g, out, x: g * digamma(x))
-_special("gamma", lambda g, out, x: g * out * digamma(x))
-_special(
+digamma = _special("psi", lambda g, out, x: g * polygamma(1, x))
+gammaln = _special("gammaln", lambda g, out, x: g * digamma(x))
+_special("loggamma", lambda g, out, x: g * digamma(x))
+gamma = _special("gamma", lambda g, out, x: g * out * digamma(x))
+_special("gammasgn")
+
+
+def _rgamma_rule(g: Array, out: Array, x: Array) -> Array:
+    """Left of 0, by the reflection formula, which also holds at the poles of gamma."""
+    left = gamma(1 - x) * (np.cos(np.pi * x) - np.sin(np.pi * x) * digamma(1 - x) / np.pi)
+    return g * np.where(x > 0, -out * digamma(x), left)
+
+
+_special("rgamma", _rgamma_rule)
+betaln = _special(
     "betaln",
     lambda g, out, a, b: g * (digamma(a) - digamma(a + b)),
     lambda g, out, a, b: g * (digamma(b) - digamma(a + b)),
 )
+_special(
+    "beta",
+    lambda g, out, a, b: g * out * (digamma(a) - digamma(a + b)),
+    lambda g, out, a, b: g * out * (digamma(b) - digamma(a + b)),
+)
+
+# The incomplete ones are distribution functions, so their slopes by x are densities.
+
+
+def gamma_logpdf(x: Array, a: Array) -> Array:
+    return xlogy(a - 1, x) - x - gammaln(a)
+
+
+def beta_logpdf(x: Array, a: Array, b: Array) -> Array:
+    return xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
+
+
+def student_logpdf(t: Array, df: Array) -> Array:
+    return -(df + 1) / 2 * np.log1p(t * t / df) - (np.log(df) / 2 + betaln(df / 2, 0.5))
+
+
+def _stdtr_rule(g: Array, out: Array, df: Array, t: Array) -> Array:
+    stretch = np.where(np.isinf(t), 0, t * np.exp(student_logpdf(t, df))) / (2 * df)
+    return g * (student_slope(df, t) - stretch)
+
+
+_GAMMAINC = (
+    lambda g, out, a, x: g * gamma_slope(a, x),
+    lambda g, out, a, x: g * np.where(x == np.inf, 0, np.exp(gamma_logpdf(x, a))),
+)
+_BETAINC = (
+    lambda g, out, a, b, x: g * beta_slope(a, b, np.log(x) - np.log1p(-x)),
+    lambda g, out, a, b, x: -g * beta_slope(b, a, np.log1p(-x) - np.log(x)),
+    lambda g, out, a, b, x: g * np.exp(beta_logpdf(x, a, b)),
+)
+_special("gammainc", *_GAMMAINC)
+_special("gammaincc", *map(_negated, _GAMMAINC))
+_special("betainc", *_BETAINC)
+_special("betaincc", *map(_negated, _BETAINC))
+_special("stdtr", _stdtr_rule, lambda g, out, df, t: g * np.exp(student_logpdf(t, df)))
+
+# Bessel functions. The slope of each is a sum of its neighbours in order.
+
+
+def _bessel(name: str, below: float, above: float, scaling: Any = None) -> Primitive:
+    def rule(g: Array, out: Array, v: Array, x: Array) -> Array:
+        slope = below * op(v - 1, x) + above * op(v + 1, x)
+        return g * (slope + scaling(x) * out if scaling else slope)
+
+    op = _special(name, _no_derivative(f"{name} by its order"), rule)
+    return op
+
+
+jv, iv = _bessel("jv", 0.5, -0.5), _bessel("iv", 0.5, 0.5)
+_bessel("yv", 0.5, -0.5)
+_bessel("kv", -0.5, -0.5)
+_bessel("kve", -0.5, -0.5, lambda x: 1)
+ive = _bessel("ive", 0.5, 0.5, lambda x: -np.sign(floats(x)))
+_bessel("yn", 0.5, -0.5)
+_bessel("kn", -0.5, -0.5)
+j0: Primitive = _special("j0", lambda g, out, x: -g * j1(x))
+j1: Primitive = _special("j1", lambda g, out, x: g * (j0(x) - jv(2, x)) / 2)
+y0: Primitive = _special("y0", lambda g, out, x: -g * y1(x))
+y1: Primitive = _special("y1", lambda g, out, x: g * (y0(x) - out / x))
+i0: Primitive = _special("i0", lambda g, out, x: g * i1(x))
+i1: Primitive = _special("i1", lambda g, out, x: g * (i0(x) + iv(2, x)) / 2)
+k0: Primitive = _special("k0", lambda g, out, x: -g * k1(x))
+k1: Primitive = _special("k1", lambda g, out, x: -g * (k0(x) + out / x))
+i0e: Primitive = _special("i0e", lambda g, out, x: g * (i1e(x) - np.sign(x) * out))
+i1e: Primitive = _special(
+    "i1e", lambda g, out, x: g * ((i0e(x) + ive(2, x)) / 2 - np.sign(x) * out)
+)
+k0e: Primitive = _special("k0e", lambda g, out, x: g * (out - k1e(x)))
+k1e: Primitive = _special("k1e", lambda g, out, x: g * (out - k0e(x) - out / x))
+
+# Error functions
 
 # The normal density over its distribution function, in a form that holds where both underflow.
 _mills = Primitive(
@@ -56,7 +157,12 @@ _mills = Primitive(
 _special("log_ndtr", lambda g, out, x: g * _mills(x))
 _special("erf", lambda g, out, x: g * np.exp(-x * x) * (2 / math.sqrt(math.pi)))
 _special("erfc", lambda g, out, x: g * np.exp(-x * x) * (-2 / math.sqrt(math.pi)))
+_special("erfinv", lambda g, out, x: g * np.exp(out * out) * (math.sqrt(math.pi) / 2))
+_special("erfcinv", lambda g, out, x: g * np.exp(out * out) * (-math.sqrt(math.pi) / 2))
+_special("ndtri", lambda g, out, x: g * np.exp(out * out / 2) * math.sqrt(2 * math.pi))
 implements("scipy.special.ndtr")(lambda x: normal_cdf(floats(x)))
+
+# Logarithms
 
 _special("logit", lambda g, out, x: g / (x * (1 - x)))
 implements("scipy.special.expit")(sigmoid)
@@ -68,5 +174,7 @@ def _ratio(x: Any, y: Any) -> Array:
     return x / np.where(x == 0, y + (y == 0), finite_or_nan(y))
 
 
-_special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))
-_special("xlog1py", lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _ratio(x, 1 + y))
+xlogy = _special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))
+xlog1py = _special(
+    "xlog1py", lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _ratio(x, 1 + y)
+)

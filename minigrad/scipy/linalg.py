@@ -1,0 +1,168 @@
+"""`scipy.linalg`. Nothing is ever overwritten, which the `overwrite_` settings only allow."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ..arrays import Array, conjugate
+from ..core import Primitive
+from ..ops import linalg as ops
+from ..ops.arithmetic import detached, inexact
+from ..ops.batching import leading_axes_rule
+from ..ops.checks import check
+from .borrowing import bare, is_plain, other_names, unless_plain
+
+__getattr__ = other_names(linalg)
+
+
+def _operand(x: Any, check_finite: bool) -> Array:
+    x, message = inexact(x), "The array must not contain infs or NaNs, but holds {}."
+    ok = np.isfinite(bare(x)) if check_finite else np.True_
+    return x if is_plain(ok) and ok.all() else check(x, ok, message=message)
+
+
+def _square(a: Any, check_finite: bool = False) -> Array:
+    a = _operand(a, check_finite)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"Expected a square matrix, or a stack of them, not shape {a.shape}.")
+    return a
+
+
+@unless_plain
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    """x with `a @ x = b`, or `a.T @ x = b` with `trans`. It reads one triangle of `a`."""
+    a, b = _square(a, check_finite), _operand(b, check_finite)
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}.")
+    columns = b[:, None] if b.ndim == 1 else b
+    if columns.shape[-2:-1] != a.shape[-1:]:
+        raise ValueError(f"The shapes of a {a.shape} and b {b.shape} do not match.")
+    if unit_diagonal:
+        a = np.where(ops.identity_like(a), 1, a)
+    if trans not in (0, "N"):
+        a, lower = (a if trans in (1, "T") else conjugate(a)).mT, not lower
+    x = ops.solve_triangular(a, columns, lower=bool(lower))
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@unless_plain
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    """The upper factor U with `U.T @ U = a`, or its transpose. It reads that triangle of `a`."""
+    return np.linalg.cholesky(_square(a, check_finite), upper=not lower)
+
+
+@unless_plain
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    """The Cholesky factor and `lower`, for `cho_solve`."""
+    return cholesky(a, lower, check_finite=check_finite), lower
+
+
+@unless_plain
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
+    """x with `a @ x = b`, given `cho_factor(a)`."""
+    c, lower = c_and_lower
+    b = inexact(b)
+    x = b[:, None] if b.ndim == 1 else b
+    x = solve_triangular(c, x, "N" if lower else "C", lower, check_finite=check_finite)
+    x = solve_triangular(c, x, "C" if lower else "N", lower, check_finite=False)
+    return x[..., 0] if b.ndim == 1 else x
+
+
+def _frechet(a: Array, e: Array) -> Array:
+    """The derivative of expm at `a` along `e` is a corner of expm([[a, e], [0, a]])."""
+    size = abs(detached(e)).sum((-2, -1), keepdims=True)
+    size = np.where(size == 0, 1, size)  # a large `e` would cost `a` its accuracy
+    rows = np.concatenate([a, e / size], -1), np.concatenate([np.zeros_like(a), a], -1)
+    return _expm(np.concatenate(rows, -2))[..., : a.shape[-1], a.shape[-1] :] * size
+
+
+_expm = Primitive(
+    linalg.expm,
+    lambda g, out, a: _frechet(a.mT, g),
+    batching_rule=leading_axes_rule,
+    forward_rule=lambda tangents, out, a: _frechet(a, tangents[0]),
+)
+
+
+@unless_plain
+def expm(A: Any) -> Array:
+    """The exponential of a matrix."""
+    return _expm(_square(A))
+
+
+def _sylvester_rule(g: Array, out: Array, a: Array, b: Array, q: Array) -> list[Array]:
+    pulled = _sylvester(a.mT, b.mT, g)
+    return [-pulled @ out.mT, -out.mT @ pulled, pulled]
+
+
+_sylvester = Primitive(linalg.solve_sylvester, joint_rule=_sylvester_rule)
+
+
+@unless_plain
+def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
+    """x with `a @ x + x @ b = q`."""
+    return _sylvester(_square(a), _square(b), inexact(q))
+
+
+def _real_root(a: Array) -> Array:
+    root = linalg.sqrtm(a)
+    if np.iscomplexobj(root) and not np.iscomplexobj(a):
+        raise ValueError("This matrix has no real square root. Pass A.astype(complex).")
+    return root.astype(a.dtype, copy=False)
+
+
+_sqrtm = Primitive(_real_root, lambda g, out, a: _sylvester(out.mT, out.mT, g), name="sqrtm")
+
+
+@unless_plain
+def sqrtm(A: Any) -> Array:
+    """The principal square root of a matrix. It is real unless the matrix is complex."""
+    return _sqrtm(_square(A))
+
+
+def _banded_rule(g: Array, out: Array, ab: Array, b: Array, bands: Any) -> list[Array]:
+    """ab[r, j] is the matrix's element [j + r - above, j], where there is one."""
+    (below, above), (count, n) = bands, ab.shape[-2:]
+    r, j = np.ogrid[:count, :n]
+    transposed = ab[..., count - 1 - r, np.clip(j + r - below, 0, n - 1)]
+    pulled = _banded(transposed, g, bands=(above, below))
+    i = j + r - above
+    share = (pulled[..., np.clip(i, 0, n - 1), :] * out[..., None, :, :]).sum(-1)
+    return [np.where((i >= 0) & (i < n), -share, 0), pulled]
+
+
+_banded = Primitive(
+    lambda ab, b, bands: linalg.solve_banded(bands, ab, b, check_finite=False),
+    joint_rule=_banded_rule,
+    name="solve_banded",
+)
+
+
+@unless_plain
+def solve_banded(
+    l_and_u: tuple[int, int],
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    """x with `a @ x = b`, where `ab[u + i - j, j] = a[i, j]` holds the diagonals of `a`."""
+    ab, b = _operand(ab, check_finite), _operand(b, check_finite)
+    x = _banded(ab, b[:, None] if b.ndim == 1 else b, bands=tuple(map(int, l_and_u)))
+    return x[..., 0] if b.ndim == 1 else x
