@@ -41,6 +41,11 @@ def floats_in(result):
     return [part for part in leaves(result) if isinstance(part, Value) and part.dtype.kind in "fc"]
 
 
+def sine_loss(result):
+    parts = [x.real + 2 * x.imag if x.dtype.kind == "c" else x for x in floats_in(result)]
+    return sum((np.sin(part).sum() for part in parts), 0.0)
+
+
 class Row(NamedTuple):
     ours: Any
     reference: Any

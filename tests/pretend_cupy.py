@@ -12,7 +12,7 @@ import numpy as np
 from scipy.signal import fftconvolve
 
 C = {"float": "f4", "double": "f8", "int": "i4", "long long": "i8"}
-SCALARS = (bool, int, float, np.generic)
+SCALARS = (bool, int, float, complex, np.generic)
 # Those of NumPy's that CuPy 14.2 lacks, among the ones that minigrad supports.
 MISSING = {np.spacing, np.maximum.reduce, np.minimum.reduce, np.logical_and.reduce}
 MISSING |= {np.maximum.accumulate}

@@ -14,8 +14,10 @@ from ..arrays import Array, is_on_device, library, moved
 from ..core import Primitive
 from ..ops import arithmetic, elementary, indexing, linalg, reductions, shapes, sorting, special
 from ..ops.checks import check
+from ..ops.complexes import from_parts
 from ..ops.curves import convolve
-from ..ops.factorizations import cholesky, eig
+from ..ops.factorizations import cholesky, eig, eigh
+from ..ops.fourier import irfft
 from ..ops.indexing import Key, join
 from ..ops.least_squares import pinv
 
@@ -53,10 +55,24 @@ def _by_numpy(op: Primitive, *arrays: Array, **params: Any) -> Array:
 BY_NUMPY: list[Any] = [
     *(arithmetic.floor_divide, arithmetic.remainder, elementary.spacing),
     *(linalg.cofactors, sorting.ranks, special.polygamma, convolve),
-    *(eig, sorting.partition, sorting.argpartition, pinv),
+    *(eig, sorting.partition, sorting.argpartition, pinv, from_parts),
 ]
 for op in BY_NUMPY:
     FORWARDS[op] = partial(_by_numpy, op)
+
+
+@_on_gpu(eigh)
+def _eigh(a: Array, triangle: str) -> Array:
+    """The rule relies on the phases that LAPACK gives to complex vectors."""
+    run = partial(_by_numpy, eigh) if a.dtype.kind == "c" else eigh.forward
+    return run(a, triangle=triangle)
+
+
+@_on_gpu(irfft)
+def _irfft(x: Array, n: int, axis: int, norm: Any) -> Array:
+    """NumPy ignores the imaginary parts that a real signal's spectrum cannot have."""
+    k = library("cuda").arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return np.fft.irfft(np.where(2 * k % n == 0, x.real, x), n, axis, norm)
 
 
 # What NumPy refuses, and CuPy would let pass.

@@ -12,7 +12,7 @@ import numpy as np
 import pretend_cupy
 import pytest
 from fit_cases import X, needs_compiler, network, numbers, train, y
-from function_table import EXAMPLES, TABLE, Draw, drawn, floats_in, name
+from function_table import EXAMPLES, TABLE, Draw, drawn, floats_in, name, sine_loss
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -81,7 +81,7 @@ def with_derivatives(row, arguments, device, dtype):
     def loss(variables):
         given = iter(variables)
         swapped = mapped(lambda x: next(given) if floats_in(x) else x, args)
-        return sum(np.sin(part).sum() for part in floats_in(row.ours(*swapped, **kwargs)))
+        return sine_loss(row.ours(*swapped, **kwargs))
 
     loss(variables).backward()
     assert [device_of(v._grad) for v in variables if v._grad is not None] == [
@@ -115,6 +115,16 @@ def test_extreme_inputs(function, dtype):
 
     with np.errstate(all="ignore"):
         assert_same(run(gpu(x)), run(x), 1e-6)
+
+
+def test_complex_numbers():
+    def loss(z):
+        z = np.nan_to_num(np.fft.fft(z * 1j) / abs(z))
+        parts = *np.linalg.eigh(z), *np.linalg.svd(z), np.linalg.det(z), np.fft.irfft(z)
+        return sine_loss(parts)
+
+    z = X[:3, :3].astype(float) + 1j * X[3:6, :3]
+    assert_same(mg.grad(loss)(gpu(z)), mg.grad(loss)(z), 1e-8)
 
 
 def test_the_branch_not_taken_sends_no_nan():

@@ -6,7 +6,18 @@ import warnings
 import numpy as np
 import pytest
 import scipy_table  # noqa: F401 (adds its rows)
-from function_table import EXAMPLES, TABLE, Draw, Row, drawn, floats_in, name, named, unary
+from function_table import (
+    EXAMPLES,
+    TABLE,
+    Draw,
+    Row,
+    drawn,
+    floats_in,
+    name,
+    named,
+    sine_loss,
+    unary,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -55,16 +66,6 @@ def assert_same(got, wanted, tolerance):
                 np.testing.assert_allclose(np.asarray(ours), theirs, tolerance, tolerance)
         else:
             assert ours == theirs
-
-
-def sine_loss(result):
-    return sum(
-        (
-            np.sin(part.real + 2 * part.imag if part.dtype.kind == "c" else part).sum()
-            for part in floats_in(result)
-        ),
-        0.0,
-    )
 
 
 def check_values(ours, reference, arrays, draw):
@@ -116,7 +117,9 @@ def check(row, draw):
 
 
 def test_every_registered_function_has_a_row():
-    assert [name(key) for key in FUNCTIONS.keys() - TABLE.keys() - FOR_THE_CORE] == []
+    """Writes have no result to compare. They and the method `copy` are tested in tests/writes."""
+    writes = {key for key, f in FUNCTIONS.items() if ".writes." in f.__module__} | {"copy"}
+    assert [name(key) for key in FUNCTIONS.keys() - TABLE.keys() - FOR_THE_CORE - writes] == []
 
 
 @pytest.mark.parametrize("key", TABLE, ids=name)
