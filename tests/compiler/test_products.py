@@ -8,6 +8,7 @@ from minigrad.compiler.kernels.tiling import best_tiling
 from minigrad.compiler.llvm import machine
 from minigrad.compiler.llvm.machine import Cache
 from minigrad.compiler.runtime import driver, runner
+from minigrad.compiler.runtime.pacing import Pacer
 
 llvm = pytest.importorskip("llvmlite.binding")
 detect = machine.host.__wrapped__
@@ -121,3 +122,11 @@ def test_caches_are_read_from_the_system(monkeypatch, tmp_path):
             (folder / name).write_text(word + "\n")
     monkeypatch.setattr(machine, "CACHES", tmp_path)
     assert (detect().l1, detect().l2) == ((48 * 1024, 12), (512 * 1024, 8))
+
+
+def test_threads_come_back_soon_after_another_program_has_had_their_cores():
+    pacer, alone = Pacer(cycles_a_run=1e6), 0
+    for run in range(300):
+        alone += not pacer.shared
+        pacer.report(1e6, (5 if run < 60 else 1) if pacer.shared else 2)
+    assert alone < 100

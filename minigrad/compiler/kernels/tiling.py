@@ -265,8 +265,8 @@ def _matrix_cycles(kernel: Kernel, target: Target, tiling: Tiling) -> float:
         factor = kernel.operands[tiling.packed]
         flips = factor.strides[-1] == 1 and stride(factor, column) != 1
         copy = 4 if flips else 0.5 + _access_cycles(kernel, factor, column, min(width, lanes))
-        far = width * depth * factor.dtype.itemsize > target.l2.size // 2
-        cycles += (copy + 20 / depth + 2 * far) * blocks(width, lanes)
+        lines = width * factor.dtype.itemsize / ALIGNMENT  # each moves between the caches thrice
+        cycles += (copy + 20 / depth) * blocks(width, lanes) + 3 * lines
     return depth * cycles + 20 * down * across
 
 
@@ -279,7 +279,7 @@ def _round_cycles(
         * (vectors * _access_cycles(kernel, f, axis, lanes) if stride(f, axis) else 0.5)
         for f in [kernel.operands[i] for i in kernel.body[0][2]]
     )
-    return max(tiling.rows * vectors / 2, loads, LATENCY) + loads / 8
+    return max(tiling.rows * vectors / 2, loads, LATENCY) + loads / 4
 
 
 def _waiting_cycles(kernel: Kernel, target: Target, tiling: Tiling, factor: Operand) -> float:
@@ -292,13 +292,14 @@ def _waiting_cycles(kernel: Kernel, target: Target, tiling: Tiling, factor: Oper
     if not stride(factor, column):
         runs, length, span = 1, runs, runs
     # A tile reads `count` runs of `length` elements, and a row of tiles reads `span` in each.
-    count, lines = runs * prod(kernel.depth), length * itemsize / ALIGNMENT
+    count, lines = runs * prod(kernel.depth), max(1, length * itemsize / ALIGNMENT)
     room = count * _room(factor, -1, length)
     if max(room, count * span * itemsize) <= target.l1.size * 3 // 4:
         return 0
-    if abs(factor.strides[-1]) <= WIDEST * tiling.lanes:  # short steps, which it fetches ahead of
-        return runs * lines / 2
-    return runs * max(lines, 1) * (1.25 if room <= target.l2.size // 4 else 12)
+    is_foreseen = abs(factor.strides[-1]) <= WIDEST * tiling.lanes  # short steps are fetched ahead
+    if is_foreseen or room <= target.l2.size // 4:
+        return runs * (lines / 2 + (0 if is_foreseen else 0.75))
+    return runs * lines * 12  # it has left the second cache too
 
 
 def _room(operand: Operand, axis: int | None, length: int) -> int:

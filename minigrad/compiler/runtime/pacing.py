@@ -31,12 +31,13 @@ class Pacer:
 
 
 def _stints(trial: float) -> Generator[tuple[bool, float], float, None]:
+    """An interruption only ever adds time, and mostly to threads, which wait for one another."""
     shared, patience = True, 4
     while True:
-        yield shared, patience * trial
-        usual = yield shared, trial
+        usual = min((yield shared, patience * trial), (yield shared, trial))
         yield not shared, trial / 2  # to wake the threads, or to gather the data in one cache
         other = yield not shared, trial
         together, alone = (usual, other) if shared else (other, usual)
         was_shared, shared = shared, LEAST_GAIN * together < alone
-        patience = 200 if shared == was_shared and other > 1.3 * usual else 30
+        longest = 200 if other > 1.3 * usual else 30
+        patience = 8 if shared != was_shared else longest if shared else min(4 * patience, longest)
