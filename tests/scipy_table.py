@@ -2,9 +2,10 @@
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 import scipy.special
 import scipy.stats
-from function_table import call, rows, unary
+from function_table import TABLE, call, rows, unary, with_zeros
 
 from minigrad import scipy as ours
 
@@ -23,6 +24,7 @@ ufuncs("erf erfc ndtr log_ndtr expit log_expit", unary(-4, 4))
 ufuncs("gamma gammaln psi", unary(0.5, 4))
 ufuncs("logit", unary(0.1, 0.9))
 ufuncs("betaln xlogy xlog1py", lambda d: call(*positive(d, 2)))
+ON_GPU = list(TABLE)  # CuPy lacks many of those below
 
 ufuncs("rgamma gammasgn j0 j1 i0 i1 i0e i1e", unary(-3, 3))
 ufuncs("loggamma y0 y1 k0 k1 k0e k1e", unary(0.5, 4))
@@ -177,3 +179,13 @@ def _(d):
 def _(d):
     x = d.array((2, *d.shape(0, 1, empty=False)), 0.1, 0.4)
     return call(x, d.array((3,), 0.5, 3), method=d.pick("logpdf", "pdf"), frozen=d.flag())
+
+
+@rows("sparse_product", ours=(_times := lambda x, product: product(x)), reference=_times)
+def _(d):
+    dense = with_zeros(d, d.array((3, 3))).astype(np.float32)[: d.int(2, 3)]
+    kind = d.pick("csr_array", "csc_matrix", "coo_array", "dia_matrix", "lil_array")
+    matrix = getattr(scipy.sparse, kind)(dense)
+    if d.flag():
+        return call(d.array(d.pick(3, (3, 2), (3, 1))), product=lambda x: matrix @ x)
+    return call(d.array((*d.shape(0, 1), len(dense))), product=lambda x: x @ matrix)

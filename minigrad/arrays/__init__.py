@@ -20,6 +20,7 @@ from .devices import (
 from .dispatch import FUNCTIONS, UNSUPPORTED, ArrayLike, implements, latest
 from .idioms import IMPORT, MOST_OBJECTS, apparent_type, explain
 from .inspection import array_repr, evaluate_elsewhere, may_hold_nan
+from .scipy_calls import is_sparse
 
 __all__ = [
     "DEVICES",
@@ -48,6 +49,7 @@ __all__ = [
     "in_dtype",
     "is_complex",
     "is_on_device",
+    "is_sparse",
     "latest",
     "library",
     "may_hold_nan",

@@ -13,6 +13,7 @@ import numpy as np
 
 from .devices import Array, device_of, to_numpy
 from .idioms import IMPORT, as_objects
+from .scipy_calls import is_sparse, is_sparse_product, scipy_use
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -61,6 +62,20 @@ def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
         )
 
     return operator
+
+
+def _product(key: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    """`*` or `@`, whose other operand may be a sparse matrix."""
+
+    def multiply(self: Any, other: Any) -> Any:
+        try:  # which costs the usual operands nothing
+            return FUNCTIONS[key](other, self) if reflected else FUNCTIONS[key](self, other)
+        except TypeError:
+            if not is_sparse(other):
+                raise
+        return FUNCTIONS["sparse_product"](key, other, self, reflected)
+
+    return multiply
 
 
 def _equality(key: Any) -> Callable[[Any, Any], Any]:
@@ -197,6 +212,10 @@ class ArrayLike:
         return function(*_stripped(args, refusal), **_stripped(kwargs, refusal))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if is_sparse_product(sys._getframe(1)):
+            return np.empty((), object)
+        if use := scipy_use():
+            self.__plain__(use)  # an array of objects would only fail later
         if (
             self.dtype.kind in "fc"
             and (dtype is None or np.dtype(dtype).kind == "O")
@@ -214,7 +233,8 @@ class ArrayLike:
         return import_module("minigrad.numpy")
 
     def __float__(self) -> float:
-        return float(self.__plain__("Converting to a float (float(v), math.exp(v), out[i] = v)"))
+        use = scipy_use() or "Converting to a float (float(v), math.exp(v), out[i] = v)"
+        return float(self.__plain__(use))
 
     def __complex__(self) -> complex:
         return complex(self.__plain__("Converting to a complex number (complex(v), cmath.exp(v))"))
@@ -244,13 +264,13 @@ class ArrayLike:
     __getitem__ = _operator("getitem")
     __add__, __radd__ = _operator(np.add), _reflected(np.add)
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
-    __mul__, __rmul__ = _operator(np.multiply), _reflected(np.multiply)
+    __mul__, __rmul__ = _product(np.multiply), _product(np.multiply, reflected=True)
     __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
     __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
     __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
     __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
     __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
-    __matmul__, __rmatmul__ = _operator(np.matmul), _reflected(np.matmul)
+    __matmul__, __rmatmul__ = _product(np.matmul), _product(np.matmul, reflected=True)
     __and__, __rand__ = _operator(np.bitwise_and), _reflected(np.bitwise_and)
     __or__, __ror__ = _operator(np.bitwise_or), _reflected(np.bitwise_or)
     __xor__, __rxor__ = _operator(np.bitwise_xor), _reflected(np.bitwise_xor)

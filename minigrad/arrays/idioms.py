@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..frames import NUMPY_FOLDER, OUR_FOLDER, line_of, users_line
+from .scipy_calls import is_sparse_product
 
 MOST_OBJECTS = 4096
 IMPORT = "`import minigrad.numpy as np`"
@@ -49,6 +50,8 @@ def explain(error: BaseException | None) -> None:
 
 def apparent_type(x: Any, caller: FrameType, as_plain: bool) -> type:
     """What `isinstance` takes `x` for. Our own code always gets the truth."""
+    if is_sparse_product(caller):  # which would hand an array straight to C
+        return type(x)
     if caller.f_code is ABCMeta.__instancecheck__.__code__:
         caller = caller.f_back or caller
     file = caller.f_code.co_filename

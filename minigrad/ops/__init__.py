@@ -37,6 +37,7 @@ from . import (  # noqa: F401 (importing a family registers its functions)
     selection,
     shapes,
     sorting,
+    sparse,
     special,
     statistics,
     transfer,

@@ -16,6 +16,7 @@ from function_table import EXAMPLES, TABLE, Draw, drawn, floats_in, name, sine_l
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
+from scipy_table import ON_GPU
 
 import minigrad as mg
 from minigrad import Value, losses, nn, optim
@@ -92,7 +93,7 @@ def with_derivatives(row, arguments, device, dtype):
     return result, [v.grad for v in variables], second
 
 
-@pytest.mark.parametrize("key", TABLE, ids=name)
+@pytest.mark.parametrize("key", ON_GPU, ids=name)
 @drawn(EXAMPLES // 4)
 @given(st.data())
 def test_a_function_and_two_derivatives(key, data):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ...arrays import is_sparse
 from .kinds import is_model, is_table
 
 CHANGES = (
@@ -173,6 +174,10 @@ def unchanged(place: Place) -> Fact:
         test = "type({x}) is type({a}) and {a}.equals({x})"
         nbytes = int(np.sum(value.memory_usage()))
         return about(place, test, value.copy(deep=True), nbytes=nbytes)
+    if is_sparse(value):
+        test = "(type({x}), {x}.shape, {x}.dtype) == {b} and not ({x} != {a}).nnz"
+        layout = type(value), value.shape, value.dtype
+        return about(place, test, value.copy(), layout, nbytes=value.nnz * value.dtype.itemsize)
     if type(value) in _BY_VALUE or isinstance(value, np.generic):
         return about(place, "({x} is {a} or same({x}, {a}))", value)
     complaint = SWITCHES_MODE if place.path.endswith(".training") else CHANGES

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import ArrayLike
+from ...arrays import ArrayLike, is_sparse
 from ...core import Primitive, State, Value
 from ..program import Program
 from .bytecode import EVERY_NAME, paths
@@ -98,7 +98,7 @@ def objection(value: Any, strict: bool) -> str:
         return "" if name in SEEDED else DRAWS
     if isinstance(value, Iterator) and is_library(kind):
         return CONSUMES
-    if is_table(value):  # a change to one could not be undone
+    if is_table(value) or is_sparse(value):  # a change to one could not be undone
         return UNKNOWN if strict else ""
     if name:
         understood = is_pure(value) and getattr(value, "__qualname__", name) not in IMPURE
@@ -226,7 +226,7 @@ def is_table(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_table(value)
+    return isinstance(value, np.ndarray) or is_table(value) or is_sparse(value)
 
 
 def is_stored(declared: Any) -> bool:

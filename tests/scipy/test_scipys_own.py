@@ -1,0 +1,52 @@
+"""`Value`s that reach SciPy itself: sparse products, and functions that we have a version of."""
+
+import numpy as np
+import pytest
+import scipy
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+import minigrad.scipy
+from minigrad.arrays.scipy_calls import OURS
+
+DENSE, X = np.array([[1.0, 0], [2, 3]]), np.array([0.3, 0.7])
+
+
+def test_jit_sees_a_sparse_matrix_change():
+    matrix = scipy.sparse.csr_matrix(DENSE)
+    slope = mg.jit(mg.grad(lambda x: (matrix * x + matrix.T.dot(x)).sum()))
+    assert_allclose(slope(X), [4, 8])
+    matrix.data *= 2
+    assert_allclose(slope(X), [8, 16])
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csr_matrix])
+def test_a_sparse_matrix_cannot_be_scaled_by_a_value(kind):
+    for product in (lambda k: k * kind(DENSE), lambda k: kind(DENSE) * k):
+        with pytest.raises(TypeError, match=r"k \* \(A @ v\)"):
+            product(mg.Value(2.0))
+
+
+CALLS = {
+    "special.logsumexp": lambda f, v: f(v),
+    "special.softmax": lambda f, v: f(v),
+    "linalg.expm": lambda f, v: f(np.diag(v)),
+    "linalg.cho_factor": lambda f, v: f(np.diag(v)),
+    "linalg.solve_triangular": lambda f, v: f(DENSE, v),
+    "stats.norm": lambda f, v: f(v[0]).logpdf(1),
+    "stats.poisson": lambda f, v: f.pmf(1, v),
+    "stats.multivariate_normal": lambda f, v: f.logpdf(v, X),
+    "integrate.odeint": lambda f, v: f(lambda y, t: -v * y, X, [0, 1]),
+}
+
+
+@pytest.mark.parametrize("path", CALLS)
+def test_the_error_names_ours(path):
+    module, name = path.split(".")
+    with pytest.raises(TypeError, match=f"minigrad.scipy.{path}"):
+        mg.grad(lambda v: CALLS[path](getattr(getattr(scipy, module), name), v).sum())(X)
+
+
+def test_all_that_errors_name_is_ours():
+    for module, names in OURS.items():
+        assert set(names.split()) <= set(vars(getattr(minigrad.scipy, module)))
