@@ -83,8 +83,8 @@ ufunc(np.fmod, unchanged, lambda g, out, a, b: -g * np.rint((a - out) / b))
 ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 
-_exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp", elementwise=True)
-_rounded = Primitive(np.round, elementwise=True)
+binary_exponent = Primitive(lambda x: np.frexp(x)[1], name="frexp", elementwise=True)
+rounded = Primitive(np.round, elementwise=True)
 
 
 @implements(np.modf)
@@ -95,13 +95,13 @@ def _modf(x: Array) -> tuple[Array, Array]:
 
 @implements(np.frexp)
 def _frexp(x: Array) -> tuple[Array, Array]:
-    exponent = _exponent(x)
+    exponent = binary_exponent(x)
     return np.ldexp(x, -exponent), exponent
 
 
 @implements(np.round, np.around)
 def _round(a: Array, decimals: int = 0) -> Array:
-    return _rounded(a, decimals=decimals)
+    return rounded(a, decimals=decimals)
 
 
 def _ignoring_nan(choose: np.ufunc, a: Any, b: Any) -> Array:

@@ -26,16 +26,21 @@ _DOUBLE = (
 # fmt: on
 
 
-def _normal_cdf(x: Array) -> Array:
-    first, *others = _DOUBLE if x.dtype == np.float64 else _SINGLE
-    a = np.minimum(abs(x), 40)  # the tail has underflowed by then
+def scaled_tail(a: Array) -> Array:
+    """The tail beyond `a` over exp(-a²/2), for `a` from 0 to 40."""
+    first, *others = _DOUBLE if a.dtype == np.float64 else _SINGLE
     scale = 1 / (a + 5)
     t = (a - 5) * scale
     polynomial = first
     for coefficient in others:
         polynomial *= t
         polynomial += coefficient
-    tail = np.exp(-0.5 * a * a) * polynomial * scale
+    return polynomial * scale
+
+
+def _normal_cdf(x: Array) -> Array:
+    a = np.minimum(abs(x), 40)  # the tail has underflowed by then
+    tail = np.exp(-0.5 * a * a) * scaled_tail(a)
     return np.where(x < 0, tail, 1 - tail)
 
 

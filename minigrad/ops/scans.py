@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays import Array, as_array, asarray_like, implements
 from ..core import Primitive
-from .batching import axis_rule
+from .batching import axis_rule, with_batch
 from .indexing import placed
 from .precision import narrowed, widened
 from .reductions import Axes, folded, kept, reduction
@@ -33,12 +33,27 @@ def products_of_others(x: Array) -> Array:
 
 
 def _recurrence(a: Array, b: Array) -> Array:
-    """s[i] = a[i] * s[i - 1] + b[i]. Taking two steps at a time halves the problem."""
+    """s[i] = a[i - 1] * s[i - 1] + b[i]. Taking two steps at a time halves the problem."""
     if len(b) < 2:
         return b
-    odd = _recurrence(a[1::2] * a[:-1:2], a[1::2] * b[:-1:2] + b[1::2])
-    even = a[2::2] * odd[: (len(b) - 1) // 2] + b[2::2]
+    odd = _recurrence(a[1:-1:2] * a[2::2], a[::2] * b[:-1:2] + b[1::2])
+    even = a[1::2] * odd[: (len(b) - 1) // 2] + b[2::2]
     return placed(b.shape, (b[0], 0), (odd, slice(1, None, 2)), (even, slice(2, None, 2)))
+
+
+def _recurrence_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
+    later = recurrence(a[::-1], g[::-1])[::-1]
+    return [later[1:] * out[:-1], later]
+
+
+def _batched_recurrence(op: Primitive, batched: list[bool], *args: Array) -> Array:
+    return op(*[x.swapaxes(0, 1) for x in with_batch(args, batched)]).swapaxes(0, 1)
+
+
+# A primitive, because compiled code does better to take one step at a time.
+recurrence = Primitive(
+    _recurrence, joint_rule=_recurrence_rule, name="recurrence", batching_rule=_batched_recurrence
+)
 
 
 def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
@@ -47,9 +62,9 @@ def _cumsum_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
 
 
 def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
-    g, x = g.swapaxes(0, axis), x.swapaxes(0, axis)
-    later = _recurrence(np.roll(x[::-1], 1, 0), g[::-1])[::-1]
-    return (_products_before(x) * later).swapaxes(0, axis)
+    g, out, x = (part.swapaxes(0, axis) for part in (g, out, x))
+    later = recurrence(x[:0:-1], g[::-1])[::-1]
+    return concatenate(later[:1], out[:-1] * later[1:], axis=0).swapaxes(0, axis)
 
 
 def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:

@@ -148,13 +148,13 @@ k1e: Primitive = _special("k1e", lambda g, out, x: g * (out - k0e(x) - out / x))
 # Error functions
 
 # The normal density over its distribution function, in a form that holds where both underflow.
-_mills = Primitive(
+inverse_mills_ratio = Primitive(
     lambda x: math.sqrt(2 / math.pi) / _scipy("erfcx")(-x * math.sqrt(0.5)),
     lambda g, out, x: -g * out * (x + out),
     name="inverse_mills_ratio",
     elementwise=True,
 )
-_special("log_ndtr", lambda g, out, x: g * _mills(x))
+_special("log_ndtr", lambda g, out, x: g * inverse_mills_ratio(x))
 _special("erf", lambda g, out, x: g * np.exp(-x * x) * (2 / math.sqrt(math.pi)))
 _special("erfc", lambda g, out, x: g * np.exp(-x * x) * (-2 / math.sqrt(math.pi)))
 _special("erfinv", lambda g, out, x: g * np.exp(out * out) * (math.sqrt(math.pi) / 2))

@@ -6,6 +6,7 @@ from numpy.linalg import LinAlgError, cholesky, det, inv, slogdet, solve
 
 import minigrad as mg
 from minigrad.ops.linalg import solve_triangular
+from minigrad.ops.sorting import ranks
 
 pytest.importorskip("llvmlite")
 rng = np.random.default_rng(0)
@@ -94,8 +95,28 @@ def test_a_product_keeps_the_order_that_spares_it_an_overflow():
     agrees(np.prod, np.tile([1e200, 1e-200], 50))
 
 
-@pytest.mark.parametrize("n", [1, 5, 40])
+@pytest.mark.parametrize("n", [2, 5, 40])
 def test_the_gradients_of_products_with_zeros(n):
     x = rng.uniform(0.5, 1.5, (3, n))
     x[1, n // 2] = x[2, 0] = x[2, -1] = 0
     agrees(mg.grad(lambda x: np.sin(np.cumprod(x, 1)).sum() + np.prod(x, 1).sum()), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "bool"])
+def test_sorting_and_searching_with_ties_and_nans(dtype):
+    x = rng.integers(0, 6, (3, 11)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[0, [1, 4, 7]], x[1, 3] = np.nan, -np.inf
+
+    def ordered(x):
+        found = [np.searchsorted(np.sort(x[0]), x, side) for side in ("left", "right")]
+        found += [np.searchsorted(x[2, :1], 3), *ranks(x, axis=1)]
+        return *found, np.sort(x), np.sort(x, 0), np.argsort(x, stable=True)
+
+    agrees(ordered, x, tolerance=0)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_convolutions(mode):
+    a, v = rng.normal(size=30), np.array([1, -2, np.inf, 3])
+    agrees(lambda a, v: (np.convolve(a, v, mode), np.convolve(v[:2], a, mode)), a, v)

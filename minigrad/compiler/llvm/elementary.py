@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from math import factorial, inf, log, nan, pi, sqrt
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ DOUBLE = np.dtype(np.float64)
 # ln 2 in two parts. The first has few digits, so its product with an exponent is exact.
 LN2_HIGH = 0.693359375
 LN2_LOW = -2.1219444005469058277e-4
+LOG10_2 = 0.30078125, 2.48745663981195213739e-4
 # pi / 2, likewise in three.
 HALF_PI = [
     float.fromhex(h) for h in ("0x1.921fb544p0", "0x1.0b4611a6p-34", "0x1.3198a2e037073p-69")
@@ -74,6 +76,15 @@ def _exp(x: Vector) -> Vector:
     return (p + 1) * _two_to(half, x.dtype) * _two_to(n - half, x.dtype)
 
 
+def _ldexp(x: Vector, n: Vector) -> Vector:
+    """x * 2**n in three steps, of which only the last can round. `n` is a whole float."""
+    most = np.finfo(x.dtype).maxexp - 2
+    n = _clamp(n, -3 * most, 3 * most).astype(np.dtype(np.int32)).astype(_integers(x))
+    last = _clamp(n, -most, most)
+    half = (n - last) >> 1
+    return x * _two_to(half, x.dtype) * _two_to(n - last - half, x.dtype) * _two_to(last, x.dtype)
+
+
 def _moderate_expm1(x: Vector) -> Vector:
     n, p = _split_exponential(x)
     scale = _two_to(n, x.dtype)
@@ -94,7 +105,8 @@ def _tanh(x: Vector) -> Vector:
     return (e / (e + 2)).intrinsic("copysign", x)
 
 
-def _log(x: Vector) -> Vector:
+def _log(x: Vector, of_e: float = 1, of_two: tuple[float, float] = (LN2_HIGH, LN2_LOW)) -> Vector:
+    """To the base in which e and 2 have these logarithms."""
     info, integers = np.finfo(x.dtype), _integers(x)
     subnormal = x < info.tiny
     bits = where(subnormal, x * 2.0**info.nmant, x).view(integers)
@@ -105,8 +117,8 @@ def _log(x: Vector) -> Vector:
     n = where(subnormal, n - info.nmant, n)
     s = (m - 1) / (m + 1)  # log(m) = 2 atanh(s)
     terms = 5 if x.dtype.itemsize == 4 else 11
-    series = s * _polynomial(s * s, [2 / (2 * k + 1) for k in range(terms)])
-    result = _fma(n, LN2_HIGH, _fma(n, LN2_LOW, series))
+    series = s * _polynomial(s * s, [2 * of_e / (2 * k + 1) for k in range(terms)])
+    result = _fma(n, of_two[0], _fma(n, of_two[1], series))
     special = where(x == 0, -inf, where(x < 0, nan, x))
     return where((x > 0) & (x < inf), result, special)
 
@@ -136,6 +148,17 @@ def _sine(x: Vector, quarter_turns: int, exact: str) -> Vector:
     result = where((quadrant & 1) == 0, sine, cosine)
     result = where((quadrant & 2) == 0, result, -result)
     return x.code.unless_all(_absolute(x) < 1e5, result, lambda: x.intrinsic(exact))
+
+
+def _arctan(x: Vector) -> Vector:
+    """From the nearest of the angles 0, pi / 4 and pi / 2."""
+    size = _absolute(x)
+    low, high = size < sqrt(2) - 1, size > sqrt(2) + 1
+    t = where(low, size, where(high, -1, size - 1)) / where(low, 1, where(high, size, size + 1))
+    terms = range(9 if x.dtype.itemsize == 4 else 20)
+    series = _polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in terms])
+    start = where(low, 0, where(high, pi / 2, x.like(pi / 4)))
+    return _fma(t, series, start).intrinsic("copysign", x)
 
 
 def _power(x: Vector, y: Vector) -> Vector:
@@ -176,8 +199,26 @@ def _sign(x: Vector) -> Vector:
     return where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x)))
 
 
+def _fmod(a: Vector, b: Vector) -> Vector:
+    size, step = _absolute(a), _absolute(b)
+    if a.dtype.kind != "f":
+        rest = size % where(b == 0, 1, step)
+        return where(a < 0, -rest, rest)
+    count = (size / step).intrinsic("floor")  # one too many, if it was rounded up
+    rest = (-count).intrinsic("fma", step, size)
+    rest = where(rest < 0, rest + step, rest).intrinsic("copysign", a)
+    usual = (count < 1 / np.finfo(a.dtype).eps) & (step < inf)
+    return a.code.unless_all(usual, rest, lambda: a.in_c("fmod", b))
+
+
 def _floor_divide(a: Vector, b: Vector) -> Vector:
-    """Of integers. As in NumPy, dividing by 0 gives 0; the processor's division would trap."""
+    if a.dtype.kind == "f":
+        rest = _fmod(a, b)
+        nearly = (a - rest) / b - _signs_differ(rest, b).astype(a.dtype)
+        below = nearly.intrinsic("floor")
+        whole = where(nearly - below > 0.5, below + 1, below)
+        return where(b == 0, a / b, whole.intrinsic("copysign", a / b))
+    # As in NumPy, an integer divided by 0 is 0; the processor's division would trap.
     size = where(b == 0, 1, _absolute(b))
     whole = _absolute(a) // size
     below = where(whole * size == _absolute(a), -whole, ~whole)  # ~n is -n - 1
@@ -185,7 +226,17 @@ def _floor_divide(a: Vector, b: Vector) -> Vector:
 
 
 def _remainder(a: Vector, b: Vector) -> Vector:
-    return where(b == 0, 0, a - b * _floor_divide(a, b))
+    rest = _fmod(a, b)
+    rest = where(_signs_differ(rest, b), rest + b, rest)
+    return rest.intrinsic("copysign", b) if a.dtype.kind == "f" else rest
+
+
+def _signs_differ(rest: Vector, divisor: Vector) -> Vector:
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
+
+
+def _left_shift(x: Vector, count: Vector) -> Vector:
+    return where((count >= 0) & (count < 8 * x.dtype.itemsize), x << count, 0)
 
 
 def _right_shift(x: Vector, count: Vector) -> Vector:
@@ -215,6 +266,7 @@ FLOAT_TESTS = {
     "isnan": Form(lambda x: x != x),
     "isinf": Form(lambda x: _absolute(x) == inf),
     "isfinite": Form(lambda x: _absolute(x) < inf),
+    "signbit": Form(lambda x: x.view(_integers(x)) < 0),
 }
 FORMS = {
     **COMPARISONS,
@@ -227,14 +279,18 @@ FORMS = {
     "multiply": Form(operator.mul),
     "divide": Form(operator.truediv, "f", 4),
     "reciprocal": Form(lambda x: 1 / x, "f", 4),
-    "floor_divide": Form(_floor_divide, "iu", 60),
-    "remainder": Form(_remainder, "iu", 60),
+    "floor_divide": Form(_floor_divide, "fiu", 60),
+    "remainder": Form(_remainder, "fiu", 60),
+    "fmod": Form(_fmod, "fiu", 20),
     "negative": Form(operator.neg, "fiu"),
     "square": Form(lambda x: x * x),
     "maximum": Form(_maximum, cycles=1),
     "minimum": Form(_minimum, cycles=1),
     "absolute": Form(_absolute),
-    "sign": Form(_sign, "fi"),
+    "sign": Form(_sign, "fiu"),
+    "copysign": Form(_intrinsic("copysign"), "f"),
+    "ldexp": Form(_ldexp, "f", 4),
+    "nextafter": Form(lambda a, b: a.in_c("nextafter", b), "f", 60),
     **{name: Form(_intrinsic(name), "f") for name in ("floor", "ceil", "trunc", "rint")},
     "sqrt": Form(_intrinsic("sqrt"), "f", 6),
     "hypot": Form(_hypot, "f", 12),
@@ -242,11 +298,17 @@ FORMS = {
     "expm1": Form(_expm1, "f", 14),
     "tanh": Form(_tanh, "f", 6),
     "log": Form(_log, "f", 12),
+    "log2": Form(partial(_log, of_e=1 / log(2), of_two=(1, 0)), "f", 12),
+    "log10": Form(partial(_log, of_e=1 / log(10), of_two=LOG10_2), "f", 12),
     "log1p": Form(_log1p, "f", 16),
     "logaddexp": Form(_logaddexp, "f", 26),
     "sin": Form(lambda x: _sine(x, 0, "sin"), "f", 16),
     "cos": Form(lambda x: _sine(x, 1, "cos"), "f", 16),
+    "arctan": Form(_arctan, "f", 16),
     "power": Form(_power, "f", 100),
+    "gamma": Form(lambda x: x.in_c("tgamma"), "f", 400),
+    "gammaln": Form(lambda x: where(x == -inf, x, x.in_c("lgamma")), "f", 300),  # as in SciPy
+    "left_shift": Form(_left_shift, "iu"),
     "right_shift": Form(_right_shift, "iu"),
     **dict.fromkeys(["logical_and", "bitwise_and"], Form(operator.and_, "iub")),
     **dict.fromkeys(["logical_or", "bitwise_or"], Form(operator.or_, "iub")),

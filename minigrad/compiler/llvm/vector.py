@@ -84,6 +84,17 @@ class Vector:
         text = self.code.call(self.type, f"llvm.{name}.{self.suffix}", arguments)
         return self.code.value(text, self.dtype, self.lanes)
 
+    def in_c(self, name: str, *others: Vector) -> Vector:
+        """A function of the C library, lane by lane."""
+        code, result, scalar = self.code, self, element_type(self.dtype)
+        for lane in range(self.lanes):
+            parts = [code.emit(f"extractelement {x}, i32 {lane}") for x in (self, *others)]
+            typed = [f"{scalar} {part}" for part in parts]
+            found = code.emit(code.call(scalar, name + "f" * (scalar == "float"), typed))
+            text = f"insertelement {result}, {scalar} {found}, i32 {lane}"
+            result = code.value(text, self.dtype, self.lanes)
+        return result
+
     def astype(self, dtype: np.dtype) -> Vector:
         """Convert as NumPy does."""
         old = self.dtype

@@ -57,7 +57,7 @@ def check_as_python(ir: Listing, node: Equation) -> None:
         node.results[0]
     )  # the trace takes x ** 2, and all that follows from it, for NumPy's
     name, integers = node.op.name, node.dtype.kind == "i"
-    if not integers and name in ("divide", "power", "square"):
+    if not integers and name in ("divide", "floor_divide", "remainder", "power", "square"):
         ok = ir.map("isfinite", BOOL, ir.views[node.results[0]], dtypes=(FLOAT,))
     elif integers and name in ("add", "subtract", "multiply", "square"):
         estimate = ir.map(name, FLOAT, *[ir.view(arg, FLOAT) for arg in node.args])

@@ -79,7 +79,7 @@ def _expand(ir: Listing, node: Equation) -> None:
         found = _inline(ir, program.pruned(also=_may_raise), [ir.view(arg) for arg in node.args])
         ir.views.update(zip(node.results, found, strict=True))
     else:
-        _no_native_form(ir, node, "it has no native form for this size")
+        _no_native_form(ir, node, "it has no native form for these arguments")
 
 
 def _may_raise(node: Equation) -> bool:
@@ -121,6 +121,8 @@ def _elementwise(ir: Listing, node: Equation) -> View:
         dtype = dtype if dtype.kind == "f" else INT  # so that `small >= -1` and `small < 300` hold
     elif name in elementary.FLOAT_TESTS:
         dtype = node.args[0].dtype if node.args[0].dtype.kind == "f" else FLOAT
+    if name in ("floor", "ceil", "trunc") and dtype.kind != "f":
+        return _same(ir, node)
     if dtype.kind not in elementary.FORMS[name].kinds:
         return _no_native_form(ir, node, f"it has no native form for {dtype}")
     dtypes = (BOOL, dtype, dtype) if name == "where" else (dtype,) * len(node.args)
@@ -131,7 +133,8 @@ def _elementwise(ir: Listing, node: Equation) -> View:
 def _power(ir: Listing, node: Equation) -> View:
     """The usual exponents need no call to `pow`."""
     base, exponent = node.args
-    if type(exponent) not in (int, float) or node.dtype.kind != "f":
+    is_whole = node.shape and type(exponent) is int and exponent > 0
+    if type(exponent) not in (int, float) or not (node.dtype.kind == "f" or is_whole):
         return _elementwise(ir, node)
     x, one = ir.cast(ir.view(base), node.dtype), ir.view(1, node.dtype)
     if exponent in (0.5, -0.5):

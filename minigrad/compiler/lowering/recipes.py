@@ -14,9 +14,11 @@ import numpy as np
 
 from ...core import Primitive
 from ...tracing import NUMBERS, Equation, Program, Trace, Var
-from . import matrices, sequences
+from . import functions, matrices, sequences
 
-RECIPES: dict[Primitive, Callable[..., Any]] = {**matrices.RECIPES, **sequences.RECIPES}
+RECIPES: dict[Primitive, Callable[..., Any]] = (
+    functions.RECIPES | matrices.RECIPES | sequences.RECIPES
+)
 
 
 def expansion(node: Equation) -> Program | None:

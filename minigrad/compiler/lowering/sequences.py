@@ -12,10 +12,13 @@ import numpy as np
 
 from ...arrays import Array
 from ...core import Primitive
-from ...ops import scans
+from ...ops import curves, scans, sorting, windows
+from ...ops.selection import places
+from ...tracing import trees
 from ...transforms.scanning import scan
 
 MOST_UNROLLED = 16  # steps. So few need no loop, and can join the body of a loop around them.
+MOST_COMPARISONS, MOST_TERMS = 64**2, 2**20  # of a sort, and of a convolution
 
 
 def _running(step: Callable[..., Array], first: Array, *rows: Array) -> Array:
@@ -38,8 +41,79 @@ def product(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
     return _accumulated(np.multiply, 1, factors, 0)[-1].reshape(shape)
 
 
+def recurrence(a: Array, b: Array) -> Array:
+    a = np.concatenate([np.zeros_like(b[:1]), a])
+    return _running(lambda s, a, b: a * s + b, np.zeros(b.shape[1:], np.result_type(a, b)), a, b)
+
+
+def _precedes(a: Array, b: Array) -> Array:
+    """`a < b`, with NaN last."""
+    return (a < b) | ((b != b) & (a == a))
+
+
+def _by_counting(recipe: Callable[[Array], Any]) -> Callable[..., Any]:
+    """For a `recipe` that works along the first axis, by comparing each element with each."""
+
+    def along(x: Array, axis: int, **method: Any) -> Any:
+        if not x.shape or (x.shape[axis] > 4 and x.shape[axis] * x.size > MOST_COMPARISONS):
+            return NotImplemented
+        return trees.mapped(lambda y: np.moveaxis(y, 0, axis), recipe(np.moveaxis(x, axis, 0)))
+
+    return along
+
+
+def _goes_to(x: Array) -> Array:
+    """At [i, j], whether a stable sort moves element i to place j."""
+    i, other = places(x.shape, 0), x[:, None]
+    place = np.where(i[:, None] < i, ~_precedes(x, other), _precedes(other, x)).sum(0)
+    return place[:, None] == i
+
+
+def sort(x: Array) -> Array:
+    return np.take_along_axis(x, argsort(x), 0)
+
+
+def argsort(x: Array) -> Array:
+    return np.where(_goes_to(x), places(x.shape, 0)[:, None], 0).sum(0)
+
+
+def ranks(x: Array) -> tuple[Array, ...]:
+    """Each NaN is tied with no other."""
+    i = places(x.shape, 0)
+    smaller = (_precedes(x[:, None], x) | ((i[:, None] < i) & (x != x))).sum(0)
+    return smaller, np.where(_goes_to(x), smaller[:, None], 0).sum(0)
+
+
+def searchsorted(a: Array, v: Array, side: str) -> Array:
+    """A binary search, which takes the same steps for all of `v`."""
+    start, length = np.zeros(v.shape, int), len(a)
+
+    def is_before(place: Array) -> Array:
+        return _precedes(a[place], v) if side == "left" else ~_precedes(v, a[place])
+
+    while half := length // 2:
+        start, length = np.where(is_before(start + half), start + half, start), length - half
+    return start + is_before(start)
+
+
+def convolve(a: Array, v: Array, mode: str) -> Array:
+    v, a = sorted([a, v], key=len)
+    if len(a) * len(v) > MOST_TERMS or np.result_type(a, v).kind == "b":
+        return NotImplemented
+    layout = {"size": v.shape, "stride": (1,), "dilation": (1,)}
+    if mode == "valid":
+        return v[::-1] @ windows.windows(a, **layout)
+    return windows.overlap_add(v[:, None] * a, shape=(len(a) + len(v) - 1,), **layout)
+
+
 RECIPES: dict[Primitive, Callable[..., Any]] = {
     scans.cumsum: partial(_accumulated, np.add, -0.0),
     scans.cumprod: partial(_accumulated, np.multiply, 1),
     scans.product: product,
+    scans.recurrence: recurrence,
+    sorting.sort: _by_counting(sort),
+    sorting.argsort: _by_counting(argsort),
+    sorting.ranks: _by_counting(ranks),
+    sorting.searchsorted: searchsorted,
+    curves.convolve: convolve,
 }
