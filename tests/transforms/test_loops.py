@@ -84,6 +84,7 @@ NESTINGS = {
     "jvp of grad": lambda f, vmap: tangent(gradient(f)),
     "grad of jvp": lambda f, vmap: gradient(summed(tangent(f))),
     "grad of grad": lambda f, vmap: gradient(summed(gradient(f))),
+    "vmap of grad of grad": lambda f, vmap: vmap(summed(gradient(summed(gradient(f))))),
     "hessian": lambda f, vmap: mg.hessian(f, 1),
     "checkpoint": lambda f, vmap: gradient(mg.checkpoint(f)),
 }
