@@ -57,9 +57,9 @@ def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
     """`x += y` changes an array. A scalar is immutable, as NumPy's are, so the name is rebound."""
 
     def operator(self: Any, other: Any) -> Any:
-        return (
-            FUNCTIONS["in place"](key, self, other) if self.shape else FUNCTIONS[key](self, other)
-        )
+        if self.shape or self.views is not None:
+            return FUNCTIONS["in place"](key, self, other)
+        return FUNCTIONS[key](self, other)
 
     return operator
 
@@ -125,7 +125,7 @@ class ArrayLike:
     # For writes in place, which `minigrad.writes` explains. All three start as None.
     successor: Any  # once it has been written to: what knows its latest contents
     origin: Any  # if it is a view: of what
-    views: Any  # weak references to its own views
+    views: Any  # weak references to its own views. With no axes, it is a scalar unless this is set
 
     __pandas_priority__ = 5000  # `frame * v` is ours to compute
 

@@ -126,7 +126,7 @@ class Value(ArrayLike):
     @property
     def data(self) -> Any:
         """The numbers: a float for a scalar, else an array. Writable."""
-        if type(self._data) is float64 and not current().interpreter:
+        if type(self._data) is float64 and not (current().interpreter or self.successor):
             return float(self._data)
         return lend(self, DATA)
 

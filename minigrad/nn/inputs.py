@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, in_dtype, require_fit
 from ..core import Value, current, node
-from ..ops.arithmetic import floats
+from ..ops.arithmetic import copy, floats
 from ..ops.checks import check
 
 
@@ -19,7 +19,7 @@ def as_value(x: Any, convert: Any = floats) -> Value:
 def _constant(x: Array) -> Value:
     """An outer transform may differentiate through a tracer, which a new `Value` would cut off."""
     if isinstance(x, ArrayLike):
-        return node(x, scope=current().scope)
+        return node(copy(x), scope=current().scope)
     return Value(x, requires_grad=False)
 
 

@@ -15,7 +15,7 @@ from .wrapping import namespace, wrapped
 if TYPE_CHECKING:
     from numpy import *  # noqa: F403
 
-linalg, fft = (namespace(__name__, module) for module in (numpy.linalg, numpy.fft))  # type: ignore[misc]
+linalg, fft = (namespace(__name__, module) for module in (numpy.linalg, numpy.fft))
 sys.modules[f"{__name__}.random"] = numpy.random
 
 __all__ = list(numpy.__all__)

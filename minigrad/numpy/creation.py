@@ -22,15 +22,21 @@ def _writable(function: Callable[..., Any], is_blank: bool) -> Callable[..., Any
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         array, mode = function(*args, **kwargs), current()
-        if type(array) is not np.ndarray or not array.shape:
+        if type(array) is not np.ndarray:
             return array
         if array.dtype.kind not in ("fciub" if is_blank else "fc"):
             return array
         if mode.transformed or (is_blank and mode.recording and _holds_a_value(sys._getframe(1))):
-            return node(array)
+            return _as_an_array(node(array if array.shape else array[()]))
         return trace.wrap(array) if (trace := innermost(Trace)) else array
 
     return call
+
+
+def _as_an_array(x: Array) -> Array:
+    """Unlike a scalar, an array with no axes can be written to."""
+    x.views = {}
+    return x
 
 
 def _holds_a_value(frame: Any) -> bool:
@@ -43,12 +49,20 @@ def _converting(function: Callable[..., Any], copies: bool, fewest: int = 0) -> 
     @functools.wraps(function)
     def call(a: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
         if not holds_values([a]) or (dtype is not None and np.dtype(dtype) == object):
-            return function(a, dtype, *args, **kwargs)
-        x: Any = a if isinstance(a, ArrayLike) and a.shape else as_array(a)
+            array = function(a, dtype, *args, **kwargs)
+            # Array-API code makes its constants so, and will not mix two libraries' arrays.
+            is_number = type(a) in (bool, int, float) and array.dtype.kind in "fiub"
+            if is_number and current().transformed and not array.shape:
+                return _as_an_array(node(array[()]))
+            return array
+        x: Any = a if isinstance(a, ArrayLike) else as_array(a)
+        is_scalar = not x.shape and x.views is None
         if dtype is not None and x.dtype != dtype:
             x = x.astype(dtype)
-        elif x is a and kwargs.get("copy", copies):
+        elif is_scalar or (x is a and kwargs.get("copy", copies)):
             x = x.copy(kwargs.get("order") or "K")
+        if not x.shape and isinstance(x, ArrayLike):
+            _as_an_array(x)
         missing = kwargs.get("ndmin", fewest) - x.ndim
         return x.reshape((1,) * missing + x.shape) if missing > 0 else x
 

@@ -1,7 +1,7 @@
 """Which arrays are views of which, so that a write to one shows in the others."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import ref
 
 import numpy as np
@@ -11,14 +11,8 @@ from ..core import Primitive, Value, current, node
 
 Step = tuple["Selection", tuple[Array, ...], dict[str, Any]]  # with its index arrays and settings
 Path = tuple[Step, ...]
-
-
-class Origin(NamedTuple):
-    """A view is what `path` selects of `root`, an array that is no view."""
-
-    root: Array
-    path: Path
-    is_cut: bool  # it was made under `no_grad`, of something that needs a gradient
+# A view's `origin` is (root, path, is_cut). It is what the path selects of the root, which is no
+# view. It is cut if it was made under `no_grad`, of something that needs a gradient.
 
 
 class Selection(Primitive):
@@ -46,7 +40,7 @@ class Selection(Primitive):
         if is_ours and out.shape and x.shape and self.is_view(root, path):
             out = out if isinstance(out, ArrayLike) else constant_like(x, out)
             is_cut = is_cut or (not mode.recording and getattr(root, "requires_grad", False))
-            out.origin = Origin(root, path, is_cut)
+            out.origin = root, path, is_cut
             if root.views is None:
                 root.views = {}
             root.views[id(out)] = ref(out)  # Python reuses an id, so the dead do not pile up
@@ -69,7 +63,7 @@ class Reshaping(Selection):
 def is_contiguous(x: Array) -> bool:
     """Whether NumPy would hold the elements of `x` in order, with no gaps."""
     numbers = _in_memory(*x.origin[:2])[1] if x.origin else _numbers(x)
-    if x.origin and is_half(x.origin.path):
+    if x.origin and is_half(x.origin[1]):
         return False
     return type(numbers) is not np.ndarray or numbers.flags.c_contiguous
 

@@ -14,7 +14,7 @@ _BRANCHES = (list, tuple, dict, type(None))
 
 
 def is_branch(item: Any) -> bool:
-    if isinstance(item, _BRANCHES):
+    if issubclass(type(item), _BRANCHES):
         return True
     return hasattr(type(item), "__dataclass_fields__") and not callable(item)
 

@@ -40,7 +40,7 @@ def as_value(x: Any) -> Value:
 def own(array: Array) -> Array:
     """A copy, if anyone could write to `array`."""
     if isinstance(array, ArrayLike):
-        return copy(array) if array.shape else array
+        return copy(array) if array.shape or array.views is not None else array
     if type(array) is not np.ndarray:
         return array.copy() if is_on_device(array) else array
     return array.copy() if array.shape else array[()]

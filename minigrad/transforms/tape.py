@@ -77,7 +77,8 @@ class Tape:
             Substitution.of(stand_ins),
         ):
             result, aux = split_aux(Substitution.resolved(function(given), stand_ins), has_aux)
-            self.result, aux = trees.mapped(as_value, result), trees.mapped(settled, aux)
+            self.result = trees.mapped(as_value, result)
+            aux = trees.mapped(settled, aux) if has_aux else None
         self.outputs = trees.leaves(self.result)
         self.root = self.outputs[0]
         if len(self.outputs) > 1:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import latest
 from ..core import Value
 from ..nn import Layer, Module
 from ..nn.settings import count
@@ -85,7 +86,7 @@ def draw(
 
 def _named(results: Any) -> dict[Value, str]:
     """Each result in a tree, with its key or its place as a name. A plain array is a constant."""
-    found = trees.leaves(results)
+    found = list(map(latest, trees.leaves(results)))
     wrong = [x for x in found if not isinstance(x, Value | np.ndarray | np.generic | int | float)]
     if wrong or not any(isinstance(x, Value) for x in found):
         kind = type([*wrong, *found, results][0]).__name__

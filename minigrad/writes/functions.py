@@ -32,7 +32,7 @@ INTO_PLAIN = "Writing to a plain array (out=, or `a += v` in place of `a = a + v
 def _check_target(x: Any) -> None:
     if not isinstance(x, ArrayLike):
         raise refusal(PLAIN_TARGET)
-    if not x.shape:
+    if not x.shape and x.views is None:
         raise TypeError(SCALAR + users_line())
 
 
@@ -54,22 +54,22 @@ def _own(values: Any, x: Array) -> Array:
 
 def _is_at(values: Any, x: Array, path: Path) -> bool:
     """Whether `values` is that very part of `x`, as in the last step of `x[i] += y`."""
-    origin = values.origin if isinstance(values, ArrayLike) else None
-    root, to_x, _ = x.origin or (x, (), False)
-    if origin is None or origin.root is not root or origin.is_cut:
+    if not (isinstance(values, ArrayLike) and values.origin):
         return False
-    path = to_x + path
-    return not any(indices for _, indices, _ in path + origin.path) and origin.path == path
+    (root, to_x, _), (its_root, its_path, is_cut) = x.origin or (x, (), False), values.origin
+    has_arrays = any(indices for _, indices, _ in to_x + path + its_path)
+    return its_root is root and not (is_cut or has_arrays) and its_path == to_x + path
 
 
 @implements("setitem")
 def _setitem(x: Array, index: Any, values: Any) -> None:
-    _check_target(x)
     key, arrays = split(index, x)
+    if not any(array.dtype == bool for array in arrays):  # array-API code masks scalars too
+        _check_target(x)
     path = ((getitem, tuple(arrays), {"key": key}),)
     if _is_at(values, x, path):
         return
-    if key in ((...,), (slice(None),)):
+    if key == (...,) or (key == (slice(None),) and x.shape):
         store(x, (), fitted(_own(values, x), x.shape))
     else:
         store(x, path, _own(values, x))

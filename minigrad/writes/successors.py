@@ -89,7 +89,8 @@ class Stale:
         self.recorded = _as_recorded(view)
 
     def needs_grad(self, view: Array) -> bool:
-        return not view.origin.is_cut and view.origin.root.requires_grad
+        root, _, is_cut = view.origin
+        return not is_cut and root.requires_grad
 
     def latest(self, view: Array) -> Array:
         root, path, is_cut = view.origin
@@ -130,7 +131,7 @@ def store(target: Array, path: Path, values: Array) -> None:
             whole = _like(root, _replaced(root, path, values))
             streak = (streak + 1) * (may_wait and root.size > LARGE and _is_small(values, root))
             _become(root, whole, streak)
-        views, root.views = root.views or {}, None
+        views, root.views = root.views or {}, {}
         for view in [reference() for reference in views.values()]:
             if view is not None and view.origin and not view.successor:
                 view.successor = Stale(view)
@@ -215,8 +216,9 @@ def _is_small(part: Array, root: Array) -> bool:
 
 
 def _like(root: Array, x: Array) -> Array:
-    """A `Value` goes on standing for a `Value`."""
-    return node(x) if isinstance(root, Value) and not isinstance(x, Value) else x
+    """A `Value` goes on standing for a `Value`, and a tracer for no plain array."""
+    is_bare = not isinstance(x, Value) if isinstance(root, Value) else type(x) is np.ndarray
+    return constant_like(root, x) if is_bare else x
 
 
 def _as_recorded(x: Array) -> Value | None:

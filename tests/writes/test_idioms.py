@@ -65,6 +65,8 @@ WITH_THE_IMPORT = [
     "np.vstack([[x[0], 1], [x[1], x[2]]])",
     "np.max([x[0], x[1]])",
     "np.full((2, 2), x[0])",
+    "a = b = np.zeros(()); a += x[0]; b * x",
+    "s = x[0]; a = np.asarray(s); a[...] = x[1]; a * s",
     "np.full_like(A, x[1])",
     "np.linspace(x[0], x[1], 4)",
     "np.r_[x, 0, x[0], 1:3, [x[1], 2]]",

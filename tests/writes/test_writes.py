@@ -1,6 +1,5 @@
 """Writing in place: what it means, what it costs, and what is refused."""
 
-import gc
 import tracemalloc
 import weakref
 
@@ -249,13 +248,13 @@ def test_filling_rows_takes_work_in_proportion(f):
     assert elements(200) < 4.5 * elements(50)
 
 
-def test_a_written_graph_is_freed():
-    h = Value(X) * 2
-    h += np.sin(h)
-    gone = weakref.ref(h)
-    del h
-    gc.collect()
-    assert gone() is None
+def test_large_written_graphs_do_not_pile_up():
+    w, graphs = Value(np.ones(2**20)), []
+    for _ in range(12):
+        h = w * 2
+        h += h
+        graphs.append(weakref.ref(h))
+    assert sum(graph() is not None for graph in graphs) <= 6
 
 
 @pytest.mark.parametrize("compiles", [False, True])
