@@ -293,6 +293,7 @@ class ArrayLike:
     relu, sigmoid = _unary("relu"), _unary("sigmoid")
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
     real, imag, conj, conjugate = _part(np.real), _part(np.imag), _unary(np.conj), _unary(np.conj)
+    flat = property(_unary("flat"), doc="The elements in order, to iterate, index or assign to.")
     at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)

@@ -134,6 +134,8 @@ class Value(ArrayLike):
     def data(self, data: Any) -> None:
         if type(data) is float and type(self._data) is float64 and not current().interpreter:
             self._data = float64(data)
+        elif self.successor and self.origin:  # a view that is read from its root at each use
+            self[...] = shaped_like(self, data, "data")
         else:
             write(self, DATA, shaped_like(self, data, "data"))
 

@@ -47,6 +47,6 @@ def wrapped(function: Any) -> Any:
 def namespace(parent: str, module: ModuleType) -> ModuleType:
     """A module under `parent` that can be imported, with the functions of `module` wrapped."""
     name = f"{parent}.{module.__name__.rpartition('.')[2]}"
-    sys.modules[name] = ours = ModuleType(name, module.__doc__)
+    sys.modules[name] = ours = ModuleType(name, f"`{module.__name__}`, for lists of `Value`s too.")
     vars(ours).update({key: wrapped(getattr(module, key)) for key in module.__all__})
     return ours

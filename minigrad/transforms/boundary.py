@@ -112,7 +112,9 @@ class Boundary(Interpreter):
         if not self.owns(numbers := held(value, field)):
             return super().lend(value, field)
         if self.owns(numbers := stop_gradient(numbers)):
-            return numbers
+            return (
+                np.broadcast_to(numbers, numbers.shape) if numbers.shape else numbers
+            )  # read-only
         lent = super().lend(node(numbers), DATA)
         if type(lent) is np.ndarray:
             lent.flags.writeable = False  # it is a copy, so a write would be lost

@@ -151,7 +151,7 @@ def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bo
         elif value not in entries:
             leads_on = False
             for parent in value.inputs:
-                if isinstance(parent, Value) and parent.requires_grad:
+                if isinstance(parent, Value) and _passes_gradient(parent):
                     leads_on = True
                     if parent not in found:
                         found.add(parent)
@@ -163,6 +163,11 @@ def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bo
             if value.birth > start and not found.isdisjoint(value.parents):
                 found.add(value)
     return found, is_outside
+
+
+def _passes_gradient(parent: Value) -> bool:
+    """As it was recorded, whatever has been written to it since."""
+    return parent.successor.recorded is not None if parent.successor else parent.requires_grad
 
 
 def _as_constants(value: Value) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """NumPy's ways to write: `x[i] = y`, `x += y`, `out=`, `np.add.at`, `np.copyto` and the like."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -153,6 +153,26 @@ def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
     flat = a.flatten()
     flat[places] = _cycled(v, places.size)
     a[...] = flat.reshape(a.shape)
+
+
+@implements("flat")
+class _Flat:
+    """`x.flat`, which writes to `x` even where `ravel` would copy."""
+
+    def __init__(self, x: Array) -> None:
+        self.x = x
+
+    def __len__(self) -> int:
+        return self.x.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self.x.flatten())
+
+    def __getitem__(self, index: Any) -> Array:
+        return self.x.flatten()[index]
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        _put(self.x, pick(np.arange(self.x.size), index), values)
 
 
 @implements(np.putmask)

@@ -106,7 +106,7 @@ def _reads_bytes(scores, t):
 
 @needs_compiler
 @pytest.mark.parametrize(
-    "loss", [_reads_bytes, lambda s, t: losses.cross_entropy(s, t) + t.flat[0]]
+    "loss", [_reads_bytes, lambda s, t: losses.cross_entropy(s, t) + t.strides[0] * 0]
 )
 def test_an_error_that_only_a_trace_has(loss):
     assert assert_as_eager(loss=loss)

@@ -70,6 +70,7 @@ def test_the_rows_of_an_iteration_are_views():
         "np.place(M, np.eye(3) > 0, x[1:])",
         "np.put_along_axis(M, np.array([[1], [0], [1]]), x[:, None], 1)",
         "M[::-1].sort(axis=0)",
+        "M.T.flat[1::4] += x[0] * sum(x.flat)",
         "M[0], M[1] = M[1], M[0]",
         "np.einsum('ii->i', M)[:] += x",
         "M.T.reshape(-1)[0] = 0",
@@ -143,6 +144,17 @@ def test_what_numpy_refuses_changes_nothing():
     with pytest.raises(TypeError, match="int64"):
         counts += 0.5
     assert (v.tolist(), counts.tolist()) == ([1, 2, 3], [1, 2])
+
+
+def test_a_gradient_through_a_buffer_from_outside_is_plain():
+    buffer = Value(np.zeros(3), requires_grad=False)
+
+    def f(x):
+        buffer[:2] = x[:2]
+        return np.sum(buffer**2)
+
+    assert type(gradient := mg.grad(f)(X)) is np.ndarray
+    assert gradient.tolist() == [2, 4, 0]
 
 
 def doubles(x):
