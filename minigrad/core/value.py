@@ -224,7 +224,8 @@ class Value(ArrayLike):
 
     def __numbers__(self, dtype: Any, copy: bool | None) -> np.ndarray:
         use = "Converting to an array of numbers (np.asarray(v, float), out[i] = v)"
-        array = np.array(to_numpy(self.__plain__(use)), dtype)
+        is_whole = dtype is not None and np.dtype(dtype).kind in "iub"  # has no gradient to lose
+        array = np.array(to_numpy((self.detach() if is_whole else self).__plain__(use)), dtype)
         array.flags.writeable = bool(copy) or not current().transformed  # or a write would be lost
         return array
 

@@ -76,7 +76,9 @@ WITH_THE_IMPORT = [
 ]
 
 
-@pytest.mark.parametrize("code", [*UNCHANGED, "x * int(x[1])", "(frame @ x).sum()", "frame @ x"])
+@pytest.mark.parametrize(
+    "code", [*UNCHANGED, "x * int(x[1])", "x * np.int64(x)", "(frame @ x).sum()", "frame @ x"]
+)
 def test_unchanged(code):
     check(function(code, np), function(code, np))
 
