@@ -150,7 +150,7 @@ def add_in_place(v):
         math.exp,
         lambda v: np.asarray(v, float),
         np.i0,
-        special.j0,
+        special.itstruve0,
         lambda v: np.array([v, v], float),
         lambda v: np.sum(v, out=np.zeros(())),
         lambda v: copy.deepcopy(v * 2),
