@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import weakref
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -121,6 +122,8 @@ class Library:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._engine = llvm().create_mcjit_compiler(parse("", target), _new_machine(target))
+        # In a garbage cycle its LLVM context might be freed first, which is a crash.
+        weakref.finalize(self, self._engine.close).atexit = False
 
     def add(self, source: str) -> None:
         """Compile LLVM IR. No optimizer runs first: the loops arrive tiled and vectorised."""
