@@ -20,6 +20,7 @@ from ..core import (
     next_birth,
     node,
     read,
+    result,
     stop_gradient,
 )
 from ..tracing import Tracer
@@ -89,6 +90,8 @@ class Boundary(Interpreter):
         return op.record(args, params, self)
 
     def evaluate(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
+        if op is result and isinstance(arrays[0], tuple):  # of a node that was made in here
+            return op.forward(*arrays, **params)
         inside, ours = current(), any(map(self.owns, arrays))
         token = MODE.set(
             Mode(self.outside.recording and inside.recording, self.below, inside.scope)
