@@ -294,7 +294,11 @@ class ArrayLike:
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
     real, imag, conj, conjugate = _part(np.real), _part(np.imag), _unary(np.conj), _unary(np.conj)
     flat = property(_unary("flat"), doc="The elements in order, to iterate, index or assign to.")
-    at = property(_unary("at"), doc="`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy.")
+
+    @property
+    def at(self) -> Any:
+        """`v.at[i].set(x)` and `v.at[i].add(x)` give a changed copy."""
+        return FUNCTIONS["at"](self)
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)

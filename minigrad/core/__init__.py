@@ -1,7 +1,8 @@
 """The autodiff engine. Read `value.py`, `primitive.py` and `backward.py`, in that order.
 
-`mode.py` and `interpreter.py` let the transforms take part, and `storage.py` keeps the graph's
-arrays safe from writes. The rest of the package uses only the names below.
+`mode.py` and `interpreter.py` let the transforms take part, `storage.py` keeps the graph's arrays
+safe from writes, and `conversions.py` turns a `Value` into plain numbers. The rest of the package
+uses only the names below.
 """
 
 from .backward import Patch, conform, propagate, unchanged

@@ -101,7 +101,7 @@ def propagate(
 
 def conform(share: Array, g: Array, op: Any, like: Array) -> Array:
     """What a rule of `op` made of `g`, with the shape and dtype of its argument, `like`."""
-    if type(share) is not type(like):
+    if not (alike := type(share) is type(like)):
         if type(share) is Patch:
             return share
         if share is None:
@@ -113,6 +113,6 @@ def conform(share: Array, g: Array, op: Any, like: Array) -> Array:
         share = FUNCTIONS["unbroadcast"](share, like.shape, op.name)
     if share.dtype is not like.dtype and share.dtype != like.dtype:
         share = (share if like.dtype.kind == "c" else share.real).astype(like.dtype)
-    if type(share) is not type(like):
+    if not alike:
         share = asarray_like(share, like)
     return share[()] if type(share) is ndarray and not share.shape else share

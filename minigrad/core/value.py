@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import operator
-import sys
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,31 +11,22 @@ from numpy import float64, ndarray
 
 from ..arrays import (
     FUNCTIONS,
-    IMPORT,
     Array,
-    ArrayLike,
-    apparent_type,
-    array_repr,
     as_array,
     asarray_like,
     conjugate,
     latest,
     require_fit,
     require_real_loss,
-    to_numpy,
 )
-from ..frames import OUR_FOLDER, users_line
 from .backward import propagate
+from .conversions import Conversions, without_gradient
 from .mode import current
-from .storage import DATA, GRAD, Buffer, lend, read, write
+from .storage import DATA, GRAD, lend, read, write
 
 if TYPE_CHECKING:
     from .primitive import Primitive
 
-CUTS_GRAPH = (
-    "{} would cut this Value from its graph. To keep the gradient, use NumPy's functions, and make "
-    f"arrays with {IMPORT}. To read it, use v.data, or v.item() outside a transform."
-)
 NOTHING_TRAINABLE = (
     "This value depends on nothing that needs a gradient. Was it computed under mg.no_grad(), "
     "or only from plain arrays, .data or Values with requires_grad=False?"
@@ -47,7 +37,7 @@ next_birth = itertools.count().__next__
 _new, _NUMBERS = object.__new__, (int, float)
 
 
-class Value(ArrayLike):
+class Value(Conversions):
     """A scalar or an array that records the operations applied to it.
 
     `data` is a number, a nested list or an array, and is copied; a list of `Value`s is stacked.
@@ -79,7 +69,7 @@ class Value(ArrayLike):
             return
         source = as_array(data)
         if not requires_grad:
-            source = _without_gradient(source)
+            source = without_gradient(source)
         elif isinstance(source, Value):
             # Made from other Values: become one more step of their graph.
             step = source if source is not data else source.copy()
@@ -172,15 +162,8 @@ class Value(ArrayLike):
         if self.requires_grad != bool(flag):
             latest(self)._needs_grad = bool(flag)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The size of each axis: () for a scalar."""
-        return self._data.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The NumPy type of the elements."""
-        return self._data.dtype
+    shape: Any = property(attrgetter("_data.shape"), doc="The size of each axis: () for a scalar.")
+    dtype: Any = property(attrgetter("_data.dtype"), doc="The NumPy type of the elements.")
 
     @property
     def op(self) -> str | None:
@@ -192,74 +175,9 @@ class Value(ArrayLike):
         """The `Value`s among that operation's arguments."""
         return tuple(parent for parent in self.inputs if isinstance(parent, Value))
 
-    def item(self) -> Any:
-        """The only element, as a Python number. Under a transform it keeps its gradient."""
-        if current().transformed and not self.__is_plain__():
-            return self.reshape(()) if self.shape else self
-        return _without_gradient(self).item()
-
-    def tolist(self) -> Any:
-        """The numbers, as nested Python lists. Under a transform they keep their gradients."""
-        if current().transformed and not self.__is_plain__():
-            return [part.tolist() for part in self] if self.shape else self
-        return _without_gradient(self).tolist()
-
     def detach(self) -> Value:
         """The same numbers, with no graph and no gradient."""
         return FUNCTIONS["stop_gradient"](self)
-
-    def __contents__(self) -> Array:
-        return self._data.array if type(self._data) is Buffer else self._data
-
-    def __plain__(self, use: str) -> Array:
-        if latest(self)._needs_grad and current().recording:
-            raise TypeError(CUTS_GRAPH.format(use) + users_line())
-        array = read(self)
-        return array.__plain__(use) if isinstance(array, ArrayLike) else array
-
-    def __is_plain__(self) -> bool:
-        if latest(self)._needs_grad and current().recording:
-            return False
-        return not isinstance(array := read(self), ArrayLike) or array.__is_plain__()
-
-    def __numbers__(self, dtype: Any, copy: bool | None) -> np.ndarray:
-        use = "Converting to an array of numbers (np.asarray(v, float), out[i] = v)"
-        is_whole = dtype is not None and np.dtype(dtype).kind in "iub"  # has no gradient to lose
-        array = np.array(to_numpy((self.detach() if is_whole else self).__plain__(use)), dtype)
-        array.flags.writeable = bool(copy) or not current().transformed  # or a write would be lost
-        return array
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Under a transform, `isinstance(v, np.ndarray)` answers as it does for plain numbers."""
-        if (caller := sys._getframe(1)).f_code.co_filename.startswith(OUR_FOLDER):
-            return type(self)
-        return apparent_type(self, caller, current().transformed)
-
-    def __bool__(self) -> bool:
-        return bool(read(self))
-
-    def __index__(self) -> int:
-        return operator.index(to_numpy(read(self)))
-
-    def __format__(self, spec: str) -> str:
-        return format(_without_gradient(self).item(), spec) if spec else repr(self)
-
-    def __repr__(self) -> str:
-        return array_repr(type(self).__name__, _without_gradient(self), label=self.label)
-
-    def __copy__(self) -> Value:
-        return self.copy()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Value:
-        if latest(self).primitive and current().recording:
-            raise TypeError(CUTS_GRAPH.format("copy.deepcopy (unlike v.copy())"))
-        twin = Value.__new__(type(self))
-        twin.__setstate__(self.__getstate__())
-        return twin
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        return _without_gradient(self), read(self, GRAD), self.label, self._needs_grad
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         data, grad, label, requires_grad = state
@@ -300,7 +218,7 @@ def node(
 
 def shaped_like(value: Value, data: Any, name: str) -> Array:
     """A copy of `data` that `value` could hold. A single number fills the shape."""
-    array = _without_gradient(as_array(data))
+    array = without_gradient(as_array(data))
     require_fit(array, value.dtype)
     if array.dtype.kind in "fc" and value.dtype.kind not in "fc":
         raise TypeError(f"This Value holds {value.dtype}, not floats. Create it from a float.")
@@ -309,13 +227,6 @@ def shaped_like(value: Value, data: Any, name: str) -> Array:
             raise ValueError(f"{name} must have shape {value.shape}, not {array.shape}.")
         array = np.broadcast_to(array, value.shape)
     return _own_copy(asarray_like(array, value), value.dtype)
-
-
-def _without_gradient(x: Array) -> Array:
-    """The numbers of `x`, through which no transform that is running can differentiate."""
-    if isinstance(x, ArrayLike):
-        x = FUNCTIONS["stop_gradient"](x)
-    return read(x) if isinstance(x, Value) else x
 
 
 def _own_copy(array: Array, dtype: np.dtype) -> Array:
