@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import moved
 from ..core import Value, node, read
 from .style import number
 from .wiring import Wiring
@@ -37,7 +38,8 @@ def formulas(operation: Value, position: int, names: list[str | None]) -> tuple[
     assert operation.primitive
     rule: Any = operation.primitive.rules[position]
     one = node(np.ones(operation.shape, operation.dtype)[()])
-    symbols = [x if name is None else node(x) for name, x in zip(names, operation.saved)]
+    saved = [moved(x, "cpu") if hasattr(x, "device") else x for x in operation.saved]
+    symbols = [x if name is None else node(x) for name, x in zip(names, saved)]
     try:
         with Wiring() as wiring:
             slope = wiring.twin(rule(one, *symbols, **operation.params))

@@ -100,11 +100,11 @@ def test_a_rule_for_plain_numbers_still_gives_a_jacobian(read):
 
 
 def test_a_rule_may_call_scipy_on_its_arguments():
-    bessel = mg.primitive(lambda g, out, x: g * special.i1(x))(special.i0)
+    kelvin = mg.primitive(lambda g, out, x: g * special.berp(x))(special.ber)
     x = np.arange(1.0, 20)
-    assert_allclose(mg.jvp(bessel, (x,), (x,))[1], x * special.i1(x))
-    with pytest.raises(TypeError, match=r"i1.*mg\.primitive"):
-        mg.grad(mg.grad(bessel))(2.0)
+    assert_allclose(mg.jvp(kelvin, (x,), (x,))[1], x * special.berp(x))
+    with pytest.raises(TypeError, match=r"berp.*mg\.primitive"):
+        mg.grad(mg.grad(kelvin))(2.0)
 
 
 def test_vjp_and_jvp():
