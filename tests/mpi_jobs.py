@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 from mpi4py import MPI
+from scipy.sparse import csr_array
 
 import minigrad as mg
 from minigrad import Value, losses, nn, optim
@@ -40,6 +41,22 @@ def with_temperature(comm, **settings):
     return train(comm, outside=[scale], loss=loss, **settings)
 
 
+class TwoWays(nn.Module):
+    def __init__(self):
+        mg.seed(0)
+        self.first, self.second = nn.Layer(3, 3), nn.Layer(1, 3)
+
+    def forward(self, a, b):
+        return {"scores": self.first(a) + self.second(b), "guess": self.first(a)}
+
+
+def with_trees(comm, **settings):
+    def loss(out, y):
+        return losses.cross_entropy(out["scores"], y[0]) + losses.mse(out["guess"], y[1])
+
+    return train(comm, model=TwoWays(), X=(X, X[:, :1] ** 2), y=(Y, -X), loss=loss, **settings)
+
+
 def same_weights():
     def penalty(model, x):
         return 0.01 * losses.l2(model.parameters()) + 0.01 * losses.l1(model.layers[0](x))
@@ -53,6 +70,8 @@ def same_weights():
         (train, {"validation": (-X, Y), "early_stopping": 2, "epochs": 30}),
         (train, {"penalty": penalty, "jit": True, **weighted}),
         (with_temperature, {}),
+        (with_trees, {}),
+        (train, {"X": csr_array(X), "jit": True}),
     ]
     for function, settings in cases:
         # Only the first rank's seed counts.

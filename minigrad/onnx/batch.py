@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .graph import BOOL, FLOAT, INPUT, INT, ExportError, Graph, Port, renamed
+from .graph import BOOL, FLOAT, INT, ExportError, Graph, Port, renamed
 
 OTHER_STEPS = (
     "The model takes other steps, or gives results of another rank, for a batch of {} than for a "
@@ -37,7 +37,7 @@ def merge(graphs: dict[int, Graph]) -> Graph:
         if shortest < length < bound:
             raise ExportError(OUT_OF_REACH.format(bound))
 
-    merged, names = _Merged(sizes), {}
+    merged, names = _Merged(sizes, last.inputs), {}
     users = {name: node for node in last.all_nodes() for name in node.inputs}
     for name, constant in last.constants.items():
         arrays, user = [graph.constants[name] for graph in graphs.values()], users[name]
@@ -66,13 +66,13 @@ def _ranks(graph: Graph) -> list[int]:
 class _Merged(Graph):
     """Each rule takes one array for each batch size, and names a tensor, or gives "" if unfit."""
 
-    def __init__(self, sizes: list[int]) -> None:
-        super().__init__(prefix="/batch/")
+    def __init__(self, sizes: list[int], inputs: list[str]) -> None:
+        super().__init__(inputs=inputs, prefix="/batch/")
         self.sizes = sizes
 
     @cached_property
     def batch_size(self) -> str:
-        return self.add("Gather", self.add("Shape", INPUT), 0, axis=0)
+        return self.add("Gather", self.add("Shape", self.inputs[0]), 0, axis=0)
 
     def rule(self, arrays: list[np.ndarray], is_shape: bool) -> str:
         if len({array.shape for array in arrays}) == 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from ..nn.evaluation import evaluating
 from ..ops import indexing
 from ..saving.archive import FilePath
 from ..saving.states import check_kinds
-from ..tracing import Program, Trace, Var
+from ..tracing import Program, Trace, Var, trees
 from ..tracing.capture import capture
-from ..training.data import as_rows
+from ..tracing.trees import Tree
+from ..training.data import called, count_rows, each, inputs
 from .batch import merge
 from .graph import (
     ELEMENT_TYPES,
@@ -49,62 +50,89 @@ TOO_LARGE = "{} holds a number above 3.4e38, which the file's float32 cannot. Re
 def export_onnx(model: Module, example: Any, path: FilePath) -> None:
     """Write `model`, in evaluation mode and float32, as an ONNX file that takes any batch size.
 
-    `example` is a batch of inputs, (N, ...), with at least one row. The file's input is "input"
-    and its result "output". What cannot be exported raises an error, and nothing is written.
+    `example` is a batch of inputs, (N, ...), with at least one row: a tuple is the model's
+    positional arguments, and a dict its keywords. The file's input is "input" and its result
+    "output"; several are "input_0", "input_1" and so on, or have their keys for names. What cannot
+    be exported raises an error, and nothing is written.
     """
     onnx = require("onnx", "onnx")
     check_kinds(model)
-    rows = as_rows(example, "example")
+    rows = inputs(model, example, "example").checked()
+    given = count_rows(rows)
+    rows = each(lambda array: array[:LARGE_BATCH], rows)
     with evaluating(model), np.errstate(all="ignore"):
-        program = _trace(model, rows, min(len(rows), SMALL_BATCHES[-1]))[0].program([]).decomposed()
-        rows = rows.astype(INT if rows.dtype.kind == "i" and _looks_up(program) else FLOAT)
+        program = _trace(model, rows, min(given, SMALL_BATCHES[-1]))[0].program([]).decomposed()
+        arrays = [
+            array.astype(INT if array.dtype.kind == "i" and _looks_up(program, x) else FLOAT)
+            for array, x in zip(trees.leaves(rows), program.inputs)
+        ]
+        rows = trees.rebuilt(rows, arrays)
         row_bytes = sum(8 * node.size for node in program.equations) / program.inputs[0].shape[0]
         large = int(np.clip(LARGE_BYTES / max(row_bytes, 1), 13, LARGE_BATCH))
-        sizes = sorted({*SMALL_BATCHES, min(len(rows), large), large})
+        sizes = sorted({*SMALL_BATCHES, min(given, large), large})
         graph = merge({size: _graph(model, rows, size) for size in sizes})
     message = _message(onnx, graph, type(model).__name__)
     onnx.checker.check_model(message, full_check=True)
     Path(path).expanduser().write_bytes(message.SerializeToString())
 
 
-def _looks_up(program: Program) -> bool:
-    """Whether the model indexes with data, as an `Embedding` does."""
-    indices = [
-        arg for node in program.equations if node.op is indexing.getitem for arg in node.args[1:]
-    ]
-    return any(type(index) is Var for index in indices)
+def _looks_up(program: Program, x: Var) -> bool:
+    """Whether the model indexes with what comes of `x`, as an `Embedding` does."""
+    reached = {x}
+    for node in program.equations:
+        used = [type(arg) is Var and arg in reached for arg in node.args]
+        if node.op is indexing.getitem and any(used[1:]):
+            return True
+        if any(used):
+            reached.update(node.results)
+    return False
 
 
-def _trace(model: Module, rows: np.ndarray, size: int) -> tuple[Trace, dict[str, Any]]:
-    """The trace of a batch of this size, whose input is its first, and its results."""
-    batch = rows[np.arange(size) % len(rows)]
+def _named(tree: Tree, name: str) -> dict[str, Any]:
+    """The leaves, named by their keys and positions, as in "a_0". Positions follow `name`."""
+
+    def within(tree: Tree, path: str) -> list[tuple[str, Any]]:
+        if not trees.is_branch(tree):
+            return [(path or name, tree)]
+        start = path or (name if isinstance(tree, tuple | list) else "")
+        parts = trees.children(tree).items()
+        return [x for k, part in parts for x in within(part, f"{start}_{k}" if start else str(k))]
+
+    found = within(tree, "")
+    if len(dict(found)) < len(found):
+        raise ExportError(f"Two of the {name}s would have one name: {[k for k, _ in found]}.")
+    return dict(found)
+
+
+def _trace(model: Module, rows: Tree, size: int) -> tuple[Trace, dict[str, Any]]:
+    """The trace of a batch of this size, whose inputs are its first, and its results."""
+    batch = each(lambda array: array[np.arange(size) % len(array)], rows)
     try:
-        captured = capture(model, (batch,), {})
+        captured = capture(partial(called, model), (batch,), {})
     except Exception as error:
         error.add_note(
-            f"export_onnx traces the model as jit does, here on shape {batch.shape}. The first "
-            "axis of the example is the batch, which may have any size. For one sample, pass [x]."
+            f"export_onnx traces the model as jit does, here on shape {each(np.shape, batch)}. The "
+            "first axis of the example is the batch, of any size. For one sample, pass [x]."
         )
         raise
     trace, result = captured.trace, captured.result
     if any(name == DATA for _, name in trace.writes):
         raise ExportError(CHANGES_STATE)
-    if isinstance(result, tuple | list):
-        result = {f"output_{i}": part for i, part in enumerate(result)}
-    named = result if isinstance(result, Mapping) else {"output": result}
-    if not named or INPUT in named or not all(hasattr(x, "shape") for x in named.values()):
+    named, taken = _named(result, "output"), list(_named(rows, INPUT))
+    if not named or named.keys() & taken or not all(hasattr(x, "shape") for x in named.values()):
         raise ExportError(
             "The model must return an array, or a tuple, list or dict of arrays "
-            f'with no key "{INPUT}", not {captured.result!r:.80}.'
+            f"with no key among {taken}, not {captured.result!r:.80}."
         )
     return trace, {str(name): trace.atom(x) for name, x in named.items()}
 
 
-def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
+def _graph(model: Module, rows: Tree, size: int) -> Graph:
     trace, results = _trace(model, rows, size)
-    graph, x = Graph(), trace.inputs[0]
+    graph = Graph(inputs=list(_named(rows, INPUT)))
     translation = Translation(graph)
-    translation.names[x], graph.ports[INPUT] = INPUT, Port(x.dtype, x.shape)
+    for name, x in zip(graph.inputs, trace.inputs):
+        translation.names[x], graph.ports[name] = name, Port(x.dtype, x.shape)
 
     titles = {value: name for name, value in model._leaves().items()}
     program = needed(trace.program(list(results.values())))
@@ -117,7 +145,7 @@ def _graph(model: Module, rows: np.ndarray, size: int) -> Graph:
             name = titles.get(value, "") if field == DATA else ""
             if np.any(np.isinf(np.float32(tracer.example)) & np.isfinite(tracer.example)):
                 raise ExportError(TOO_LARGE.format(name or "A Value"))
-            name += ".data" * (name in (INPUT, *results))
+            name += ".data" * (name in (*graph.inputs, *results))
             translation.names[tracer.variable] = graph.constant(
                 tracer.example, exported(tracer.dtype), name
             )
@@ -139,12 +167,12 @@ def _port_messages(helper: Any, ports: dict[str, Port]) -> list[Any]:
 
 def _node_messages(helper: Any, nodes: list[Node]) -> list[Any]:
     messages = []
-    for kind, inputs, outputs, settings in nodes:
+    for kind, sources, outputs, settings in nodes:
         if body := settings.get("body"):
             ports = [_port_messages(helper, side) for side in (body.inputs, body.outputs)]
             inner = helper.make_graph(_node_messages(helper, body.nodes), outputs[0], *ports)
             settings = settings | {"body": inner}
-        messages.append(helper.make_node(kind, inputs, outputs, outputs[0], **settings))
+        messages.append(helper.make_node(kind, sources, outputs, outputs[0], **settings))
     return messages
 
 
@@ -157,9 +185,9 @@ def _message(onnx: Any, graph: Graph, title: str) -> Any:
         shared[name] = first.setdefault(key, name)
     nodes = _node_messages(helper, renamed(graph.nodes, shared))
     stored = [onnx.numpy_helper.from_array(graph.constants[name], name) for name in first.values()]
-    source, *results = _port_messages(helper, graph.ports)
+    ports, first_result = _port_messages(helper, graph.ports), len(graph.inputs)
     return helper.make_model(
-        helper.make_graph(nodes, title, [source], results, stored),
+        helper.make_graph(nodes, title, ports[:first_result], ports[first_result:], stored),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="minigrad",

@@ -46,6 +46,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     ports: dict[str, Port] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)  # the first of the ports
     cuts: list[tuple[int, int]] = field(default_factory=list)  # a sliced axis's length, the bound
     prefix: str = "/"  # of generated names, which keeps them apart from the weights'
     named: int = 0  # how many of those there are

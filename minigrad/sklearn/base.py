@@ -21,8 +21,9 @@ from .. import losses, nn, optim, random
 from ..core import State
 from ..nn.settings import amount, count, flag
 from ..training import fit, predict
-from ..training.data import Dataset, dataset
+from ..training.data import Dataset, as_weights, check_some_weight
 from ..training.loop import HOWEVER_SHORT
+from ..training.rows import as_rows
 from ..training.step import Loss
 from .monitor import Monitor, Record
 from .weights import Weights
@@ -92,6 +93,11 @@ class BaseMLP(BaseEstimator):
         check_is_fitted(self, "model_", msg=NO_NETWORK)
         self.intercepts_[:] = arrays
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def __setattr__(self, name: str, setting: Any) -> None:
         if name == "out_activation_":  # it would change the predictions of scikit-learn's
             raise AttributeError(NO_OUT_ACTIVATION)
@@ -113,16 +119,23 @@ class BaseMLP(BaseEstimator):
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return predict(self.model_, validate_data(self, X, reset=False, dtype=FLOATS))
+        X = validate_data(self, X, reset=False, dtype=FLOATS, accept_sparse="csr")
+        return predict(self.model_, X)
 
     def _learn(self, X: Any, y: Any, weight: Any, partial: bool, **options: Any) -> None:
         self._check_settings(partial)
         fresh = not (hasattr(self, "model_") and (partial or self.warm_start))
         with _unchanged_on_error(self):
-            X, y = validate_data(self, X, y, reset=fresh, dtype=FLOATS, multi_output=True)
-            weight = None if weight is None else dataset(X, X, weight).weight
+            X, y = validate_data(
+                self, X, y, reset=fresh, dtype=FLOATS, multi_output=True, accept_sparse="csr"
+            )
+            weight = None if weight is None else as_weights(weight, X.shape[0])
+            if weight is not None and weight.ndim > 1:
+                raise ValueError(f"sample_weight needs one number a row, not shape {weight.shape}.")
+            check_some_weight(weight)
             y, weight, self.n_outputs_ = self._targets(y, weight, fresh, **options)
-            data = dataset(X, y, weight)
+            check_some_weight(weight, "class_weight")
+            data = Dataset(X, as_rows(y, "y")[:], weight)  # a sparse X stays so, also in `take`
             if data.weight is not None:  # so that a row of weight 0 is the same as no row
                 data = data.take(np.flatnonzero(data.weight))
 
@@ -148,7 +161,7 @@ class BaseMLP(BaseEstimator):
             self._design: list[Any] = design
 
     def _train(self, data: Dataset, held_out: Dataset | None, partial: bool) -> None:
-        model, rows, epochs = self.model_, len(data.X), 1 if partial else self.max_iter
+        model, rows, epochs = self.model_, data.X.shape[0], 1 if partial else self.max_iter
         size = min(rows, 200 if self.batch_size == "auto" else int(self.batch_size))
         # A loss is a weighted mean, in which a lone row's weight would cancel. So the rows of one
         # partial_fit count by how their weight compares with that of all rows so far.
@@ -213,7 +226,7 @@ class BaseMLP(BaseEstimator):
 
     def _split(self, data: Dataset) -> tuple[Dataset, Dataset]:
         training, held_out = train_test_split(
-            np.arange(len(data.X)),
+            np.arange(data.X.shape[0]),
             test_size=self.validation_fraction,
             random_state=self._generator,
             stratify=self._strata(data.y),

@@ -15,7 +15,8 @@ from sklearn.utils.validation import column_or_1d
 from .. import losses
 from ..core import Value
 from ..ops.activations import log_softmax
-from ..training.data import Dataset, weigh_classes, weights_of
+from ..training.classes import weigh_classes, weights_of
+from ..training.data import Dataset
 from ..training.step import Loss
 from .base import BaseMLP, choose
 

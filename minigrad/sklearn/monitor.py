@@ -37,7 +37,8 @@ class Monitor:
         self.converged = False
         widths = sum(sum(layer.weight.shape) for layer in estimator.model_.layers)
         self._epochs, self._forward = 0, Jitted(_forward, strict=True)
-        self._compiled = held_out is not None and len(held_out.X) * widths <= MOST_NUMBERS
+        X = held_out.X if held_out else None
+        self._compiled = isinstance(X, np.ndarray) and len(X) * widths <= MOST_NUMBERS
 
     @property
     def due_in(self) -> int:

@@ -16,6 +16,8 @@ from ..saving import archive
 from ..saving.archive import FIT, Arrays
 from ..saving.legacy import hidden_paths, upgraded
 from ..saving.states import notes_on, optimized
+from ..tracing import trees
+from .batches import Batches
 from .data import Dataset
 from .fingerprints import alike, digest, without_addresses
 from .rehearsal import signature
@@ -40,14 +42,22 @@ class Checkpoint:
         path: Path,
         run: Run,
         variables: Variables,
-        data: Dataset,
-        held_out: Dataset | None,
+        data: Dataset | Batches,
+        held_out: Dataset | Batches | None,
         batch_size: int,
         **settings: Any,
     ) -> None:
         self.path, self.run, self.variables = path, run, variables
-        self.data, self.batch_size = data, batch_size
-        self._fixed = {"data": digest(data), "validation data": digest(held_out or ())}
+        # Batches may differ in every run, so the file keeps one, on which to compare the loss.
+        self.in_batches = isinstance(data, Batches)
+        self.data = data.weigh(data.first) if isinstance(data, Batches) else data
+        self.batch_size = batch_size
+        self._fixed = {
+            name: "batches" if isinstance(rows, Batches) else digest(rows)
+            for name, rows in {"data": data, "validation data": held_out}.items()
+        }
+        if self.in_batches:
+            settings["batch_size"] = None
         self._fixed |= {k: repr(v) for k, v in {"batch_size": batch_size, **settings}.items()}
         self._at_start, self._first_schedule = self._settings(), run.step.optimizer.schedule
 
@@ -62,6 +72,8 @@ class Checkpoint:
             "program": self.variables.program(),
             "had_callbacks": bool(self.variables.callbacks),
         }
+        if self.in_batches:
+            about["batch"] = _to_json(trees.leaves(self.data), arrays)
         if (schedule := step.optimizer.schedule) is not self._first_schedule:
             about["schedule"] = _to_json(schedules.recipe(schedule), arrays)
         with self.variables.undisturbed():
@@ -96,6 +108,11 @@ class Checkpoint:
         if self._settings(hidden)["shapes"] != (shapes := about["now"]["shapes"]):
             raise ValueError(SWAPPED.format(self.path, "parameters", shapes))
 
+        if self.in_batches:
+            leaves = _from_json(about["batch"], arrays)
+            if len(leaves) != len(trees.leaves(self.data)):
+                raise self._refusal("was made with different data")
+            self.data, self.batch_size = trees.rebuilt(self.data, leaves), len(leaves[0])
         self.run.set_state(arrays)
         if (done := self.run.history.epochs) > epochs:
             raise self._refusal(f"is already at epoch {done}, past epochs={epochs}")

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ..tracing import trees
+from .rows import chunks
 
-def digest(arrays: Any) -> str:
-    """A hash of the dtypes, shapes and numbers of contiguous arrays. None is skipped."""
+
+def digest(data: Any) -> str:
+    """A hash of the dtypes, shapes and numbers of a tree of checked rows."""
     found = hashlib.sha256()
-    for array in arrays:
-        if array is not None:
-            found.update(f"{array.dtype}{array.shape}".encode())
-            found.update(array)
+    for array in trees.leaves(data):
+        found.update(f"{array.dtype}{array.shape}".encode())
+        for _, part in chunks(array):
+            found.update(part.data)
     return found.hexdigest()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,14 +18,17 @@ from ..nn.settings import count, flag
 from ..optim import Optimizer
 from ..saving.archive import FilePath, reserved
 from ..saving.states import set_weights, weights_of
+from .batches import Batches, held_out
 from .checkpoint import Checkpoint
-from .data import dataset, held_out, weigh_classes
+from .classes import looks_one_hot, weigh_classes
+from .data import Dataset, Tables, check_some_weight, dataset
+from .feeding import Feeder
 from .history import History
 from .loop import HOWEVER_SHORT, Loop
 from .metrics import Measures, Metrics
 from .parallel import aborting, team_of
 from .progress import Progress
-from .rehearsal import check_weights_count, rehearse
+from .rehearsal import check_weights_count, rehearse, scores_like_targets
 from .run import Run
 from .step import Loss, Penalty, Step
 from .stopping import EarlyStopping
@@ -33,19 +37,28 @@ from .variables import Variables
 Callback = Callable[[History], Any]
 Switch = bool | Literal["auto"]
 
+OWN_BATCHES = (
+    "Batches bring their own size, order and weights. Leave out batch_size, shuffle and "
+    "sample_weight: set those on the loader, which may yield (x, y, sample_weight)."
+)
+NEEDS_ALL_ROWS = (
+    "With comm=, every rank must see the same batches, which no loader promises. Pass arrays X and "
+    "y. They may be memory-mapped: np.load(path, mmap_mode='r')."
+)
+
 
 @aborting
 def fit(
     model: Module,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     loss: str | Loss,
     optimizer: Optimizer,
     epochs: int,
-    batch_size: int | None = 32,
-    shuffle: bool = True,
-    validation: tuple[Any, ...] | None = None,
+    batch_size: int | Literal["auto"] | None = "auto",
+    shuffle: Switch = "auto",
+    validation: Any = None,
     metrics: Metrics = (),
     sample_weight: Any = None,
     class_weight: str | Mapping[Any, float] | None = None,
@@ -60,14 +73,18 @@ def fit(
 ) -> History:
     """Train `model` on inputs `X`, (N, ...), and targets `y`, (N, ...), and return the history.
 
-    Both may be arrays, lists or data frames. Bad data or settings raise and change nothing; a loss
-    that turns NaN or inf raises `FloatingPointError`.
+    Both may be arrays, lists or data frames, or tuples and dicts of those: a tuple `X` is the
+    model's positional arguments, and a dict its keywords. Without `y`, `X` is batches: anything
+    that yields `(x, y)` or `(x, y, sample_weight)` on each pass, such as a PyTorch `DataLoader`.
+    Bad data or settings raise and change nothing; a loss that turns NaN or inf raises
+    `FloatingPointError`.
 
     loss            a function `(prediction, target) -> scalar Value`, or its name in `losses`
-    batch_size      rows a step, the last batch having what is left; None for all rows at once
-    validation      held-out `(X, y)` or `(X, y, sample_weight)`, which gives the curve "val_loss"
+    batch_size      rows a step, the last batch having what is left; "auto" is 32, and None all
+    shuffle         whether each epoch has a new order; "auto" is True. Batches keep their own
+    validation      held-out `(X, y)`, `(X, y, sample_weight)` or batches, for the curve "val_loss"
     metrics         "accuracy", names in `losses`, or functions of arrays `(prediction, target)`
-    sample_weight   (N,), passed to the loss as `weight=`
+    sample_weight   (N,), or one a step such as (N, T), passed to the loss as `weight=`
     class_weight    `{label: weight}` or "balanced"; it multiplies `sample_weight`
     penalty         `penalty(model, x)` is added to the loss of each batch `x`
     clip_norm       the greatest length of the gradient, over all parameters
@@ -81,34 +98,50 @@ def fit(
     """
     team = team_of(comm)
     step = team.step(model, loss, optimizer, penalty, clip_norm)
-    epochs, shuffle = count("epochs", epochs, least=0), flag("shuffle", shuffle)
+    epochs = count("epochs", epochs, least=0)
     compiling = jit if jit is HOWEVER_SHORT else _switch("jit", jit)
     shown = _switch("progress", progress)
     callbacks = _functions(callbacks)
 
-    data = dataset(X, y, sample_weight)
+    source: Dataset | Batches
+    if y is None:
+        if comm is not None:
+            raise ValueError(NEEDS_ALL_ROWS)
+        source = Batches(model, X, "The data")
+        if sample_weight is not None or (batch_size, shuffle) != ("auto", "auto"):
+            raise ValueError(OWN_BATCHES)
+        data, tables, size, shuffle = source.first, source.tables, source.first.rows, False
+    else:
+        data, tables = dataset(model, X, y, sample_weight)
+        check_some_weight(data.weight)
+        source, shuffle = data, shuffle == "auto" or flag("shuffle", shuffle)
+        batch_size = 32 if batch_size == "auto" else batch_size
+        size = data.rows if batch_size is None else min(count("batch_size", batch_size), data.rows)
     if class_weight is not None:
-        data = weigh_classes(data, class_weight)
-    columns = columns_after_training(model, X=X, y=y)
-    spare = None if validation is None else held_out(validation, columns)
-    size = len(data.X) if batch_size is None else min(count("batch_size", batch_size), len(data.X))
-    if data.weight is not None or (spare is not None and spare.weight is not None):
+        source, data = _with_classes_weighed(step, source, data, class_weight)
+    columns = columns_after_training(model, **tables.named)
+    if isinstance(source, Batches):
+        source.check = partial(Tables.check_columns, trained=columns)
+    check = partial(Tables.check_columns, trained=columns, prefix="validation ")
+    spare = None if validation is None else held_out(model, validation, check)
+    sample = spare.first if isinstance(spare, Batches) else spare
+    if data.weight is not None or (sample is not None and sample.weight is not None):
         step.check_takes_weights()
 
-    measures = Measures(step, metrics, data, spare, size)
+    measures = Measures(step, metrics, source, spare, size)
     history = History({name: [] for name in ["loss", *measures.names]})
     stopping = _stopping(early_stopping, list(history.curves))
 
     run = Run(step, history)
-    shuffled = shuffle and size < len(data.X)
+    shuffled = shuffle and size < data.rows
     with _training(step), _undone_if_refused(run) as started, ExitStack() as stack:
         set_trained_columns(model, columns)
         work = rehearse(step, data, size)
         if size == 1 and data.weight is not None:
             check_weights_count(step, data, data.weight)
-        if spare is not None:
+        if sample is not None:
             with evaluating(model):
-                rehearse(step, spare, size)
+                rehearse(step, sample, size, "validation y")
         if shuffled:
             run.seed = int(random.integers(2**53))
         file, changes = None, []
@@ -117,7 +150,7 @@ def fit(
             settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
             path = stack.enter_context(reserved(checkpoint))
             file = Checkpoint(
-                path, run, variables, data, spare, size, metrics=measures.names, **settings
+                path, run, variables, source, spare, size, metrics=measures.names, **settings
             )
             changes = file.resume(epochs)
         if variables:
@@ -131,7 +164,11 @@ def fit(
 
         seed = run.seed if shuffled else None
         with variables.undisturbed() if variables and history.epochs else nullcontext():
-            loop = Loop(step, data.near(step.device), size, work, seed, epochs, compiling)
+            loop: Loop | Feeder
+            if source is data and data.in_memory:
+                loop = Loop(step, data.near(step.device), size, work, seed, epochs, compiling)
+            else:
+                loop = Feeder(step, source, size, work, seed, epochs, compiling)
         attended = measures.names or stopping or file or comm
         with closing(Progress(team.leads and shown, history, epochs, loop.steps)) as bar:
             while history.epochs < epochs and not run.halted:
@@ -141,11 +178,10 @@ def fit(
                 at_once = max(1, min(*due, loop.epochs_at_once, epochs - history.epochs))
                 history.loss.extend(team.leaders(loop.run(history.epochs, at_once, bar.tick)))
                 history.why_not_compiled = loop.why_not_compiled
-                with blas_on_one_core(
-                    bool(measures.names) and loop.compiled and step.is_large(size)
-                ):
-                    for name, figure in team.leaders(measures()).items():
-                        history.curves[name].append(figure)
+                if measures.names:
+                    with blas_on_one_core(loop.compiled and step.is_large(size)):
+                        for name, figure in team.leaders(measures()).items():
+                            history.curves[name].append(figure)
                 started()
                 if stopping and stopping.improved(history):
                     history.best_epoch, run.best = history.epochs, weights_of(model, optimizer)
@@ -158,6 +194,20 @@ def fit(
         set_weights(model, optimizer, run.best)
     step.check_finite(history.epochs)
     return history
+
+
+def _with_classes_weighed(
+    step: Step, source: Dataset | Batches, data: Dataset, class_weight: Any
+) -> tuple[Dataset | Batches, Dataset]:
+    """The source and `data`, which is all of it or its first batch."""
+    one_hot = looks_one_hot(data) and scores_like_targets(step, data)
+    weigh = partial(weigh_classes, class_weight=class_weight, one_hot=one_hot)
+    if isinstance(source, Batches):
+        source.weigh = partial(weigh, is_all=False)
+        return source, source.weigh(data)
+    data = weigh(data)
+    check_some_weight(data.weight, "class_weight")
+    return data, data
 
 
 @contextmanager

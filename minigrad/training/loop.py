@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core import DATA, read, write
 from .data import Dataset
-from .rehearsal import Work, count_steps, states_of
+from .rehearsal import Work, count_steps
 from .step import Step
 
 Tick = Callable[[int], Any]
@@ -39,10 +39,19 @@ def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
     return keys
 
 
-def _jit(method: Callable[..., Any]) -> Any:
+def compiled_version(method: Callable[..., Any]) -> Any:
     from ..compiler.jitted import Jitted  # not at the top: a short job never loads it
 
     return Jitted(method, strict=True)
+
+
+def why_not_compile(step: Step, work: Work, jit: Any, steps: int, shapes: int) -> str | None:
+    """The reason, if any, to leave so many `steps`, on so many `shapes` of batch, to Python."""
+    if not jit:
+        return "jit=False was given."
+    if step.uses_gpu():
+        return ON_GPU
+    return TOO_SHORT if jit == "auto" and not work.repays_compiling(steps, shapes) else None
 
 
 class Loop:
@@ -59,29 +68,23 @@ class Loop:
         jit: bool | str,
     ) -> None:
         self.step, self.data, self.batch_size, self.work = step, tuple(data), batch_size, work
-        self.rows, self.weight, self.seed = len(data.X), data.weight, seed
+        self.rows, self.seed = data.rows, seed
+        self.weight = None if data.weight is None else data.weight.reshape(self.rows, -1).sum(1)
         self.steps = count_steps(step, data, batch_size)  # in an epoch
         if self.steps == 1:
             self.batch_size = self.rows
         self._starts = np.arange(self.steps) * self.batch_size
-        self._sizes = np.diff(self._starts, append=self.rows)
+        self._sizes = np.full(self.steps, self.batch_size)
+        self._sizes[-1] = self.rows - self._starts[-1]
         self._shares = self._sizes / self.rows
         self._uneven = self.rows % self.batch_size > 0
-        self._states = states_of(step)
         # Rows are shuffled for many epochs at a time, even if Python runs after each. These are
         # the numbers of those epochs, which count from 1, and their orders.
         self.epochs, self._numbers, self._ahead = epochs, np.arange(0), np.arange(0)
         self._length = 1  # the epochs that compiled code is traced for
         self._scanned: Any = None
         self._optional = isinstance(jit, str)
-        if not jit:
-            self._choose("jit=False was given.")
-        elif step.uses_gpu():
-            self._choose(ON_GPU)
-        elif jit == "auto" and not work.repays_compiling(epochs * self.steps, 1 + self._uneven):
-            self._choose(TOO_SHORT)
-        else:
-            self._choose(None)
+        self._choose(why_not_compile(step, work, jit, epochs * self.steps, 1 + self._uneven))
 
     def run(self, first: int, count: int, tick: Tick) -> list[float]:
         """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
@@ -104,7 +107,7 @@ class Loop:
         if failure and self._optional:
             self._choose(f"{type(failure).__name__}: {failure}")
         elif failure:  # stop at the very step that fails, as uncompiled code does
-            self._run_singly(_jit(self.step.on_rows), losses, span, tick)
+            self._run_singly(compiled_version(self.step.on_rows), losses, span, tick)
             raise failure
         if not self.compiled:
             self._run_singly(self.step.on_rows, losses, span, tick)
@@ -137,11 +140,11 @@ class Loop:
         for i, batch in np.argwhere(np.isnan(losses)).tolist():
             # Even a full batch is gathered, since `forward` may write to its input.
             rows = order[i, batch * self.batch_size :][: self._sizes[batch]]
-            before = list(map(read, self._states))
+            before = list(map(read, self.step.states))
             try:
                 losses[i, batch] = on_rows(numbers[i], rows, *self.data)
             except Exception:
-                for state, array in zip(self._states, before):
+                for state, array in zip(self.step.states, before):
                     write(state, DATA, array)
                 raise
             tick(1)
@@ -169,7 +172,7 @@ class Loop:
         """Run `len(losses)` rows of the stacks from `start`. Each holds `whole` whole batches."""
         if self._scanned is None:
             method = self.step.on_batch if self.steps == 1 else self.step.on_batches
-            self._scanned = _jit(method).scanned()
+            self._scanned = compiled_version(method).scanned()
         shared = self.data if self.steps == 1 else (whole, self.batch_size, *self.data)
         stop = start + len(losses)
         if self.compiled and (found := self._scanned.rows(stacks, shared, start, stop, length)):

@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..core import node
-from .data import Dataset
-from .prediction import BATCH_SIZE, outputs
+from ..nn.evaluation import evaluating
+from ..tracing import trees
+from .batches import Batches
+from .data import Dataset, each
+from .prediction import BATCH_SIZE, joined, output, outputs
+from .rehearsal import ONE_TARGET
 from .step import Step, named_loss
 
-Metric = Callable[[np.ndarray, np.ndarray], Any]
+Metric = Callable[[Any, Any], Any]
 Metrics = Iterable[str | Metric] | Mapping[str, str | Metric]
 
 
@@ -21,7 +25,12 @@ class Measures:
     """The validation loss, and the metrics on both sets of rows. `names` lists their curves."""
 
     def __init__(
-        self, step: Step, metrics: Metrics, data: Dataset, held_out: Dataset | None, batch_size: int
+        self,
+        step: Step,
+        metrics: Metrics,
+        data: Dataset | Batches,
+        held_out: Dataset | Batches | None,
+        batch_size: int,
     ) -> None:
         self.step, self.data, self.held_out = step, data, held_out
         # With no graph to keep, larger batches fit in the memory that training needs.
@@ -31,6 +40,11 @@ class Measures:
             name: partial(accuracy, step) if metric == "accuracy" else named_loss(metric)
             for name, metric in named
         }
+        self._built_in = [name for name, metric in named if isinstance(metric, str)]
+        if self._built_in and trees.is_branch(
+            (data.first if isinstance(data, Batches) else data).y
+        ):
+            raise TypeError(ONE_TARGET.format(f"metric {self._built_in[0]}"))
         titles = [name for name, _ in named]
         validated = [] if held_out is None else [f"val_{name}" for name in ["loss", *titles]]
         self.names = titles + validated
@@ -44,25 +58,64 @@ class Measures:
     def __call__(self) -> dict[str, float]:
         found: dict[str, float] = {}
         if self.metrics:
-            found |= self._metrics("", self._predict(self.data), self.data.y)
+            found |= self._metrics("", self._predict(self.data))
         if self.held_out is not None:
-            prediction, (_, y, weight) = self._predict(self.held_out), self.held_out
-            loss = self.step.loss_of(node(self.step.placed(prediction)), y.copy(), weight)
-            found["val_loss"] = loss.item()
-            found |= self._metrics("val_", prediction, y)
+            parts = self._predict(self.held_out)
+            found["val_loss"] = _averaged(self._loss, parts)
+            found |= self._metrics("val_", parts)
         return found
 
-    def _predict(self, data: Dataset) -> np.ndarray:
-        return outputs(self.step.model, data.X, self.batch_size)
+    def _predict(self, data: Dataset | Batches) -> list[Dataset]:
+        """The data with predictions in place of inputs: one part, unless its shapes vary."""
+        model = self.step.model
+        if isinstance(data, Dataset):
+            y = each(lambda rows: rows[:], data.y)
+            return [Dataset(outputs(model, data.X, self.batch_size), y, data.weight)]
+        with evaluating(model):
+            parts = [b._replace(X=output(model, b.X, self.step.device)) for b in data]
+        shapes = {tuple(array.shape[1:] for array in trees.leaves(part)) for part in parts}
+        return [joined(parts)] if len(shapes) == 1 else parts
 
-    def _metrics(self, prefix: str, prediction: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    def _loss(self, prediction: Any, y: Any, weight: Any) -> float:
+        prediction = each(node, self.step.placed(prediction))
+        return self.step.loss_of(prediction, each(np.copy, y), weight).item()
+
+    def _metrics(self, prefix: str, parts: list[Dataset]) -> dict[str, float]:
         found = {}
-        for name, metric in self.metrics.items():
-            result = np.asarray(metric(prediction.copy(), y.copy()))
-            if result.size != 1 or result.dtype.kind not in "fiub":
-                raise TypeError(f"The metric {name} must return one number, not {result!r:.80}.")
-            found[prefix + name] = float(result.item())
+        for name in self.metrics:
+            known = [*map(_known, parts)] if name in self._built_in else parts
+            unweighted = [part._replace(weight=None) for part in known]
+            found[prefix + name] = _averaged(partial(self._metric, name), unweighted)
         return found
+
+    def _metric(self, name: str, prediction: Any, y: Any, weight: None) -> float:
+        result = np.asarray(self.metrics[name](each(np.copy, prediction), each(np.copy, y)))
+        if result.size != 1 or result.dtype.kind not in "fiub":
+            raise TypeError(f"The metric {name} must return one number, not {result!r:.80}.")
+        return float(result.item())
+
+
+def _averaged(measure: Callable[..., float], parts: list[Dataset]) -> float:
+    """Each part counts by its rows, or by their weights."""
+    if len(parts) == 1:
+        return measure(*parts[0])
+    shares = [part.rows if part.weight is None else part.weight.sum() for part in parts]
+    return float(np.average([measure(*part) for part in parts], weights=shares))
+
+
+def _known(part: Dataset) -> Dataset:
+    """Without the gaps in the targets, and without padding: the steps whose weight is 0."""
+    prediction, y, weight = part
+    kept = np.isfinite(y)
+    axes = 1 if weight is None else weight.ndim
+    if axes > 1:
+        kept[weight == 0] = False
+    elif kept.all():
+        return part
+    # Whole samples where that will do, so that a one-hot row stays a row.
+    while kept.ndim > axes and (kept == kept[..., :1]).all():
+        kept = kept[..., 0]
+    return Dataset(prediction[kept], y[kept])
 
 
 def accuracy(step: Step, scores: np.ndarray, y: np.ndarray) -> float:

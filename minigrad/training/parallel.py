@@ -26,8 +26,9 @@ from ..extras import require
 from ..nn import BatchNorm
 from ..nn.inputs import as_value
 from ..recording import no_grad
-from ..tracing import Trace, innermost
-from .data import Dataset
+from ..tracing import Trace, innermost, trees
+from ..tracing.trees import Tree
+from .data import Dataset, called, count_rows, each
 from .fingerprints import alike, digest, without_addresses
 from .rehearsal import harmless, signature
 from .run import Run
@@ -100,7 +101,7 @@ class Team(Alone):
         step, curves = run.step, list(run.history.curves)
         self._agree(data=digest(data), model=_layout(step), validation_or_metrics=curves)
         self._agree(clip_norm=step.clip_norm, batch_size=batch_size, **settings)
-        _check_rows_are_independent(step, data.X[np.arange(8) * len(data.X) // 8])
+        _check_rows_are_independent(step, data.take(np.arange(8) * data.rows // 8).X)
         self._follow_leader(run)
         self._agree(optimizer=_settings(step))
         ours, again = (signature(step, data, batch_size) for _ in range(2))
@@ -172,7 +173,7 @@ class SharedStep(Step):
             raise ValueError('comm= trains on CPUs only. Leave it out, or call model.to("cpu").')
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
 
-    def objective(self, x: Array, y: Array, weight: Array, forward: Any = None) -> Value:
+    def objective(self, x: Tree, y: Tree, weight: Array, forward: Any = None) -> Value:
         return super().objective(x, y, weight, self._forward)
 
     def update(self) -> None:
@@ -189,21 +190,22 @@ class SharedStep(Step):
             write(p, GRAD, grad if grad.dtype == p.dtype else grad.astype(p.dtype))
         super().update()
 
-    def _forward(self, x: Array) -> Value:
+    def _forward(self, x: Tree) -> Tree:
         """The predictions for the whole batch, of which this rank computes its share."""
-        if len(x) < self.size:
-            return self.model(x)
-        edges = [len(x) * rank // self.size for rank in range(self.size + 1)]
+        if (rows := count_rows(x)) < self.size:
+            return called(self.model, x)
+        edges = [rows * rank // self.size for rank in range(self.size + 1)]
         mine = slice(*edges[self.rank : self.rank + 2])
 
         # Each rank needs dropout masks of its own, and all must leave the generator alike.
         stream = random.counter()
         start = read(stream)
         write(stream, DATA, own := start + np.uint64(self.rank * STREAMS_APART))
-        prediction = as_value(self.model(x[mine]))
+        prediction = called(self.model, each(lambda array: array[mine], x))
         drew = read(stream) is not own
         write(stream, DATA, start + np.uint64(drew * self.size * STREAMS_APART))
-        return _rows_of_ranks(prediction, comm=self.comm, edges=edges, mine=mine)
+        join = functools.partial(_rows_of_ranks, comm=self.comm, edges=edges, mine=mine)
+        return each(lambda part: join(as_value(part)), prediction)
 
 
 # A trace needs only the shapes of these two. By not waiting for others, a rank may trace alone.
@@ -247,16 +249,20 @@ def _checksum(step: Step) -> tuple[int, ...]:
     return tuple(zlib.crc32(np.ascontiguousarray(read(v)).data) for v in values)
 
 
-def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
+def _check_rows_are_independent(step: Step, x: Tree) -> None:
     """See that, as the model trains, each half of these rows is blind to the other."""
     for name, module in step.model.named_modules():
         if isinstance(module, BatchNorm) and module.training:
             raise ValueError(MIXES_ROWS.format(f"The BatchNorm {name} measures its batch"))
-    whole, states, drew = _try_out(step, x)
-    for half in (slice(len(x) // 2), slice(len(x) // 2, None)):
+    rows = np.arange(count_rows(x))
+    wholes, states, drew = _try_out(step, x, rows)
+    for half in np.split(rows, 2):
         # Only a batch of the same size gets the same random draws.
-        part, others, _ = _try_out(step, np.concatenate([x[half]] * (2 if drew else 1)))
-        if np.any(abs(whole[half] - (part[half] if drew else part)) > 1e-3 * abs(whole).max()):
+        parts, others, _ = _try_out(step, x, np.tile(half, 2 if drew else 1))
+        if any(
+            np.any(abs(whole[half] - (part[half] if drew else part)) > 1e-3 * abs(whole).max())
+            for whole, part in zip(wholes, parts)
+        ):
             raise ValueError(
                 MIXES_ROWS.format("The model's result for a row depends on other rows")
             )
@@ -265,12 +271,16 @@ def _check_rows_are_independent(step: Step, x: np.ndarray) -> None:
                 raise ValueError(MIXES_ROWS.format(f"The State {name} depends on the rows"))
 
 
-def _try_out(step: Step, x: np.ndarray) -> tuple[np.ndarray, dict[str, Array], bool]:
+def _try_out(step: Step, x: Tree, rows: np.ndarray) -> tuple[list[Any], dict[str, Array], bool]:
     """What the model gives, the `State`s that it would leave, and whether it draws."""
     before, leaves = read(random.counter()), step.model._leaves()
-    with harmless(step, len(x)), no_grad():
-        result = step.model(x.copy())
-        if getattr(result, "shape", ())[:1] != (len(x),):
-            raise ValueError("With comm=, the model must give one array with one row a sample.")
+    with harmless(step, len(rows)), no_grad():
+        results = trees.leaves(called(step.model, each(lambda array: array[rows], x)))
+        if any(getattr(result, "shape", ())[:1] != rows.shape for result in results):
+            raise ValueError("With comm=, the model must give only arrays with one row a sample.")
         states = {name: read(v) for name, v in leaves.items() if isinstance(v, State)}
-        return np.asarray(result), states, read(random.counter()) is not before
+        return (
+            [np.asarray(result, float) for result in results],
+            states,
+            read(random.counter()) is not before,
+        )

@@ -4,41 +4,66 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import moved
+from ..arrays import latest, moved
+from ..core import Value, read
 from ..nn import Module
-from ..nn.columns import check_columns, trained_columns
+from ..nn.columns import trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.module import input_device
 from ..nn.settings import count
 from ..saving.states import check_kinds
-from .data import as_rows
+from ..tracing import trees
+from ..tracing.trees import Tree
+from .data import called, count_rows, each, inputs, placed
+from .rows import as_rows
 
 BATCH_SIZE = 512
 
 
-def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> np.ndarray:
+def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     """The model's outputs, (N, ...), for the N rows of `X`: in evaluation mode, with no graph.
 
-    `X` is anything that `fit` takes. After training on a frame, a frame must have the same columns
-    in the same order. The model is left in the mode that it was in.
+    `X` is as for `fit`: a tuple is the model's positional arguments and a dict its keywords.
+    Several outputs come back in the model's own nesting. After training on a frame, a frame must
+    have the same columns in the same order. The model is left in the mode that it was in.
     """
     check_kinds(model)
-    check_columns(X, trained_columns(model).get("X"), "X")
-    return outputs(model, as_rows(X, "X"), count("batch_size", batch_size))
+    if type(X) is np.ndarray:  # which has no names to check
+        return outputs(model, as_rows(X, "X"), count("batch_size", batch_size))
+    tables = inputs(model, X)
+    tables.check_columns(trained_columns(model))
+    return outputs(model, tables.checked(), count("batch_size", batch_size))
 
 
-def outputs(model: Module, X: np.ndarray, batch_size: int) -> np.ndarray:
+def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     """`predict` on rows that have been checked."""
     parts, device = [], input_device(model)
     with evaluating(model):
-        for start in range(0, len(X), batch_size):
-            x = X[start : start + batch_size].copy()  # `forward` may write to its input
-            out = model(moved(x, device))
-            if (shape := getattr(out, "shape", ()))[:1] != (len(x),):
-                found = f"shape {shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
-                raise ValueError(
-                    f"For an input of shape {x.shape} the model gave {found}, not an array with "
-                    "one row a sample. If that input is a single sample, pass [x]."
-                )
-            parts.append(np.asarray(moved(out, "cpu")))
-    return np.concatenate(parts)
+        for start in range(0, count_rows(X), batch_size):
+            rows = slice(start, start + batch_size)
+            x = each(lambda a, rows=rows: a[rows].copy(), X)  # type: ignore[misc]
+            parts.append(output(model, x, device))  # a copy, since `forward` may write to it
+    return joined(parts)
+
+
+def output(model: Module, x: Tree, device: str) -> Tree:
+    """The model's result for one batch, as plain arrays."""
+    rows = count_rows(x)
+
+    def plain(out: Any) -> np.ndarray:
+        if (shape := getattr(out, "shape", ()))[:1] != (rows,):
+            found = f"shape {shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
+            raise ValueError(
+                f"For an input of shape {each(np.shape, x)} the model gave {found}, not an array "
+                "with one row a sample. If that input is a single sample, pass [x]."
+            )
+        return np.array(moved(read(latest(out)) if isinstance(out, Value) else out, "cpu"))
+
+    return each(plain, called(model, placed(x, device)))
+
+
+def joined(parts: list[Tree]) -> Tree:
+    """The rows of several batches, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return trees.rebuilt(parts[0], map(np.concatenate, zip(*map(trees.leaves, parts))))

@@ -16,10 +16,10 @@ from ..nn.module import name_of
 from ..nn.settings import amount, count
 from ..ops.activations import sigmoid
 from ..optim import Adam, Optimizer
-from .data import as_rows
 from .fitting import Switch, fit
 from .history import History
 from .prediction import BATCH_SIZE, outputs
+from .rows import as_rows
 
 NEEDS_BOUNDS = (
     "{} needs sigmoid or tanh units, whose outputs can stand for probabilities, but hidden layer "
@@ -74,7 +74,7 @@ def pretrain(
             raise ValueError(NEEDS_BOUNDS.format(need, i, name_of(layer.activation)))
         if method == "rbm" and layer.bias is None:
             raise ValueError(f"An RBM needs a bias, but hidden layer {i} has none.")
-    rows, columns = as_rows(X, "X"), columns_after_training(mlp, X=X)
+    rows, columns = as_rows(X, "X")[:], columns_after_training(mlp, X=X)
     if rows.shape[1:] != (hidden[0].n_in,):
         raise ValueError(f"This MLP takes X of shape (N, {hidden[0].n_in}), not {rows.shape}.")
     strength = amount("sparsity_weight", sparsity_weight)

@@ -5,22 +5,26 @@ The sizes choose between eager and compiled steps. A clock never does, so a run 
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from types import FunctionType
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from .. import random
 from ..core import DATA, Interpreter, Primitive, State, Value, read, write
 from ..cores import blas_on_one_core
-from ..nn import Module
 from ..nn.results import check_recomputed
-from .data import Dataset
-from .step import Step
+from ..tracing import trees
+from .data import Dataset, called, each
+from .rows import FILL, first_gap
+from .step import NAMED_LOSSES, Step
+
+NOT_SKIPPED = "{} has {}, which the loss does not skip. {} Or give it weight 0, or use np.nanmean."
+ONE_TARGET = (
+    "The built-in {} takes one array of targets, but y holds several. Write a function of "
+    "(outputs, targets) that applies it to each."
+)
 
 
 class Work(Interpreter):
@@ -53,16 +57,23 @@ class Work(Interpreter):
         return steps * (self.eager - self.compiled) > 1.2e8 + shapes * 5e6 * self.operations
 
 
-def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
+def rehearse(step: Step, data: Dataset, batch_size: int, name: str = "y") -> Work:
     """Compute the objective on the rows with the extreme targets, and change nothing.
 
     If any label is out of range one of those is, and the loss will say so.
     """
-    extremes = np.unravel_index([data.y.argmin(), data.y.argmax()], data.y.shape)[0]
-    if batch_size >= len(data.X):
-        batches = [np.arange(len(data.X))]
+    if trees.is_branch(data.y) and step.loss in NAMED_LOSSES.values():
+        raise TypeError(ONE_TARGET.format(f"loss {step.loss.__name__}"))
+    _check_gaps_are_skipped(step, data, batch_size, name)
+    if batch_size >= data.rows:
+        batches = [np.arange(data.rows)]
     else:
-        batches = list(np.resize(extremes, (2 if batch_size == 1 else 1, batch_size)))
+        arrays = [y for y in trees.leaves(data.y) if type(y) is np.ndarray]
+        extremes = [i * len(y) // y.size for y in arrays for i in (y.argmin(), y.argmax())]
+        shape = (2 if batch_size == 1 else 1, batch_size)
+        batches = list(
+            np.array(extremes or 0).take(np.arange(prod(shape)), mode="wrap").reshape(shape)
+        )
     for rows in batches:
         work = Work(step.parameters)
         with harmless(step, batch_size), work:
@@ -72,9 +83,34 @@ def rehearse(step: Step, data: Dataset, batch_size: int) -> Work:
     return work
 
 
+def _check_gaps_are_skipped(step: Step, data: Dataset, batch_size: int, name: str) -> None:
+    """Let the loss judge each target's first gap now, while its row in the data is known."""
+    for i, target in enumerate(trees.leaves(data.y)):
+        if not (gap := first_gap(target, data.weight)):
+            continue
+        size = min(batch_size, data.rows)
+        x, y, weight = data.take((gap[0] + np.arange(size) * data.rows // size) % data.rows)
+        parts = [a if j == i else np.nan_to_num(a) for j, a in enumerate(trees.leaves(y))]
+        try:
+            with harmless(step, size):
+                if np.isfinite(step.terms(x, trees.rebuilt(y, parts), weight)[0].item()):
+                    continue
+        except ValueError as error:
+            if "has a gap" not in str(error):
+                raise
+        raise ValueError(NOT_SKIPPED.format(name + trees.paths(y)[i], gap[1], FILL))
+
+
+def scores_like_targets(step: Step, data: Dataset) -> bool:
+    """Whether the model's output has the shape of the targets, as it has for one-hot rows."""
+    x, y, _ = data.take(np.arange(2) % data.rows)
+    with harmless(step, 2):
+        return getattr(trees.leaves(called(step.model, step.placed(x)))[0], "shape", ()) == y.shape
+
+
 def count_steps(step: Step, data: Dataset, batch_size: int) -> int:
     """The batches in an epoch. A last row that cannot train alone joins the batch before it."""
-    whole, left = divmod(len(data.X), batch_size)
+    whole, left = divmod(data.rows, batch_size)
     if left != 1:
         return whole + (left > 0)
     try:
@@ -87,19 +123,22 @@ def count_steps(step: Step, data: Dataset, batch_size: int) -> int:
 
 def signature(step: Step, data: Dataset, batch_size: int) -> list[float]:
     """Numbers that tell one model, loss, penalty or schedule from another, even among lambdas."""
+    step.states = step.find_states(step.model._leaves())  # a callback may have brought new ones
     with harmless(step, batch_size):
-        terms = step.terms(*data.take(np.arange(batch_size) * len(data.X) // batch_size))
+        terms = step.terms(*data.take(np.arange(batch_size) * data.rows // batch_size))
     schedule = step.optimizer.schedule
     return [*(term.item() for term in terms), float(schedule(step.optimizer.t)) if schedule else 0]
 
 
 def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
     """For batches of one row, where a weighted mean divides its only weight out again."""
-    if len(np.unique(weight[weight > 0])) > 1:
+    if weight.ndim == 1 and len(np.unique(weight[weight > 0])) > 1:
         x, y, _ = data.take(np.arange(1))
         with harmless(step, 1):
-            prediction = step.model(step.placed(x)) + 0.5  # off target, so the loss is not zero
-            once, twice = (step.loss_of(prediction, y, np.array([w])).item() for w in (1.0, 2.0))
+            # Off target, so that the loss is not zero.
+            prediction = each(lambda out: out + 0.5, called(step.model, step.placed(x)))
+            ones = np.ones_like(weight[:1])
+            once, twice = (step.loss_of(prediction, y, w * ones).item() for w in (1, 2))
         if once == twice != 0:
             raise ValueError(
                 "With batch_size=1 the weights would do nothing, because this loss is a weighted "
@@ -110,28 +149,17 @@ def check_weights_count(step: Step, data: Dataset, weight: np.ndarray) -> None:
 @contextmanager
 def harmless(step: Step, rows: int) -> Iterator[None]:
     """Put back the step's `State`s, such as the random generator and running statistics."""
-    states = {state: read(state) for state in states_of(step)}
+    with restoring(step.states), np.errstate(all="ignore"), blas_on_one_core(step.is_large(rows)):
+        yield
+
+
+@contextmanager
+def restoring(states: list[State], only_on_error: bool = False) -> Iterator[None]:
+    before = {state: read(state) for state in states}
     try:
-        with np.errstate(all="ignore"), blas_on_one_core(step.is_large(rows)):
-            yield
+        yield
+        if only_on_error:
+            before.clear()
     finally:
-        for state, array in states.items():
+        for state, array in before.items():
             write(state, DATA, array)
-
-
-def states_of(step: Step) -> list[State]:
-    """The generator's, the model's, and those that the loss and the penalty hold or name."""
-    owners = [random.counter(), step.model, *_held_by(step.loss), *_held_by(step.penalty)]
-    leaves = [leaf for x in owners if isinstance(x, Module) for leaf in x._leaves().values()]
-    return [*dict.fromkeys(x for x in [*owners, *leaves] if isinstance(x, State))]
-
-
-def _held_by(function: Any) -> list[Any]:
-    """A function's defaults, closure and globals, or a callable object and its attributes."""
-    if isinstance(function, FunctionType):
-        named = map(function.__globals__.get, function.__code__.co_names)
-        return [*named, *gc.get_referents(function.__defaults__, *function.__closure__ or ())]
-    if isinstance(function, partial):
-        return [*_held_by(function.func), *function.args, *function.keywords.values()]
-    owner = getattr(function, "__self__", function)
-    return [owner, *getattr(owner, "__dict__", {}).values()]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import losses
+from .. import losses, random
 from ..arrays import Array, asarray_like, moved
 from ..core import DATA, GRAD, State, Value, read, write
 from ..cores import SMALL_PRODUCT
@@ -20,7 +20,10 @@ from ..ops.checks import check
 from ..ops.finite import check_finite
 from ..optim import Optimizer, clip_grad_norm
 from ..saving.states import check_kinds
+from ..tracing.trees import Tree
 from ..transforms.scanning import partial_scan
+from .data import called, each, placed
+from .holders import walk
 
 Loss = Callable[..., Any]
 Penalty = Callable[[Any, Any], Any]
@@ -58,7 +61,9 @@ class Step:
         clip_norm: float | None = None,
     ) -> None:
         check_kinds(model, "None" if optimizer is None else optimizer)
-        if set(optimizer.params).isdisjoint(model.parameters()):
+        leaves = model._leaves()
+        names = {value: name for name, value in leaves.items() if not isinstance(value, State)}
+        if names.keys().isdisjoint(optimizer.params):
             raise ValueError(
                 "The optimizer holds none of this model's parameters, so nothing would train. "
                 "Make it from model.parameters()."
@@ -68,13 +73,21 @@ class Step:
         self.model, self.optimizer, self.penalty = model, optimizer, penalty
         self.loss = named_loss(loss)
         self.clip_norm = None if clip_norm is None else amount("clip_norm", clip_norm)
-        self.parameters = tuple(dict.fromkeys([*model.parameters(), *optimizer.params]))
+        self.parameters = tuple(dict.fromkeys([*names, *optimizer.params]))
         self.device = input_device(model)
-        names = {parameter: name for name, parameter in model.named_parameters()}
         self._names = tuple(
             names.get(p, f"optimizer.params[{i}]") for i, p in enumerate(optimizer.params)
         )
         self._epoch = State(0)  # for `update` to name in its error
+        self.states = self.find_states(leaves)
+
+    def find_states(self, leaves: dict[str, Value]) -> list[State]:
+        """The generator's, and all that the model, with these `leaves`, loss and penalty reach."""
+        known = [random.counter(), *leaves.values()]
+        roots = {"model": self.model, "loss": self.loss, "penalty": self.penalty}
+        seen = {id(x) for x in [*known, self.optimizer, *self.optimizer.params]}
+        reached = [holder for _, holder, _ in walk(roots, seen)]
+        return [x for x in [*known, *reached] if isinstance(x, State)]
 
     def on_batches(self, epoch: Array, rows: Array, whole: int, size: int, *data: Array) -> Array:
         """`on_rows`, for `whole` batches of `size` of these rows and then for any that are left."""
@@ -87,12 +100,16 @@ class Step:
             found.append(self.on_rows(epoch, last, *data).reshape(1))
         return np.concatenate(found)
 
-    def on_rows(self, epoch: Array, rows: Array, X: Array, y: Array, weight: Array) -> Array:
+    def on_rows(self, epoch: Array, rows: Array, X: Tree, y: Tree, weight: Array) -> Array:
         """`on_batch`, for the batch that has these row numbers."""
-        near = asarray_like(rows, X)
-        return self.on_batch(epoch, X[near], y[near], None if weight is None else weight[rows])
 
-    def on_batch(self, epoch: Array, x: Array, y: Array, weight: Array) -> Array:
+        def picked(array: Array) -> Array:
+            return array[asarray_like(rows, array)]
+
+        x, y = each(picked, X), each(picked, y)
+        return self.on_batch(epoch, x, y, None if weight is None else weight[rows])
+
+    def on_batch(self, epoch: Array, x: Tree, y: Tree, weight: Array) -> Array:
         """Update the weights, and return the objective as it was before."""
         self.zero_grad()  # before and after, so that compiled code never loads or stores one
         objective = self.objective(x, y, weight)
@@ -104,7 +121,7 @@ class Step:
         self.zero_grad()
         return number
 
-    def objective(self, x: Array, y: Array, weight: Array, forward: Any = None) -> Value:
+    def objective(self, x: Tree, y: Tree, weight: Array, forward: Any = None) -> Value:
         """What is minimized: the loss on a batch, plus the penalty."""
         loss, *penalties = self.terms(x, y, weight, forward)
         if not loss.requires_grad:
@@ -121,22 +138,22 @@ class Step:
             clip_grad_norm(self.optimizer.params, self.clip_norm)
         self.optimizer.step()
 
-    def terms(self, x: Array, y: Array, weight: Array, forward: Any = None) -> list[Value]:
+    def terms(self, x: Tree, y: Tree, weight: Array, forward: Any = None) -> list[Value]:
         """The loss on a batch, and the penalty if there is one. `forward` replaces the model."""
         x = self.placed(x)
-        loss = self.loss_of((forward or self.model)(x), y, weight)
+        loss = self.loss_of(forward(x) if forward else called(self.model, x), y, weight)
         if self.penalty is None:
             return [loss]
         return [loss, _scalar(self.penalty(self.model, x), "penalty")]
 
-    def loss_of(self, prediction: Any, y: Array, weight: Array = None) -> Value:
+    def loss_of(self, prediction: Any, y: Tree, weight: Array = None) -> Value:
         if weight is None:
             return _scalar(self.loss(prediction, self.placed(y)), "loss")
         return _scalar(self.loss(prediction, self.placed(y), weight=self.placed(weight)), "loss")
 
-    def placed(self, rows: Array) -> Array:
+    def placed(self, rows: Tree) -> Tree:
         """A batch, on the model's device."""
-        return moved(rows, self.device)
+        return placed(rows, self.device)
 
     def uses_gpu(self) -> bool:
         """Whether any parameter is there, even if the input goes to the CPU."""

@@ -1,0 +1,88 @@
+"""Data that comes in batches of its own, such as a PyTorch `DataLoader`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from .data import Dataset, Tables, check_some_weight, dataset
+
+NOT_BATCHES = (
+    "{} must be arrays (X, y), or batches: a list, a DataLoader or any object whose __iter__ "
+    "yields (x, y) or (x, y, sample_weight). Found {!r:.60}."
+)
+ONE_PASS = (
+    "{} is an iterator, such as a generator, which would be empty after one pass. Pass a list of "
+    "its batches, or an object whose __iter__ starts afresh."
+)
+
+
+class Batches:
+    """Each pass gives checked batches. `first` is one to look at before training."""
+
+    def __init__(self, model: Any, source: Any, name: str) -> None:
+        if isinstance(source, Iterator):
+            raise TypeError(ONE_PASS.format(name))
+        if not isinstance(source, Iterable) or hasattr(source, "shape"):
+            raise TypeError(NOT_BATCHES.format(name, source))
+        self.model, self.source, self.name = model, source, name
+        self.weigh: Callable[[Dataset], Dataset] = lambda batch: batch
+        self.check: Callable[[Tables], None] = lambda tables: None
+        self.steps = 0  # in a pass, if that is known
+        with suppress(TypeError):
+            self.steps = len(source)  # type: ignore[arg-type]
+        # The first pass goes on from here, so that looking costs the source no shuffle.
+        begun = self._pass()
+        first, self.tables = next(begun)
+        self.first = first.take(np.arange(first.rows))  # the source may reuse its arrays
+        self._begun: Any = chain([(self.first, self.tables)], begun)
+
+    def __iter__(self) -> Iterator[Dataset]:
+        found, self._begun = self._begun or self._pass(), None
+        for batch, tables in found:
+            self.check(tables)
+            yield self.weigh(batch.take(np.arange(batch.rows)))  # `forward` may write to its input
+
+    def _pass(self) -> Iterator[tuple[Dataset, Tables]]:
+        count = 0
+        for count, batch in enumerate(self.source, 1):
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+                raise TypeError(NOT_BATCHES.format(self.name, batch))
+            yield dataset(self.model, *map(_as_tuples, batch), prefix=f"In batch {count - 1}, ")
+        if not count:
+            raise ValueError(f"{self.name} gave no batch. It must give them anew on each pass.")
+        self.steps = count
+
+
+def _as_tuples(item: Any) -> Any:
+    """A DataLoader turns the tuples in a sample into lists of tensors. Other lists are rows."""
+    if isinstance(item, Mapping):
+        return {key: _as_tuples(part) for key, part in item.items()}
+    is_list = isinstance(item, list) and item
+    if is_list and all(type(part).__name__ == "Tensor" and part.ndim for part in item):
+        return tuple(item)
+    return item
+
+
+def held_out(model: Any, validation: Any, check: Callable[[Tables], None]) -> Dataset | Batches:
+    """The validation set: `(X, y)`, `(X, y, sample_weight)` or batches."""
+    is_pair = isinstance(validation, tuple | list) and len(validation) in (2, 3)
+    if is_pair and not (isinstance(validation, list) and all(map(_is_batch, validation))):
+        data, tables = dataset(model, *validation, prefix="validation ")
+        check_some_weight(data.weight, "validation sample_weight")
+        check(tables)
+        return data
+    batches = Batches(model, validation, "validation")
+    batches.check = check
+    check(batches.tables)
+    return batches
+
+
+def _is_batch(item: Any) -> bool:
+    """This tells a list of two or three batches from `[X, y]`."""
+    is_pair = isinstance(item, tuple | list) and len(item) in (2, 3)
+    return is_pair and all(getattr(x, "shape", ()) or isinstance(x, tuple | dict) for x in item)
