@@ -16,7 +16,7 @@ from ..lowering.listing import INT
 from ..lowering.memory import ALIGNMENT, Memory, View, fresh
 from ..lowering.statements import Block, Call, Kernel, Loop, Map, Row, Statement, Unrolled, targets
 from .fuse import Group, fuse, kernel_of, reads
-from .unrolling import unrolled_loop, with_blocks
+from .unrolling import across_batch, unrolled_loop, with_blocks
 
 
 class Jump(NamedTuple):
@@ -48,6 +48,7 @@ class Plan(NamedTuple):
 
 def plan(statements: list[Statement], outputs: list[tuple[Memory, View]]) -> Plan:
     """Steps that leave each output's view in its memory, which, like an input's, has a slot."""
+    statements = across_batch(statements, {view.memory for _, view in outputs})
     return _allocate(_block(statements, outputs, atomic=True))
 
 

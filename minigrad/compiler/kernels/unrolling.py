@@ -26,6 +26,7 @@ MOST_ELEMENTS, MOST_TERMS = 16, 128  # of one statement. Past these, a kernel's 
 MOST_OPERATIONS = 2000  # in a block, which LLVM compiles in about a tenth of a second
 DEAR = 6  # cycles, from which it pays to gather elements into a vector for a function
 SMALLEST_BATCH = 4
+LARGE_BATCH, MANY_STATEMENTS = 256, 32  # from which blocks pay outside a loop
 
 
 class _Misfit(Exception):
@@ -261,6 +262,25 @@ def with_blocks(loop: Loop) -> list[Statement]:
     if batch >= SMALLEST_BATCH and all(_is_small(s, 1) or _is_small(s, batch) for s in plain):
         return _gathered(_gathered(body, results, batch), results, 1)
     return body
+
+
+def across_batch(statements: list[Statement], results: set[Memory]) -> list[Statement]:
+    """A program that does much to each of many short rows, as under `vmap`, also gets blocks."""
+    plain = [s for s in statements if isinstance(s, Map | Reduce) and s.target.shape]
+    batch = max((max(s.target.shape) for s in plain), default=1)
+    if batch < LARGE_BATCH or len(statements) > MOST_OPERATIONS:
+        return statements
+    sizes = [s.target.size // (batch if batch in s.target.shape else 1) for s in plain]
+    rows = [(s, n) for s, n in zip(plain, sizes) if batch in s.target.shape]
+    is_short = len(rows) >= 0.8 * len(plain) and max(sizes) <= 2 * MOST_ELEMENTS
+    length = sum(n * max(1, FORMS[s.op].cycles if s.op in FORMS else 1) for s, n in rows)
+    if (
+        is_short
+        and length <= 2 * MOST_OPERATIONS
+        and sum(n > 1 for _, n in rows) >= MANY_STATEMENTS
+    ):
+        return _gathered(statements, results, batch)
+    return statements
 
 
 def _is_carried(view: View, loop: Loop) -> bool:

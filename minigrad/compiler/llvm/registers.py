@@ -22,6 +22,16 @@ def cycles(block: Unrolled) -> int:
     return (OPERATIONS_AT_ONCE if repeats else len(block.operations) * -(-block.batch // 4)) // 2
 
 
+def _lanes(block: Unrolled, target: Target) -> int:
+    sizes = [dtype.itemsize for _, dtype, *_ in block.operations if dtype.kind == "f"]
+    return min(block.batch, target.vector_bytes // max(sizes, default=8))
+
+
+def units(block: Unrolled, target: Target) -> int:
+    """Threads can share the vectors of a batch."""
+    return -(-block.batch // _lanes(block, target))
+
+
 def function(block: Unrolled, target: Target) -> Function:
     """It is called as a kernel is."""
     writer = _Writer(block, target)
@@ -35,8 +45,7 @@ def function(block: Unrolled, target: Target) -> Function:
 class _Writer:
     def __init__(self, block: Unrolled, target: Target) -> None:
         self.code, self.operations, self.batch = Code(), block.operations, block.batch
-        sizes = [dtype.itemsize for _, dtype, *_ in block.operations if dtype.kind == "f"]
-        self.lanes = min(block.batch, target.vector_bytes // max(sizes, default=8))
+        self.lanes = _lanes(block, target)
         self.first: Index = 0  # of the batch, in the vectors at hand
         self.values: dict[int, Any] = {}
         self.pointers = [self._operand(i) for i in range(block.operands)]
@@ -53,7 +62,11 @@ class _Writer:
             for i in range(len(self.operations)):
                 self._emit(i)
 
-        self.code.loop(0, -(-self.batch // self.lanes), vector)
+        begin, end = (Vector(self.code, name, INT, 0) for name in ("%begin", "%end"))
+        if self.batch > self.lanes:
+            self.code.loop(begin, end, vector)
+        else:
+            vector(0)
 
     def repeat(self) -> None:
         """The carry is in phi nodes, and goes back to memory when the function returns."""

@@ -193,7 +193,7 @@ class TileWriter(Writer):
             if b and self.dtype.kind == "f":
                 results.append(a.intrinsic("fmuladd", b[0], total))
             else:
-                results.append(FORMS[self.kernel.reduction].emit(total, a * b[0] if b else a))
+                results.append(FORMS[self.kernel.reduction].emit(a * b[0] if b else a, total))
         return results
 
     def identity(self) -> Any:

@@ -14,7 +14,7 @@ from ...ops import checks, indexing, shapes
 from ...tracing import Equation, TraceError, Var
 from ..kernels.tiling import STRIP, rows_collide
 from ..llvm.machine import Target
-from .memory import Shape, View, fresh, merge_axes, packed
+from .memory import Memory, Shape, View, fresh, merge_axes, packed
 from .statements import Call, Map, Reduce, Statement
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
@@ -32,6 +32,7 @@ class Listing:
         self.statements: list[Statement] = []
         self.views: dict[Var, View] = {}
         self.makers: dict[Var, Equation] = {}
+        self.definitions: dict[Memory, Map] = {}  # of the arrays that `map` has made
         self.numbers: set[Var] = set()  # the results of arithmetic on Python's numbers
         self._known: dict[Any, View] = {}  # constants and results, so that none is made twice
         self._checked: set[View] = set()
@@ -57,6 +58,11 @@ class Listing:
             self._known[key] = fresh(array.shape, stored.dtype, stored)
         return self._known[key]
 
+    def number(self, view: View) -> float | None:
+        """What each element is, if that is one constant."""
+        constant = view.memory.constant
+        return None if constant is None or constant.size > 1 else constant.item()
+
     def counting(self, n: int, dtype: np.dtype) -> View:
         """The constant 0, 1, ..., n - 1."""
         if (n, dtype) not in self._known:
@@ -80,7 +86,8 @@ class Listing:
             ]
             self._known[key] = fresh(shape, dtype)
             if 0 not in shape:
-                self.statements.append(Map(op, self._known[key], tuple(spread), dtypes))
+                self.statements.append(made := Map(op, self._known[key], tuple(spread), dtypes))
+                self.definitions[made.target.memory] = made
         return self._known[key]
 
     def cast(self, view: View, dtype: np.dtype) -> View:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import FUNCTIONS
-from ...core import Primitive, stop_gradient
+from ...core import Primitive, stop_gradient, switched
 from ...ops import (
     arithmetic,
     checks,
@@ -37,6 +37,7 @@ from .memory import View, fresh
 from .products import lower_matmul
 from .recipes import RECIPES, expansion
 from .statements import Call
+from .sums import lower_sum
 
 
 def lower(program: Program, target: Target) -> Listing:
@@ -98,16 +99,23 @@ def _may_raise(node: Equation) -> bool:
 def _no_native_form(ir: Listing, node: Equation, reason: str = "it has no native form") -> View:
     op, params, args = node.op, node.params, node.args
 
+    places = [i for i, arg in enumerate(args) if type(arg) is Var]
+
     def function(*arrays: np.ndarray) -> Any:
-        remaining = iter(arrays)
-        given = [next(remaining) if type(arg) is Var else arg for arg in args]
-        given = [x.item() if getattr(arg, "is_number", False) else x for x, arg in zip(given, args)]
+        given = list(args)
+        for i, x in zip(places, arrays):
+            given[i] = x.item() if args[i].is_number else x
         return op.forward(*given, **params)
+
+    def apart(*arrays: np.ndarray) -> Any:
+        """A user's primitive may keep its arguments, write to them, or compute with `Value`s."""
+        with switched(recording=False):
+            return function(*[x.copy() for x in arrays])
 
     operands = tuple(ir.views[arg] for arg in args if type(arg) is Var)
     targets = tuple(fresh(var.shape, var.dtype) for var in node.results)
-    reason = "it is a user's primitive" if op.foreign else reason
-    ir.statements.append(Call(op.name, targets, operands, function, ir.view(False), reason))
+    run, reason = (apart, "it is a user's primitive") if op.foreign else (function, reason)
+    ir.statements.append(Call(op.name, targets, operands, run, ir.view(False), reason))
     ir.views.update(zip(node.results, targets))
     return targets[0]
 
@@ -128,6 +136,17 @@ def _elementwise(ir: Listing, node: Equation) -> View:
     dtypes = (BOOL, dtype, dtype) if name == "where" else (dtype,) * len(node.args)
     operands = [ir.view(arg, wanted) for arg, wanted in zip(node.args, dtypes)]
     return ir.map(name, node.dtype, *operands, dtypes=dtypes)
+
+
+def _skip_unused(ir: Listing, node: Equation) -> View:
+    """There is nothing to skip if the share is the gradient times a finite constant."""
+    share, g = (ir.view(arg, node.dtype) for arg in node.args)
+    made = ir.definitions.get(share.memory)
+    if made and made.target == share and made.op in ("negative", "multiply") and g in made.operands:
+        others = [ir.number(x) for x in made.operands if x != g]
+        if all(x is not None and np.isfinite(x) for x in others):
+            return share
+    return _elementwise(ir, node)
 
 
 def _power(ir: Listing, node: Equation) -> View:
@@ -151,7 +170,8 @@ def _power(ir: Listing, node: Equation) -> View:
 def _reduction(op: str, ir: Listing, node: Equation) -> View:
     x, axes = ir.view(node.args[0]), sorted(node.params["axis"])
     order = [axis for axis in range(len(x.shape)) if axis not in axes] + axes
-    return ir.reshape(ir.reduce(op, node.dtype, len(axes), x.transpose(order)), node.shape)
+    reduce = partial(lower_sum, ir) if op == "add" else partial(ir.reduce, op)
+    return ir.reshape(reduce(node.dtype, len(axes), x.transpose(order)), node.shape)
 
 
 def _position_of(op: str, ir: Listing, node: Equation) -> View:
@@ -244,6 +264,7 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     **dict.fromkeys([arithmetic.copy, arithmetic.cast, arithmetic.truncate], _same),
     **dict.fromkeys([number, stop_gradient], _same),
     arithmetic.power: _power,
+    logic.skip_unused: _skip_unused,
     reductions.total: partial(_reduction, "add"),
     reductions.largest: partial(_reduction, "maximum"),
     reductions.smallest: partial(_reduction, "minimum"),

@@ -12,6 +12,7 @@ from ..llvm.machine import Target
 from .listing import Listing, broadcast_shapes, sliced
 from .memory import View, fresh
 from .statements import Reduce
+from .sums import lower_sum
 
 
 def lower_matmul(ir: Listing, node: Equation) -> View:
@@ -63,7 +64,7 @@ def _product(ir: Listing, a: View, b: View) -> View:
                 a = _swapped(ir.dense(_swapped(a)))
             case "b by columns":
                 b = _swapped(ir.dense(_swapped(b)))
-    return ir.reduce("add", a.dtype, 1, *_broadcast(a, b))
+    return lower_sum(ir, a.dtype, 1, *_broadcast(a, b))
 
 
 def _broadcast(a: View, b: View) -> tuple[View, View]:

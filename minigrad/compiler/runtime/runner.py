@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ...core import switched
 from ...tracing import TraceError
 from ..kernels.plan import Jump, Plan, Seek
 from ..kernels.tiling import effort
@@ -80,11 +79,9 @@ class Runner:
         costs = [int(efforts.get(id(step.action), 0)) + 10 for step in plan.steps]
         cycles = sum(costs)
         self.paused = False  # for Python code, which must not start this program again
-        large = any(
-            efforts[key] > CYCLES_FOR_THREADS and type(k) is Kernel for key, k in kernels.items()
-        )
+        large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
         limit = driver.thread_limit() if large else 1
-        frames = {key: self._frame(kernel, target, limit) for key, kernel in kernels.items()}
+        frames = {key: self._frame(k, efforts[key], target, limit) for key, k in kernels.items()}
         self.threads = max([head[-1] for head, _ in frames.values()], default=1)
 
         self._stack_of = list(range(slots))  # the slot whose array each slot points into
@@ -139,15 +136,17 @@ class Runner:
             words += [row.memory.slot, slot, first, stack.strides[0] * itemsize]
         return [driver.seek_kernel(), 4 + len(words), len(action.rows), 1, *words]
 
-    def _frame(self, kernel: Any, target: Target, limit: int) -> tuple[list[int], list[int]]:
+    def _frame(
+        self, kernel: Any, cycles: float, target: Target, limit: int
+    ) -> tuple[list[int], list[int]]:
         """The words of a step that come before its operands, and those that come after."""
         address, *sizes = self._code.routines[kernel]
         if type(kernel) is Unrolled:
-            return [address, 4 + kernel.operands, 1, 1], []
-        units = codegen.units(kernel, target)
-        worth = int(effort(kernel, target) // CYCLES_PER_THREAD)
-        threads = max(1, min(limit, units, worth))
-        return [address, 4 + len(kernel.operands) + len(sizes), units, threads], sizes
+            operands, units = kernel.operands, registers.units(kernel, target)
+        else:
+            operands, units = len(kernel.operands), codegen.units(kernel, target)
+        threads = max(1, min(limit, units, int(cycles // CYCLES_PER_THREAD)))
+        return [address, 4 + operands + len(sizes), units, threads], sizes
 
     def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
@@ -187,10 +186,10 @@ class Runner:
         for slot in slots:
             self._arrays[slot] = None
 
+    @np.errstate(all="ignore")
     def _call_numpy(self) -> None:
         call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
-        with switched(recording=False), np.errstate(all="ignore"):
-            result = call.function(*[self._array(view).copy()[()] for view in call.operands])
+        result = call.function(*[self._array(view)[()] for view in call.operands])
         for target, part in zip(call.targets, result if type(result) is tuple else (result,)):
             array = np.asarray(part)
             if array.shape != target.shape or array.dtype != target.dtype:
@@ -202,14 +201,14 @@ class Runner:
         self._context[driver.POSITION] += 4 * 8
 
     def _array(self, view: View) -> np.ndarray:
-        slot, offset = _place(view)
+        (slot, offset), dtype = _place(view), view.memory.dtype
         stack = self._stack_of[slot]
         owner = self._arrays[stack]
-        if owner is None or not view.size:
-            return np.empty(view.shape, view.dtype)
-        offset += self._slots[slot] - owner.ctypes.data
-        strides = [stride * view.dtype.itemsize for stride in view.strides]
-        return np.ndarray(view.shape, view.dtype, owner, offset, strides)
+        if owner is None or 0 in view.shape:
+            return np.empty(view.shape, dtype)
+        offset += self._slots[slot] - self._slots[stack]
+        strides = [stride * dtype.itemsize for stride in view.strides]
+        return np.ndarray(view.shape, dtype, owner, offset, strides)
 
 
 def _place(view: View) -> tuple[int, int]:

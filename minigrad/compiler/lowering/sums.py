@@ -1,0 +1,136 @@
+"""Sum what an array is made from, so that the array itself need never be written out.
+
+A sum of squares is a product of an array with itself. And a sum over an outer product, such as
+each sample's gradient of a weight, is made of sums over its far smaller factors.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from itertools import combinations
+from math import frexp, prod
+
+import numpy as np
+
+from .listing import BOOL, FLOAT, Listing, broadcast_shapes, sliced
+from .memory import View
+from .statements import Map
+
+LARGE, OUT_OF_CACHE = 2**12, 2**17  # elements
+
+
+def lower_sum(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View:
+    """The sum of the operands' product over their last `depth` axes."""
+    return _shortcut(ir, dtype, depth, *operands) or ir.reduce("add", dtype, depth, *operands)
+
+
+def _shortcut(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View | None:
+    if dtype.kind != "f" or operands[0].size < LARGE:
+        return None
+    for i, view in enumerate(operands):
+        made, others = ir.definitions.get(view.memory), operands[:i] + operands[i + 1 :]
+        if made is None or view.dtype != dtype or view.memory.size < LARGE:
+            continue
+        if (
+            made.op == "multiply"
+            and 4 * sum(_compact(x).size for x in made.operands) < view.memory.size
+        ):
+            return _over_outer_product(ir, made, depth, operands)
+        if not made.operands[-1].is_whole():
+            made = made._replace(operands=made.operands[::-1])
+        *rest, source = made.operands
+        if not source.is_whole():
+            continue
+        source = view._replace(memory=source.memory)
+        if made.op == "copy" and source.dtype == BOOL and not others:
+            return ir.reduce("add", dtype, depth, source)
+        is_square = made.op == "square" or (made.op == "multiply" and rest == [made.operands[-1]])
+        if is_square and source.dtype == dtype and not others:
+            return lower_sum(ir, dtype, depth, source, source)
+        scale = -1 if made.op == "negative" else made.op == "multiply" and ir.number(*rest)
+        if _is_exact(scale) and source.dtype == dtype and view.memory.size >= OUT_OF_CACHE:
+            total = lower_sum(ir, dtype, depth, *operands[:i], source, *operands[i + 1 :])
+            scaled = ir.map("multiply", dtype, total, ir.view(scale, dtype))
+            return ir.map("add", dtype, scaled, ir.view(0, dtype))  # no sum is -0.0
+    return None
+
+
+def _is_exact(scale: float | None) -> bool:
+    """Whether to multiply by it neither rounds nor underflows."""
+    return bool(scale and abs(scale) >= 1 and abs(frexp(scale)[0]) == 0.5)
+
+
+def _over_outer_product(
+    ir: Listing, made: Map, depth: int, operands: tuple[View, ...]
+) -> View | None:
+    """Factors that run along the same summed axes make a sum of their own."""
+    outer = made.target
+    view = next(view for view in operands if view.memory is outer.memory)
+    split, kept = _split(view, outer), len(view.shape) - depth
+    if split is None or any(x.memory is outer.memory and x != view for x in operands):
+        return None
+    shape, rank = tuple(n for axis in split for n, _ in axis), sum(map(len, split[:kept]))
+    sources = [k for axis in split for _, k in axis]
+    # In float64, where no product of float32 overflows, in whatever order.
+    parts = [
+        View(x.memory, x.start, shape, tuple(0 if k is None else x.strides[k] for k in sources))
+        for x in [ir.cast(_compact(x), FLOAT).broadcast(outer.shape) for x in made.operands]
+    ]
+    groups: dict[tuple[int, ...], list[View]] = {}
+    for operand in operands:
+        for factor in parts if operand == view else [ir.reshape(operand, shape)]:
+            summed = tuple(k for k in range(rank, len(shape)) if factor.strides[k])
+            groups.setdefault(summed, []).append(_compact(factor))
+    if sorted(k for summed in groups for k in summed) != list(range(rank, len(shape))):
+        return None
+
+    multiply, totals = partial(_times, ir), []
+    for summed, factors in groups.items():
+        if len(factors) == 3:
+            a, b = min(combinations(range(3), 2), key=lambda pair: _joint_size(factors, pair))
+            if 4 * _joint_size(factors, (a, b)) > outer.size:
+                return None
+            factors = [multiply(factors[a], factors[b]), factors[3 - a - b]]
+        elif len(factors) > 3 or any(4 * x.size > outer.size for x in factors):
+            return None
+        if not summed:
+            totals += [sliced(x, ..., *[0] * (len(shape) - rank)) for x in factors]
+            continue
+        joint = broadcast_shapes(*[x.shape for x in factors])
+        wide = [ir.cast(x, FLOAT).broadcast(joint) for x in factors]
+        totals.append(ir.reduce("add", FLOAT, len(shape) - rank, *wide))
+    total = ir.cast(reduce(multiply, totals), outer.dtype)
+    return ir.reshape(total.broadcast(shape[:rank]), view.shape[:kept])
+
+
+def _times(ir: Listing, a: View, b: View) -> View:
+    """Laid out as the larger one is."""
+    strides = max(a, b, key=lambda x: x.size).strides
+    order = sorted(range(len(strides)), key=lambda k: -strides[k])
+    found = ir.map("multiply", FLOAT, a.transpose(order), b.transpose(order))
+    return found.transpose([order.index(k) for k in range(len(order))])
+
+
+def _split(view: View, whole: View) -> list[list[tuple[int, int | None]]] | None:
+    """For each axis of `view`, the axes of `whole` that it merges, as (length, number)."""
+    found: list[list[tuple[int, int | None]]] = []
+    for n, stride in zip(view.shape, view.strides):
+        axes = [k for k, step in enumerate(whole.strides) if stride <= step < n * stride]
+        axes = [k for k in axes if whole.shape[k] > 1]
+        if n == 1 or not stride:
+            found.append([(n, None)] * (n > 1))
+        elif prod(whole.shape[k] for k in axes) == n and whole.strides[axes[-1]] == stride:
+            found.append([(whole.shape[k], k) for k in axes])
+        else:
+            return None
+    used = [k for axis in found for _, k in axis if k is not None]
+    return None if view.start or len(set(used)) < len(used) else found
+
+
+def _compact(view: View) -> View:
+    """With a length of 1 along the axes on which it only repeats."""
+    return view._replace(shape=tuple(n if step else 1 for n, step in zip(view.shape, view.strides)))
+
+
+def _joint_size(factors: list[View], pair: tuple[int, int]) -> int:
+    return prod(broadcast_shapes(*[factors[i].shape for i in pair]))

@@ -1,0 +1,85 @@
+"""Sums that skip an array, and batches that stay in registers, give what NumPy gives."""
+
+import re
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+
+pytest.importorskip("llvmlite")
+rng = np.random.default_rng(0)
+
+
+def scratch_bytes(function, *args, tolerance=1e-11):
+    jitted = mg.jit(function)
+    found, expected = jitted(*args), function(*args)
+    for a, b in zip(*[x if isinstance(x, tuple) else [x] for x in (found, expected)]):
+        np.testing.assert_allclose(a, b, tolerance, tolerance, strict=True)
+    return int(re.search(r"([\d,]+) bytes of scratch", jitted.explain())[1].replace(",", ""))
+
+
+SUMS = {
+    "lengths": (lambda g, s: (g.reshape(20, -1) ** 2).sum(1), True),
+    "squares": (lambda g, s: (g * g).sum((1, 2), keepdims=True), True),
+    "weighted": (lambda g, s: np.tensordot(s, g, 1), True),
+    "batch": (lambda g, s: g.sum(0), True),
+    "last": (lambda g, s: g.transpose(1, 0, 2).sum(2), True),
+    "product": (lambda g, s: g @ np.outer(g[0, 0] * 0 + 1, s[:2]), False),
+    "all": (lambda g, s: (g**2).sum(), False),
+    "part": (lambda g, s: (g[1:].sum(0), g[:, :15].sum(1), g[:, ::-1].sum(2)), False),
+    "regrouped": (lambda g, s: g.reshape(20, 40, 30).sum(1), False),
+    "repeated": (lambda g, s: np.broadcast_to(g, (3, 20, 30, 40)).sum((0, 1)), False),
+    "gram": (lambda g, s: g @ g.mT, False),
+}
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_over_outer_products(name):
+    function, is_skipped = SUMS[name]
+    a, b, s = rng.normal(size=(20, 30)), rng.normal(size=(20, 40)), rng.normal(size=20)
+    size = scratch_bytes(lambda a, b, s: function(a[:, :, None] * b[:, None], s), a, b, s)
+    assert not is_skipped or size < 8 * 20 * 30 * 40 / 4
+
+
+def test_factors_whose_own_squares_overflow():
+    a, b = (np.full(100, size, "float32") for size in (1e25, 1e-25))
+    scratch_bytes(lambda a, b: (np.outer(a, b) ** 2).sum(), a, b, tolerance=1e-5)
+
+
+def test_sums_of_squares_counts_and_multiples():
+    def sums(x, v):
+        counts = (x > 0).astype(float).sum(1)
+        return (
+            (x.T**2).sum(1),
+            counts,
+            (-x).sum(0),
+            (x * -4) @ v,
+            v @ (0.3 * x.T),
+            (2 * x)[3:].sum(),
+        )
+
+    scratch_bytes(sums, rng.normal(size=(1400, 100)), rng.normal(size=100))
+
+
+def test_an_unused_branch_is_still_skipped():
+    def loss(x, factor):
+        return np.where(x > 0, -(np.sqrt(x) * 2) * factor + x * np.inf, 0).sum()
+
+    x = np.array([-1.0, 0.0, 4.0])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(mg.jit(mg.grad(loss))(x, 3.0), [0, 0, np.inf])
+
+
+@pytest.mark.parametrize("batch", [301, 5003])
+def test_much_work_on_each_of_many_short_rows(batch):
+    def bend(x, w):
+        for _ in range(3):
+            x = np.sin(np.cross(x, w) / np.sqrt(x @ x + 1)) + x[::-1] * w[0]
+        return x
+
+    def jacobians(xs, w):
+        found = mg.vmap(mg.jacobian(bend), (0, None))(xs, w)
+        return found, found.sum(0), np.linalg.solve(found + 9 * np.eye(3), xs[..., None])
+
+    scratch_bytes(jacobians, rng.normal(size=(batch, 3)), rng.normal(size=3))
