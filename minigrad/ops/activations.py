@@ -9,13 +9,14 @@ from ..core import Primitive
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
+from .masking import zeroed
 from .precision import long_sum
 from .reductions import Axes, axes_of, kept
 
 
 def _logistic(x: Array) -> Array:
     small = np.exp(-abs(x))  # never overflows
-    return np.where(x >= 0, 1, small) / (1 + small)
+    return np.maximum(small, x >= 0) / (1 + small)
 
 
 # On a lone number, Python's `if` is twenty times as quick as NumPy's functions.
@@ -33,11 +34,7 @@ def _rectify_array(x: Array) -> Array:
 
 
 def _relu_rule(g: Array, out: Array, x: Array) -> Array:
-    return (
-        (_ZERO if out <= 0 else g)
-        if type(out) is type(g) is np.float64
-        else np.where(out <= 0, 0, g)
-    )
+    return (_ZERO if out <= 0 else g) if type(out) is type(g) is np.float64 else zeroed(g, out <= 0)
 
 
 _relu = Primitive(_rectify, _relu_rule, name="relu", elementwise=True, selects=True, inline=True)

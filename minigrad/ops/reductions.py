@@ -11,6 +11,7 @@ from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from ..core import Primitive, Rule
 from .batching import axis_rule
 from .checks import check
+from .masking import zeroed
 from .precision import long_sum
 from .shapes import as_shape, broadcast
 
@@ -51,7 +52,7 @@ def _sum_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Arr
 def _extreme_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     winners = (x == kept(out, x, axis)) | np.isnan(x)
     count = long_sum(winners.astype(x.dtype), axis, keepdims=True)
-    return np.where(winners, kept(g, x, axis) / count, 0)  # ties share evenly
+    return zeroed(kept(g, x, axis) / count, ~winners)  # ties share evenly
 
 
 total = reduction("sum", np.add, _sum_rule)
