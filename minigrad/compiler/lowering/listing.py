@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
@@ -34,6 +35,7 @@ class Listing:
         self.makers: dict[Var, Equation] = {}
         self.definitions: dict[Memory, Map] = {}  # of the arrays that `map` has made
         self.numbers: set[Var] = set()  # the results of arithmetic on Python's numbers
+        self.reordered: set[Memory] = set()  # whose order of axes is handed on: see layouts.py
         self._known: dict[Any, View] = {}  # constants and results, so that none is made twice
         self._checked: set[View] = set()
 
@@ -62,6 +64,11 @@ class Listing:
         """What each element is, if that is one constant."""
         constant = view.memory.constant
         return None if constant is None or constant.size > 1 else constant.item()
+
+    def once(self, key: Any, make: Callable[[], View]) -> View:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
 
     def counting(self, n: int, dtype: np.dtype) -> View:
         """The constant 0, 1, ..., n - 1."""
