@@ -12,8 +12,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays import Array, in_dtype
+from ..ops.correlation import Margins, correlate, spread
 from ..ops.shapes import Shape
-from ..ops.windows import overlap_add, windows
+from ..ops.windows import compact, windows
 from .inputs import as_value
 from .module import Module
 from .parameters import filled, uniform_weight
@@ -51,19 +52,11 @@ class _Sliding(Module):
         self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
         self.padding = padding
 
-    def _windows(self, x: Array, fill: float = 0) -> Array:
-        """Shape (..., C, *kernel_size, *the output's size)."""
-        axes = len(self.kernel_size)
-        if x.ndim - axes not in (1, 2):
-            raise ValueError(f"{self} takes images of shape (N, C, H, W), not {x.shape}.")
+    def _margins(self) -> Margins:
         if isinstance(self.padding, str):
             reach = [n * (self.padding == "same") for n in self._reach()]
-            margins = [(n // 2, n - n // 2) for n in reach]
-        else:
-            margins = [(n, n) for n in self.padding]
-        if any(after for _, after in margins):
-            x = np.pad(x, [(0, 0)] * (x.ndim - axes) + margins, constant_values=fill)
-        return windows(x, size=self.kernel_size, stride=self.stride, dilation=self.dilation)
+            return tuple((n // 2, n - n // 2) for n in reach)
+        return tuple((n, n) for n in self.padding)
 
     def _reach(self) -> list[int]:
         """From a window's first element to its last, along each axis."""
@@ -76,7 +69,7 @@ class _Sliding(Module):
 
 
 class _Convolution(_Sliding):
-    """One matrix product of the filters with all the windows."""
+    """The product of each filter with each window, plus a bias."""
 
     def __init__(
         self,
@@ -120,17 +113,18 @@ class _Convolution(_Sliding):
         if x.ndim - axes not in (1, 2) or x.shape[-axes - 1] != self.in_channels:
             shape = f"(N, {self.in_channels}, {'L' if axes == 1 else 'H, W'})"
             raise ValueError(f"{self} takes shape {shape}, channels first, not {x.shape}.")
-        out = self._filtered(x, x.shape[: -axes - 1], (self.groups,) if self.groups > 1 else ())
+        # The primitives want one axis for the batch, and one for the groups.
+        batch, groups = x.shape[: -axes - 1], self.groups
+        images = x.reshape(prod(batch), groups, self.in_channels // groups, *x.shape[-axes:])
+        if images.op is None:  # a picture of the graph starts here
+            images.label = x.label or "images"
+        filters = self.weight.reshape(groups, -1, *self.weight.shape[1:])
+        out = self._filtered(images, filters, stride=self.stride, dilation=self.dilation)
+        out = out.reshape(*batch, self.out_channels, *out.shape[3:])
         return out if self.bias is None else out + self.bias.reshape(-1, *[1] * axes)
 
-    def _filtered(self, x: Array, batch: Shape, groups: Shape) -> Array:
-        patches, depth = self._windows(x), prod(self.weight.shape[1:])
-        positions = patches.shape[-len(self.kernel_size) :]
-        columns = patches.reshape(*batch, *groups, depth, prod(positions))
-        if columns.op is None:  # a picture of the graph starts here, and not at the images
-            columns.label = "image patches"
-        out = self.weight.reshape(*groups, -1, depth) @ columns
-        return out.reshape(*batch, self.out_channels, *positions)
+    def _filtered(self, images: Array, filters: Array, **steps: Shape) -> Array:
+        return correlate(images, filters, margins=self._margins(), **steps)
 
     def describe(self) -> str:
         extras = f", groups={self.groups}" * (self.groups > 1)
@@ -198,25 +192,13 @@ class ConvTranspose2d(_Convolution):
         """The size of the output's channel axis."""
         return self.weight.shape[1] * self.groups
 
-    def _filtered(self, x: Array, batch: Shape, groups: Shape) -> Array:
-        lead, pixels = (*batch, self.out_channels), x.shape[-2:]
-        filters = self.weight.reshape(*groups, -1, prod(self.weight.shape[1:])).swapaxes(-1, -2)
-        columns = filters @ x.reshape(*batch, *groups, filters.shape[-1], prod(pixels))
-        full = [(n - 1) * s + r + 1 for n, s, r in zip(pixels, self.stride, self._reach())]
-        ends = [n - p + extra for n, p, extra in zip(full, self.padding, self.output_padding)]
-        if any(end <= p for end, p in zip(ends, self.padding)):
-            raise ValueError(f"The padding of {self} leaves nothing of shape {x.shape}.")
-        out = overlap_add(
-            columns.reshape(*lead, *self.kernel_size, *pixels),
-            shape=(*lead, *full),
-            size=self.kernel_size,
-            stride=self.stride,
-            dilation=self.dilation,
-        )
-        margins = [(0, max(end - n, 0)) for end, n in zip(ends, full)]
-        if any(after for _, after in margins):
-            out = np.pad(out, [(0, 0)] * len(lead) + margins)
-        return out[..., *map(slice, self.padding, ends)]
+    def _filtered(self, images: Array, filters: Array, **steps: Shape) -> Array:
+        margins = tuple((p, p - extra) for p, extra in zip(self.padding, self.output_padding))
+        sides = zip(images.shape[3:], self.stride, self._reach(), margins)
+        pixels = tuple((n - 1) * s + reach + 1 - sum(margin) for n, s, reach, margin in sides)
+        if min(pixels) < 1:
+            raise ValueError(f"The padding of {self} leaves nothing of size {images.shape[3:]}.")
+        return spread(images, filters, pixels=pixels, margins=margins, **steps)
 
     def describe(self) -> str:
         extra = f", output_padding={self.output_padding}" * any(self.output_padding)
@@ -232,6 +214,15 @@ class _Pool(_Sliding):
         super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation)
         if any(2 * n > k for n, k in zip(self.padding, self.kernel_size)):
             raise ValueError(f"padding may be at most half of {kernel_size}, not {padding}.")
+
+    def _windows(self, x: Array, fill: float = 0) -> Array:
+        """Shape (..., C, *kernel_size, *the output's size)."""
+        if x.ndim not in (3, 4):
+            raise ValueError(f"{self} takes images of shape (N, C, H, W), not {x.shape}.")
+        if any(self.padding):
+            x = np.pad(x, [(0, 0)] * (x.ndim - 2) + [*self._margins()], constant_values=fill)
+        layout = {"size": self.kernel_size, "stride": self.stride, "dilation": self.dilation}
+        return compact(windows(x, **layout))
 
 
 class MaxPool2d(_Pool):

@@ -9,17 +9,17 @@ import numpy as np
 
 from ..arrays import Array, in_dtype
 from ..core import State
+from ..ops.standardizing import standardized
 from .inputs import as_value
 from .module import Module
 from .parameters import filled
 from .settings import amount_or_value, count, flag
 
 
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """The mean, `x` less that mean, and the variance, with the axes kept."""
-    mean = x.mean(axes, keepdims=True)
-    centered = x - mean
-    return mean, centered, (centered**2).mean(axes, keepdims=True)
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """`x` less its mean, and the variance, with the axes kept."""
+    centered = x - x.mean(axes, keepdims=True)
+    return centered, (centered**2).mean(axes, keepdims=True)
 
 
 class LayerNorm(Module):
@@ -45,7 +45,7 @@ class LayerNorm(Module):
         x, shape = in_dtype(x, self.weight.dtype), self.weight.shape
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"{self} takes a shape that ends in {shape}, not {x.shape}.")
-        _, centered, variance = _moments(x, tuple(range(-len(shape), 0)))
+        centered, variance = _moments(x, tuple(range(-len(shape), 0)))
         return centered * (1 / np.sqrt(variance + self.eps)) * self.weight + self.bias
 
     def describe(self) -> str:
@@ -81,7 +81,7 @@ class GroupNorm(Module):
         if x.shape[1:2] != (self.num_channels,):
             raise ValueError(f"{self} takes shape (N, {self.num_channels}, ...), not {x.shape}.")
         groups = x.reshape(len(x), self.num_groups, prod(x.shape[1:]) // self.num_groups)
-        _, centered, variance = _moments(groups, (2,))
+        centered, variance = _moments(groups, (2,))
         out = (centered * (1 / np.sqrt(variance + self.eps))).reshape(x.shape)
         column = (-1,) + (1,) * (x.ndim - 2)
         out = out if self.weight is None else out * self.weight.reshape(column)
@@ -114,26 +114,24 @@ class BatchNorm(Module):
         if x.shape[1:2] != channels:
             raise ValueError(f"{self} takes shape (N, {channels[0]}, ...), not {x.shape}.")
         column = channels + (1,) * (x.ndim - 2)
+        weight, bias = self.weight.reshape(column), self.bias.reshape(column)
         if self.training:
-            centered, variance = self._measure(x)
-        else:
-            centered = x - self.running_mean.reshape(column)
-            variance = self.running_var.reshape(column)
-        scale = self.weight.reshape(column) / np.sqrt(variance + self.eps)
-        return centered * scale + self.bias.reshape(column)
+            return self._normalized(x, weight, bias)
+        scale = weight / np.sqrt(self.running_var.reshape(column) + self.eps)
+        return (x - self.running_mean.reshape(column)) * scale + bias
 
-    def _measure(self, x: Array) -> tuple[Array, Array]:
+    def _normalized(self, x: Array, weight: Array, bias: Array) -> Array:
         n = x.shape[0] * prod(x.shape[2:])
         if n < 2:
             raise ValueError(
                 f"In training, {self} needs two or more values a channel, but got shape {x.shape}. "
                 "Call eval() to predict, and train on batches of two or more rows."
             )
-        mean, centered, variance = _moments(x, (0, *range(2, x.ndim)))
+        out, mean, variance = standardized(x, weight, bias, self.eps)
         unbiased = variance.detach() * (n / (n - 1))
         for running, now in (self.running_mean, mean.detach()), (self.running_var, unbiased):
             running.data = (1 - self.momentum) * running + self.momentum * now.ravel()
-        return centered, variance
+        return out
 
     def describe(self) -> str:
         return f"{self.weight.size}"

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..ops import indexing
 from ..ops.checks import check
+from ..ops.correlation import correlate, spread, weigh
 from ..ops.shapes import along
 from ..tracing import Equation, Loop, Program, Trace, Var
 from ..transforms.looping import TOO_MANY
@@ -432,6 +433,7 @@ _NUMERIC: dict[str, Translate] = {
         logaddexp=_logaddexp,
         skip_unused=lambda share, g: np.where((g == 0) & np.isnan(share), 0, share),
         windows=_windows,
+        **{op.name: op.forward for op in (correlate, spread, weigh)},
     ),
     **_each(_scaled, multiply="Mul", divide="Div"),
     **_each(_rounded, floor="Floor", ceil="Ceil", rint="Round", round="Round"),

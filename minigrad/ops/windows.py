@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arrays import Array, device_of, implements, library
-from ..core import Primitive
+from ..core import Primitive, unchanged
 from .batching import leading_axes_rule
 from .precision import narrowed, widened
 from .shapes import Shape, as_shape
@@ -53,6 +53,10 @@ overlap_add: Primitive = Primitive(
     batching_rule=lambda op, _, parts, shape, **layout: op(
         parts, shape=(len(parts), *shape), **layout
     ),
+)
+# NumPy reduces a copy in row-major order many times as fast as the short axes of a view.
+compact = Primitive(
+    lambda x: x.copy(), unchanged, name="compact", elementwise=True, selects=True, inline=True
 )
 
 

@@ -136,7 +136,7 @@ def test_a_derivative_has_a_graph_too():
 def test_a_convolutions_first_input_says_what_it_is():
     model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Conv2d(2, 1, 3))
     titles = list(cards(mg.draw(model(np.ones((1, 1, 6, 6))), depth=1)))
-    assert titles == ["image patches", "v1 = layers.0(image patches)", "result = layers.1(v1)"]
+    assert titles == ["images", "v1 = layers.0(images)", "result = layers.1(v1)"]
 
 
 def test_numbered_names_avoid_labels():

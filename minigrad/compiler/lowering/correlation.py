@@ -1,0 +1,152 @@
+"""Lower a convolution to sums of products that read each window where it lies in the image.
+
+Images may lie with their channels first, so that vectors run along a row of pixels, or last, so
+that they run along the channels. Each convolution is tried each way, and takes the cheapest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from math import gcd, prod
+from typing import Any
+
+from ...ops import correlation
+from ...ops.correlation import Margins, framing
+from ...ops.shapes import along
+from ...tracing import Equation
+from ..kernels.fuse import kernel_of
+from ..kernels.tiling import WIDEST, best_tiling
+from .layouts import Order, blank, in_order
+from .listing import Listing, sliced
+from .memory import Shape, View
+from .statements import Reduce
+
+
+def _lower(build: Callable[..., View], ir: Listing, node: Equation) -> View:
+    a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
+    if not (a.size and b.size):
+        return ir.view(0, node.dtype).broadcast(node.shape)
+
+    def cycles(order: Order) -> float:
+        trial = Listing(ir.target)
+        build(trial, order, a, b, node.shape, **node.params)
+        kernels = [kernel_of([statement])[0] for statement in trial.statements]  # type: ignore[list-item]
+        return sum(best_tiling(kernel, ir.target).cycles for kernel in kernels)
+
+    order = min(_orders(len(node.shape)), key=cycles)
+    return build(ir, order, a, b, node.shape, **node.params)
+
+
+def _orders(rank: int) -> list[Order]:
+    """Groups and channels last, both first, or the channels of each group last."""
+    pixels = range(3, rank)
+    return [(0, *pixels, 1, 2), (0, 1, 2, *pixels), (0, 1, *pixels, 2)]
+
+
+def _framed(ir: Listing, x: View, margins: Margins, order: Order) -> View:
+    """The images with their margins of zeros, in this order."""
+    sizes, outer, inner = framing(x.shape[3:], margins)
+
+    def copy() -> View:
+        result = blank(x.shape[:3] + sizes, x.dtype, order)
+        for axis, middle in enumerate(outer[1:], 3):
+            for edge in slice(middle.start), slice(middle.stop, None):
+                ir.store(sliced(result, *along(axis, edge)).transpose(order), ir.view(0, x.dtype))
+        ir.store(sliced(result, *outer).transpose(order), sliced(x, *inner).transpose(order))
+        return result
+
+    x = in_order(ir, x, order)
+    if max(map(max, margins)) <= 0:
+        return sliced(x, *inner)
+    return ir.once(("framed", x, margins, order), copy)
+
+
+def _filter(ir: Listing, order: Order, out: View, x: View, w: View, *steps: Shape) -> None:
+    """Fill `out` with the responses of framed images. The steps are the stride and the dilation."""
+    between, inside = ([s * n for s, n in zip(x.strides[3:], step)] for step in steps)
+    depth, zeros = (*w.shape[3:], w.shape[2]), (0,) * len(between)
+    axes = (*order, *range(len(order), len(order) + len(depth)))
+    # Filters are taken a block at a time, which the cache keeps while all the images pass.
+    panel = WIDEST * ir.target.vector_bytes // w.dtype.itemsize
+    block = panel * max(1, ir.target.l2.size // 2 // (panel * prod(depth) * w.dtype.itemsize))
+    for start in range(0, w.shape[1], block):
+        chosen = slice(start, start + block)
+        target, filters = sliced(out, *along(2, chosen)), sliced(w, *along(1, chosen))
+        taps = (*range(3, len(order)), 2)
+        filters = in_order(ir, filters, (*taps, 0, 1) if order[-2] == 1 else (0, *taps, 1))
+        group, output, channel, *tap = filters.strides
+        factors = (
+            x._replace(strides=(*x.strides[:2], 0, *between, *inside, x.strides[2])),
+            filters._replace(strides=(0, group, output, *zeros, *tap, channel)),
+        )
+        operands = [f._replace(shape=target.shape + depth).transpose(axes) for f in factors]
+        ir.statements.append(Reduce("add", target.transpose(order), tuple(operands)))
+
+
+def _correlate(ir: Listing, order: Order, x: View, w: View, shape: Shape, **layout: Any) -> View:
+    out, x = blank(shape, x.dtype, order), _framed(ir, x, layout["margins"], order)
+    _filter(ir, order, out, x, w, layout["stride"], layout["dilation"])
+    ir.reordered.add(out.memory)
+    return out
+
+
+def _spread(ir: Listing, order: Order, y: View, w: View, shape: Shape, **layout: Any) -> View:
+    """The pixels that lie a stride apart meet the same taps, so each such set is a correlation."""
+    stride, dilation = layout["stride"], layout["dilation"]
+    befores = [before for before, _ in layout["margins"]]
+    axes = list(zip(shape[3:], w.shape[3:], stride, dilation, befores))
+    phases = [_phases(*axis) for axis in axes]
+    # Pixel i and tap k meet the response (i + before - k * d) / s.
+    margins = tuple(
+        (max(((k - 1) * d - before) // s, 0), max((n - 1 + before) // s + 1 - m, 0))
+        for (n, k, s, d, before), m in zip(axes, y.shape[3:])
+    )
+    out, y = blank(shape, y.dtype, order), _framed(ir, y, margins, order)
+    gaps = tuple(d // gcd(s, d) for s, d in zip(stride, dilation))
+    for phase in product(*phases):
+        pixels, taps, firsts = zip(*phase)
+        target = sliced(out, ..., *pixels)
+        if None in taps:
+            ir.store(target.transpose(order), ir.view(0, y.dtype))
+            continue
+        filters = sliced(w.transpose((0, 2, 1, *range(3, len(shape)))), ..., *taps)
+        seen = sliced(y, ..., *[slice(i + before, None) for i, (before, _) in zip(firsts, margins)])
+        _filter(ir, order, target, seen, filters, (1,) * len(gaps), gaps)
+    ir.reordered.add(out.memory)
+    return out
+
+
+def _phases(n: int, size: int, s: int, d: int, before: int) -> list[tuple[slice, Any, int]]:
+    """Along one axis: (pixels, the taps that they meet from last to first, the first response)."""
+    found = []
+    for i in range(min(s, n)):
+        last = max((k for k in range(size) if (i + before - k * d) % s == 0), default=None)
+        taps = None if last is None else slice(last, None, -s // gcd(s, d))
+        found.append((slice(i, None, s), taps, (i + before - (last or 0) * d) // s))
+    return found
+
+
+def _weigh(ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: Any) -> View:
+    x, y = _framed(ir, x, layout["margins"], order), in_order(ir, y, order)
+    steps = layout["stride"], layout["dilation"]
+    between, inside = ([s * n for s, n in zip(x.strides[3:], step)] for step in steps)
+    full, zeros = (*shape, y.shape[0], *y.shape[3:]), (0,) * len(between)
+    factors = (
+        x._replace(strides=(x.strides[1], 0, x.strides[2], *inside, x.strides[0], *between)),
+        y._replace(strides=(*y.strides[1:3], 0, *zeros, y.strides[0], *y.strides[3:])),
+    )
+    taps = (*range(3, len(shape)), 2)
+    kept = (*taps, 0, 1) if order[-2] == 1 else (0, *taps, 1)
+    axes = (*kept, *range(len(shape), len(full)))
+    operands = [factor._replace(shape=full).transpose(axes) for factor in factors]
+    sums = ir.reduce("add", x.dtype, len(full) - len(shape), *operands)
+    return ir.dense(sums.transpose([kept.index(axis) for axis in range(len(shape))]))
+
+
+LOWERINGS = {
+    correlation.correlate: partial(_lower, _correlate),
+    correlation.spread: partial(_lower, _spread),
+    correlation.weigh: partial(_lower, _weigh),
+}
