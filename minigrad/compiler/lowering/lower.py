@@ -30,8 +30,9 @@ from ...transforms.looping import while_op
 from ...transforms.scanning import partial_scan_op, scan_op
 from ..llvm import elementary
 from ..llvm.machine import Target
-from . import assertions, loops, matrices
+from . import assertions, correlation, loops, matrices
 from .complexes import without_complex
+from .layouts import blank, keeping_order, order_of
 from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
 from .memory import View, fresh
 from .products import lower_matmul
@@ -69,7 +70,7 @@ def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]
         elif 0 in node.shape and node.op is not indexing.getitem:
             view = fresh(node.shape, node.dtype)
         else:
-            view = LOWERINGS.get(node.op, _no_native_form)(ir, node)
+            view = keeping_order(LOWERINGS.get(node.op, _no_native_form), ir, node)
         ir.views[node.results[0]], ir.makers[node.results[0]] = view, node
         assertions.check_as_python(ir, node)
     return [ir.view(atom) for atom in program.outputs]
@@ -243,8 +244,17 @@ def _windows(view: View, params: dict[str, Any]) -> View:
 
 
 def _overlap_add(ir: Listing, node: Equation) -> View:
-    result = _filled(ir, node, 0)
-    ir.store(_windows(result, node.params), ir.view(node.args[0]), accumulate=True)
+    parts, lead = ir.view(node.args[0]), len(node.shape) - len(node.params["size"])
+    order, inner = tuple(range(len(parts.shape))), len(node.shape) - 1
+    if parts.memory in ir.reordered and 1 in parts.strides[:lead]:  # its channels lie last
+        order, inner = order_of(parts), parts.strides.index(1)
+    axes = (*[axis for axis in range(len(node.shape)) if axis != inner], inner)
+    result = blank(node.shape, node.dtype, axes)
+    ir.store(result.transpose(axes), ir.view(0, node.dtype))
+    places = _windows(result, node.params)
+    ir.store(places.transpose(order), parts.transpose(order), accumulate=True)
+    if parts.memory in ir.reordered:
+        ir.reordered.add(result.memory)
     return result
 
 
@@ -281,6 +291,7 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     indexing.assign: partial(_unless_masked, _assign, 2),
     windows.windows: lambda ir, node: _windows(ir.view(node.args[0]), node.params),
     windows.overlap_add: _overlap_add,
+    **correlation.LOWERINGS,
     checks.check: _check,
     finite: assertions.lower_check_finite,
 }
