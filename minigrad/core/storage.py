@@ -24,10 +24,24 @@ held, hold = getattr, setattr  # a field exactly as it is stored, whatever inter
 class Buffer:
     """Memory that may be written in place. `loan()` is the user's view of it, if they hold one."""
 
-    __slots__ = ("array", "dtype", "loan", "shape")
+    __slots__ = ("array", "dtype", "loan", "make", "shape")
 
     def __init__(self, array: np.ndarray, loan: Callable[[], Array] = lambda: None) -> None:
         self.array, self.shape, self.dtype, self.loan = array, array.shape, array.dtype, loan
+
+    @classmethod
+    def deferred(cls, make: Callable[[], np.ndarray], like: Any) -> Buffer:
+        """One whose array, of the shape and dtype of `like`, is made if anyone asks for it."""
+        buffer: Any = cls(like)
+        del buffer.array
+        buffer.make = make
+        return buffer
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name != "array":
+            raise AttributeError(name)
+        self.array = self.make()  # type: ignore[operator]
+        return self.array
 
 
 def read(value: Any, field: str = DATA) -> Array:
