@@ -12,6 +12,7 @@ from ...ops import arithmetic, products
 from ...tracing import NUMBERS, Equation, Program, TraceError, Var
 from .listing import BOOL, FLOAT, INT, Listing
 from .memory import View
+from .sparse import is_sparse
 from .statements import Call
 
 BEYOND_INT64 = (
@@ -111,6 +112,8 @@ def _factors(ir: Listing, array: Any) -> list[Any]:
         alike = all(factor.dtype == array.dtype for factor in maker.args)
         if alike and sum(factor.size for factor in maker.args) < array.size:
             return list(maker.args)
+    if maker and is_sparse(maker) and len(maker.params["keys"]) == 1:
+        return [maker.args[0]]  # the rest is zeros
     return [array]
 
 

@@ -30,7 +30,7 @@ from ...transforms.looping import while_op
 from ...transforms.scanning import partial_scan_op, scan_op
 from ..llvm import elementary
 from ..llvm.machine import Target
-from . import assertions, correlation, loops, matrices
+from . import assertions, correlation, loops, matrices, sparse
 from .complexes import without_complex
 from .layouts import blank, keeping_order, order_of
 from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
@@ -148,6 +148,10 @@ def _skip_unused(ir: Listing, node: Equation) -> View:
         if all(x is not None and np.isfinite(x) for x in others):
             return share
     return _elementwise(ir, node)
+
+
+def _add_or_subtract(ir: Listing, node: Equation) -> View:
+    return (node.shape and sparse.lower_update(ir, node)) or _elementwise(ir, node)
 
 
 def _power(ir: Listing, node: Equation) -> View:
@@ -273,6 +277,7 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     **dict.fromkeys([*_NATIVE, logic.where], _elementwise),  # type: ignore[list-item]
     **dict.fromkeys([arithmetic.copy, arithmetic.cast, arithmetic.truncate], _same),
     **dict.fromkeys([number, stop_gradient], _same),
+    **dict.fromkeys([arithmetic.add, arithmetic.subtract], _add_or_subtract),
     arithmetic.power: _power,
     logic.skip_unused: _skip_unused,
     reductions.total: partial(_reduction, "add"),

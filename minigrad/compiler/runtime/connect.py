@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import DATA, FLAG, GRAD, Value, held, hold, node
+from ...core import DATA, FLAG, GRAD, Buffer, Value, held, hold, node
 from ...tracing import Traced, TraceError, Var, trees
 from ...tracing.arguments import NO_PINS
 from ...tracing.capture import Capture
@@ -16,6 +17,7 @@ from ..kernels.plan import plan
 from ..llvm.machine import Target
 from ..lowering.lower import lower
 from ..lowering.memory import Memory, View, fresh
+from ..lowering.sparse import is_sparse
 from .gradient import UPDATES, Derivative, Owner, Source, resolve
 
 CANNOT_RETURN = (
@@ -52,6 +54,7 @@ class Connections(NamedTuple):
     read_result: Reader
     fields: list[Field]
     cleared: list[Owner]  # whose gradient ends up zero
+    deferred: list[tuple[Owner, Reader]]  # whose gradient is mostly zeros, and is made on demand
     derivative: Derivative | None
     recorded: list[int]  # the results that it takes
     trains: bool  # whether it writes a gradient or a parameter, which an outer graph must see
@@ -87,6 +90,7 @@ class Connector:
         self.slots = 1
         self.outputs: list[tuple[Memory, View]] = []
         self.results: list[Port] = []
+        self.deferred: list[tuple[Owner, Reader]] = []
         inputs = {
             i: Port(self._slot(self.ir.view(x.variable)), x.shape, x.dtype)
             for i, x in enumerate(captured.inputs)
@@ -103,6 +107,7 @@ class Connector:
             read_result,
             fields,
             cleared,
+            self.deferred,
             derivative,
             taken,
             trains,
@@ -129,6 +134,9 @@ class Connector:
             if old is None and new is None:
                 cleared.append(owner)
                 continue
+            if name == GRAD and old is None and (reader := self._sparse_reader(new)):
+                self.deferred.append((owner, reader))
+                continue
             view = fresh(value.shape, value.dtype) if old is None else self.ir.view(old.variable)
             fields.append(Field(owner, name, self._slot(view), written=new is not old))
             if new is not old:
@@ -136,6 +144,20 @@ class Connector:
                 source = self.ir.cast(source, view.dtype).broadcast(view.shape)
                 self.outputs.append((view.memory, source))
         return fields, cleared
+
+    def _sparse_reader(self, gradient: Any) -> Reader | None:
+        """To write out all of an embedding's gradient would take longer than the whole step."""
+        maker = self.ir.makers.get(gradient.variable) if type(gradient) is Traced else None
+        if maker is None or not is_sparse(maker):
+            return None
+        results, like = (
+            list(map(self._result, maker.args)),
+            np.broadcast_to(maker.dtype.type(0), maker.shape),
+        )
+        scatter = partial(maker.op.forward, **maker.params)
+        return lambda boxes, *_: Buffer.deferred(
+            partial(scatter, *[boxes[i].copy() for i in results]), like
+        )
 
     def _reader(self, item: Any) -> Reader:
         if type(item) in (tuple, list):

@@ -75,7 +75,7 @@ class Executable:
         self._bound: list[Any] = [never] * len(self._fields)  # what each held when last attached
         self._flags = list(map(_needs_grad, values))
         self._cleared, self._read_result = wires.cleared, wires.read_result
-        self._derivative = wires.derivative
+        self._derivative, self._deferred = wires.derivative, wires.deferred
         self.ready: Callable[..., Any] = never
         expire = partial(Executable._expire, weakref.ref(self))  # a cycle would delay freeing us
         self._watched: Any = [weakref.ref(each(), expire) for each in guards.weak]
@@ -148,6 +148,9 @@ class Executable:
         self.runner.run()
         for owner in self._cleared:
             hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, None)
+        for owner, make in self._deferred:
+            gradient = make(self._boxes, None, leaves, values)
+            hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, gradient)
         nodes = derivative and derivative.nodes(
             [box.copy() if box.ndim else box[()] for box in self._recorded], before
         )

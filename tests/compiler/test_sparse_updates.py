@@ -1,0 +1,80 @@
+"""A large embedding is updated only where it was used, and yet as the eager step updates it."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+
+ROWS, WIDTH = 5000, 8
+BATCHES = np.array([[[3, 7], [3, 4999]], [[0, 3], [9, 9]], [[1, 2], [4, 5]]])
+WHOLE = f"float64[{ROWS}, {WIDTH}]"
+
+
+def training(optimizer, lookups=1, **options):
+    mg.seed(0)
+    embed = nn.Embedding(ROWS, WIDTH, **options)
+    opt = optimizer(embed.parameters())
+
+    def step(indices):
+        opt.zero_grad()
+        sum(np.sin(embed(indices // n)).sum() for n in range(1, lookups + 1)).backward()
+        opt.step()
+
+    return embed.weight, step
+
+
+@pytest.mark.parametrize("lookups", [1, 2])
+@pytest.mark.parametrize(
+    ("optimizer", "is_sparse"),
+    [
+        (lambda params: optim.SGD(params, 0.1), True),
+        (lambda params: optim.SGD(params, lambda t: 1 / (t + 1)), True),
+        (lambda params: optim.SGD(params, 0.1, momentum=0.9), False),
+        (lambda params: optim.SGD(params, 0.1, weight_decay=0.1), False),
+        (optim.Adam, False),
+    ],
+)
+def test_weights_and_gradients_are_the_eager_ones(optimizer, is_sparse, lookups):
+    (wanted, eager), (found, step) = (training(optimizer, lookups, padding_idx=7) for _ in "ab")
+    step = mg.jit(step)
+    for indices in BATCHES:
+        eager(indices), step(indices)
+        np.testing.assert_allclose(found.data, wanted.data, atol=1e-12)
+        np.testing.assert_allclose(found.grad, wanted.grad, atol=1e-12)
+    assert (WHOLE not in step.explain()) == is_sparse
+
+
+def test_a_deferred_gradient_is_its_own_steps():
+    (wanted, eager), (found, step) = (training(lambda p: optim.SGD(p, 0.1)) for _ in "ab")
+    step, indices = mg.jit(step), BATCHES[0].copy()
+    eager(indices), step(indices)
+    indices[0, 0], before = ROWS, found.data.copy()
+    with pytest.raises(IndexError):
+        step(indices)
+    np.testing.assert_array_equal(found.data, before)
+    mg.jit(lambda: (found**2).sum().backward())()  # adds to it
+    np.testing.assert_allclose(found.grad, wanted.grad + 2 * wanted.data)
+
+
+@pytest.mark.parametrize("scale", [2.0, np.float64(np.nan)])
+def test_adding_a_scatter_leaves_its_argument_alone(scale):
+    def f(table, indices, scale):
+        return table - scale * mg.grad(lambda t: (t[indices] ** 2).sum())(table)
+
+    table = np.random.default_rng(0).normal(size=(ROWS, WIDTH))
+    with mg.no_grad():
+        found = mg.jit(f)(table, -BATCHES[0], scale)
+        np.testing.assert_allclose(found, f(table, -BATCHES[0], scale))
+
+
+def test_fit_updates_as_it_does_eagerly():
+    def fitted(jit):
+        mg.seed(0)
+        model = nn.Embedding(ROWS, WIDTH)
+        opt, x = optim.SGD(model.parameters(), 0.5), BATCHES.ravel()
+        y = np.ones((len(x), WIDTH))
+        mg.fit(model, x, y, loss="mse", optimizer=opt, epochs=2, batch_size=4, jit=jit)
+        return model.weight.data
+
+    np.testing.assert_allclose(fitted(True), fitted(False), atol=1e-12)
