@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import cuda, losses, nn, optim, random, writes  # noqa: F401 (some register themselves)
+from . import cuda, habits, losses, nn, optim, random, writes  # noqa: F401 (some register themselves)
 from .core import State, Value
 from .ops.activations import (
     gelu,
@@ -107,10 +107,12 @@ __all__ = [
     "while_loop",
 ]
 
+habits.explain(losses, nn, optim, random, v=Value, model=nn.Module)
+
 
 def _load(name: str) -> Any:
     if name not in _LAZY:
-        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+        raise habits.missing(__name__, name)
     module = import_module(_LAZY[name], __name__)
     globals()[name] = found = module if _LAZY[name] == f".{name}" else getattr(module, name)
     return found

@@ -11,7 +11,19 @@ from minigrad import Value
 PACKAGE = Path(__file__).parents[1] / "minigrad"
 # Each may import only those before it.
 ORDER = [
-    *("extras", "cores", "frames", "arrays", "core", "value", "recording", "ops", "cuda", "random"),
+    *(
+        "extras",
+        "habits",
+        "cores",
+        "frames",
+        "arrays",
+        "core",
+        "value",
+        "recording",
+        "ops",
+        "cuda",
+        "random",
+    ),
     *("tracing", "writes", "transforms", "numpy", "compiler", "scipy", "nn", "losses", "optim"),
     *("viz", "plot", "saving", "training", "onnx", "sklearn"),
 ]

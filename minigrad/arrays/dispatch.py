@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..habits import hint
 from .devices import Array, device_of, to_numpy
 from .idioms import IMPORT, as_objects
 from .scipy_calls import is_sparse, is_sparse_product, scipy_use
@@ -407,6 +408,8 @@ def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
         signature.bind(*args, **kwargs)
     except TypeError:
         unknown = [name for name in kwargs if name not in signature.parameters]
+        if advice := "".join(hint(f"{name}=") for name in unknown):
+            raise TypeError(f"{_name(function)} does not take {unknown}.{advice}") from None
         if unknown:
             return _refusal(function, unknown)
         return UNSUPPORTED.format(f"{_name(function)} with arguments beyond {signature}")

@@ -1,0 +1,58 @@
+"""Each habit in the table fails with its advice, and the manual lists them all."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fit_cases import both_ways
+
+import minigrad as mg
+from minigrad import habits, losses, nn, optim
+
+ROWS = [row for table in habits.HABITS.values() for row in table.items()]
+OWNERS = {"mg": mg, "nn": nn, "optim": optim, "losses": losses, "random": mg.random, "np": np}
+OWNERS |= {"v": mg.Value([1.0, 2.0]), "model": nn.Layer(2, 2)}
+
+
+@pytest.mark.parametrize(("theirs", "ours"), ROWS)
+def test_a_habit_is_no_alias_and_its_error_names_what_exists(theirs, ours):
+    for name in theirs.split():
+        owner, _, attribute = name.partition(".")
+        if not attribute:
+            for v in (mg.Value([1.0]), mg.Value([1.0], requires_grad=False)):
+                with pytest.raises(TypeError, match=re.escape(ours)):
+                    v.sum(**{name[:-1]: 0})
+            continue
+        with pytest.raises(AttributeError, match=re.escape(ours)):
+            getattr(OWNERS[owner], attribute)
+        assert attribute not in dir(OWNERS[owner])
+    for owner, attribute in re.findall(rf"`({'|'.join(OWNERS)})\.(\w+)", ours):
+        assert hasattr(OWNERS[owner], attribute)
+
+
+def test_numpys_functions_are_looked_for_in_numpy():
+    with pytest.raises(AttributeError, match=r"`np\.zeros`"):
+        mg.zeros(3)
+
+
+@both_ways
+def test_a_model_may_use_such_a_name_for_itself(jit):
+    class Scaling(nn.Module):
+        def __init__(self):
+            self.double = 2.0
+
+        def forward(self, x):
+            return x * self.double
+
+    model = Scaling()
+    call = mg.jit(model) if jit else model
+    assert call(np.ones(1)) == 2
+    model.double = 3.0
+    assert call(np.ones(1)) == 3
+
+
+@pytest.mark.parametrize("library", habits.HABITS)
+def test_the_page_has_the_table(library):
+    page = (Path(__file__).parents[1] / "docs" / "coming-from.md").read_text("utf-8")
+    assert habits.table(library) in page, f"Paste in minigrad.habits.table({library!r})."
