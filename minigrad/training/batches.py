@@ -52,16 +52,16 @@ class Batches:
         for count, batch in enumerate(self.source, 1):
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise TypeError(NOT_BATCHES.format(self.name, batch))
-            yield dataset(self.model, *map(_as_tuples, batch), prefix=f"In batch {count - 1}, ")
+            yield dataset(self.model, *map(as_tuples, batch), prefix=f"In batch {count - 1}, ")
         if not count:
             raise ValueError(f"{self.name} gave no batch. It must give them anew on each pass.")
         self.steps = count
 
 
-def _as_tuples(item: Any) -> Any:
+def as_tuples(item: Any) -> Any:
     """A DataLoader turns the tuples in a sample into lists of tensors. Other lists are rows."""
     if isinstance(item, Mapping):
-        return {key: _as_tuples(part) for key, part in item.items()}
+        return {key: as_tuples(part) for key, part in item.items()}
     is_list = isinstance(item, list) and item
     if is_list and all(type(part).__name__ == "Tensor" and part.ndim for part in item):
         return tuple(item)

@@ -92,22 +92,29 @@ class Tables(NamedTuple):
 
 def inputs(model: Any, X: Any, name: str = "X") -> Tables:
     """A tuple is several inputs if `forward` takes as many. If not it is rows, as from `zip`."""
-    if isinstance(X, tuple) and X and not any(map(_is_number, X)):
+    if _may_be_several(X):
         try:
             inspect.signature(model.forward).bind(*X)
-            return _tables(X, name, len(X) > 1 or not isinstance(X[0], list | tuple))
+            return _tables(X, name, len(X) > 1 or not isinstance(X[0], list))
         except TypeError as error:
             if len({getattr(part, "shape", None) for part in X} - {None}) > 1:
                 raise ValueError(UNLIKE_PARTS.format(name, len(X), error)) from None
     return _tables(X, name, False)
 
 
-def targets(y: Any, rows: int) -> Tables:
-    """A tuple is several targets, unless it has an item a row and those are no such targets."""
-    if isinstance(y, tuple) and y and not any(map(_is_number, y)):
-        is_square = all(getattr(part, "shape", ())[:1] == (rows,) for part in y)
-        return _tables(y, "y", len(y) != rows or is_square)
-    return _tables(y, "y", False)
+def targets(y: Any, rows: int, zipped: bool) -> Tables:
+    """A tuple with an item a row is rows, if X is `zipped` so too or the items are no targets."""
+    if not _may_be_several(y):
+        return _tables(y, "y", False)
+    is_square = all(getattr(part, "shape", ())[:1] == (rows,) for part in y)
+    return _tables(y, "y", len(y) != rows or (is_square and not zipped))
+
+
+def _may_be_several(data: Any) -> bool:
+    """A tuple of numbers, or of tuples of numbers, is always rows."""
+    if not isinstance(data, tuple) or not data:
+        return False
+    return not any(_is_number(x) or (isinstance(x, tuple) and not _is_nested(x)) for x in data)
 
 
 def _tables(data: Any, name: str, several: bool) -> Tables:
@@ -145,8 +152,9 @@ def dataset(
 ) -> tuple[Dataset, Tables]:
     """The checked data, and the tables as they were given. `y` may have gaps."""
     given = inputs(model, X)
+    zipped = isinstance(X, tuple) and given.nesting is ...
     rows = count_rows(X := given.checked(prefix))
-    wanted = targets(y, rows)
+    wanted = targets(y, rows, zipped)
     y = wanted.checked(prefix, gaps=True)
     _check_lengths({f"{prefix}X": rows, f"{prefix}y": count_rows(y)})
     if weight is not None:

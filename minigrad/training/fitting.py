@@ -28,7 +28,7 @@ from .loop import HOWEVER_SHORT, Loop
 from .metrics import Measures, Metrics
 from .parallel import aborting, team_of
 from .progress import Progress
-from .rehearsal import check_weights_count, rehearse, scores_like_targets
+from .rehearsal import check_weights_count, noting_gaps, rehearse, scores_like_targets
 from .run import Run
 from .step import Loss, Penalty, Step
 from .stopping import EarlyStopping
@@ -135,6 +135,7 @@ def fit(
     run = Run(step, history)
     shuffled = shuffle and size < data.rows
     with _training(step), _undone_if_refused(run) as started, ExitStack() as stack:
+        stack.enter_context(noting_gaps(data))
         set_trained_columns(model, columns)
         work = rehearse(step, data, size)
         if size == 1 and data.weight is not None:

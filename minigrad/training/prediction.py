@@ -1,5 +1,6 @@
 """A model's outputs for many rows."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..nn.settings import count
 from ..saving.states import check_kinds
 from ..tracing import trees
 from ..tracing.trees import Tree
+from .batches import as_tuples
 from .data import called, count_rows, each, inputs, placed
 from .rows import as_rows
 
@@ -26,13 +28,25 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     `X` is as for `fit`: a tuple is the model's positional arguments and a dict its keywords.
     Several outputs come back in the model's own nesting. After training on a frame, a frame must
     have the same columns in the same order. The model is left in the mode that it was in.
+
+    `X` may also be a loader, though not a list, whose batches are `x` or `(x, ...)`.
     """
     check_kinds(model)
     if type(X) is np.ndarray:  # which has no names to check
         return outputs(model, as_rows(X, "X"), count("batch_size", batch_size))
+    if _is_loader(X):
+        found = (batch[0] if isinstance(batch, tuple | list) else batch for batch in X)
+        if not (parts := [predict(model, as_tuples(x), batch_size=batch_size) for x in found]):
+            raise ValueError("X gave no batch.")
+        return joined(parts)
     tables = inputs(model, X)
     tables.check_columns(trained_columns(model))
     return outputs(model, tables.checked(), count("batch_size", batch_size))
+
+
+def _is_loader(X: Any) -> bool:
+    is_rows = isinstance(X, Sequence | Mapping | Iterator) or hasattr(X, "shape")
+    return isinstance(X, Iterable) and not (is_rows or hasattr(X, "__array__"))
 
 
 def outputs(model: Module, X: Tree, batch_size: int) -> Tree:

@@ -101,6 +101,17 @@ def _check_gaps_are_skipped(step: Step, data: Dataset, batch_size: int, name: st
         raise ValueError(NOT_SKIPPED.format(name + trees.paths(y)[i], gap[1], FILL))
 
 
+@contextmanager
+def noting_gaps(data: Dataset) -> Iterator[None]:
+    """A loss that skips gaps may still turn NaN on a batch that has nothing else."""
+    try:
+        yield
+    except FloatingPointError as error:
+        if any(first_gap(y, data.weight) for y in trees.leaves(data.y)):
+            error.add_note("y has gaps, and np.nanmean of a batch of nothing but gaps is NaN too.")
+        raise
+
+
 def scores_like_targets(step: Step, data: Dataset) -> bool:
     """Whether the model's output has the shape of the targets, as it has for one-hot rows."""
     x, y, _ = data.take(np.arange(2) % data.rows)

@@ -63,9 +63,16 @@ def test_several_targets_and_outputs(jit):
     assert_allclose(mg.predict(model, (A, B), batch_size=5)["tail"], model.inner(X).data[:, 1:])
 
 
-def test_a_tuple_of_rows_is_still_rows():
-    rows, targets = zip(*zip(X, X))
-    assert_same_run(m := network(), train(m, rows, targets, loss="mse"), y=X, loss="mse")
+@pytest.mark.parametrize("n", [3, 22])
+def test_a_tuple_of_rows_is_still_rows(n):
+    history = train(model := network(), tuple(X[:n]), tuple(X[:n]), loss="mse")
+    assert_same_run(model, history, X=X[:n], y=X[:n], loss="mse")
+
+
+def test_a_batch_of_nothing_but_gaps_is_named_as_a_cause():
+    targets = with_gap(X, slice(8, 16))
+    with pytest.raises(FloatingPointError, match="nothing but gaps"):
+        train(network(), y=targets, loss=lambda p, t: np.nanmean(abs(p - t)), **IN_ORDER)
 
 
 def test_each_frame_keeps_its_columns():
@@ -100,6 +107,8 @@ def test_a_data_loader_trains_as_a_loop_over_it_does(jit):
             losses.cross_entropy(by_hand(a.numpy(), b.numpy()), labels.numpy()).backward()
             opt.step()
     assert_allclose(numbers(model), numbers(by_hand))
+    in_order = torch.utils.data.DataLoader(samples, batch_size=10)
+    assert_allclose(mg.predict(model, in_order), model.inner(X).data)
 
 
 @needs_compiler
