@@ -50,6 +50,8 @@ def members(parent: Module | Class) -> Iterator[Doc]:
         if name.startswith("_") or isinstance(member, Module):
             continue
         item = getattr(parent.obj, name, None)
+        if isinstance(item, minigrad.habits.Missing):
+            continue
         if isinstance(parent, Module) and not callable(item) and is_ours(type(item).__module__):
             # An object with methods, such as a distribution.
             member = Class(member.modulename, member.qualname, type(item), member.taken_from)
