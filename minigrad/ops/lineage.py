@@ -6,13 +6,19 @@ import numpy as np
 
 from ..arrays import Array, contents
 from ..core import Primitive, Results, Value, node, read, result, unchanged
+from .batching import leading_axes_rule
 
 _NUMBERS = (int, float, np.integer, np.floating)
 DEPTH = 4  # how many operations back to look
 
 # The gradient goes to the first argument, and the numbers come from the second.
 alias = Primitive(
-    lambda source, numbers: numbers, unchanged, None, name="alias", elementwise=True, inline=True
+    lambda source, numbers: numbers,
+    *(unchanged, None),
+    name="alias",
+    elementwise=True,
+    inline=True,
+    batching_rule=leading_axes_rule,  # unlike a ufunc, it does not broadcast by itself
 )
 # The numbers are those of `op(*args)`, and the gradient goes to `source`.
 rerouted = Primitive(
