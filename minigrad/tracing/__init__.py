@@ -5,7 +5,7 @@ from . import trees
 from .errors import TraceError, refusal
 from .program import Equation, Loop, Program, Var, reached_in_loop
 from .trace import OnGpu, Trace, Traced, peek
-from .tracer import NUMBERS, Tracer, example_of, innermost, is_number, number
+from .tracer import NUMBERS, Tracer, example_of, innermost, is_number, number, running
 
 __all__ = [
     "NUMBERS",
@@ -25,6 +25,7 @@ __all__ = [
     "peek",
     "reached_in_loop",
     "refusal",
+    "running",
     "trees",
     "users_line",
 ]

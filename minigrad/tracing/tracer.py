@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -50,6 +50,14 @@ def example_of(x: Array) -> Array:
     """Plain numbers of the shape and dtype of `x`."""
     x = x.__contents__() if isinstance(x, Value) else x
     return x.example if isinstance(x, Tracer) else x
+
+
+def running() -> Iterator[Any]:
+    """This thread's interpreters, from the innermost out."""
+    interpreter = current().interpreter
+    while interpreter:
+        yield interpreter
+        interpreter = interpreter.below
 
 
 def innermost(kind: type) -> Any:

@@ -17,7 +17,7 @@ from ..ops.shapes import broadcast
 from ..tracing import example_of, refusal, trees
 from ..tracing.trees import Tree
 from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
-from .results import is_module, needs_grad, released, require_function
+from .results import is_module, needs_grad, released, require_function, require_only_fields
 
 DIFFERS = (
     "{} needs the numbers, but under vmap they differ from element to element. {}Choose with "
@@ -42,6 +42,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     def mapped(*args: Any, **kwargs: Any) -> Any:
         given = trees.leaves((args, kwargs))
         axes = trees.aligned(in_axes, args, "in_axes", spread=True)
+        for arg, axis in zip(args, trees.aligned(in_axes, [0] * len(args), "in_axes", spread=True)):
+            require_only_fields(None if axis is None else arg)
         axes += [0] * (len(given) - len(axes))
         stacks = {i: _first(given[i], axis) for i, axis in enumerate(axes) if axis is not None}
         if len({len(stack) for stack in stacks.values()}) != 1:
@@ -76,8 +78,9 @@ def _first(x: Any, axis: Any) -> Array:
     x = as_array(x)
     if not -x.ndim <= axis < x.ndim:
         raise ValueError(
-            f"vmap cannot map over axis {axis} of an argument of shape {x.shape}. Give it None in "
-            "in_axes if it is the same for all. A list holds separate arguments: pass an array."
+            f"vmap cannot map over axis {axis} of an argument of shape {x.shape}. If it is the "
+            "same for all, pass it by position, with None in in_axes. A list holds separate "
+            "arguments: pass an array."
         )
     return np.moveaxis(x, axis, 0) if axis else x
 
@@ -107,6 +110,7 @@ class Batched(Wrapper):
         if self.successor:
             return outward(latest(self), use)
         if self.varies:
+            self.require_running()
             raise refusal(DIFFERS.format(use, remedy))
         return outward(self.inner, use)
 
@@ -150,8 +154,14 @@ class Batch(Boundary):
         if axis is None and varies:
             raise ValueError("out_axes has None for a result that differs from element to element.")
         if axis is not None:
+            if not isinstance(axis, int | np.integer):
+                raise TypeError(f"out_axes holds integers and None, not {axis!r}.")
             x = x if varies else broadcast(x, shape=(self.size, *x.shape))
-            x = np.moveaxis(x, 0, normalize_axis_index(axis, x.ndim, "out_axes")) if axis else x
+            x = (
+                np.moveaxis(x, 0, normalize_axis_index(int(axis), x.ndim, "out_axes"))
+                if axis
+                else x
+            )
         return released(x, needs_grad(x))
 
     def read(self, value: Value, field: str) -> Array:

@@ -14,7 +14,7 @@ from ..ops.arithmetic import copy
 from ..tracing import Loop, Program, Trace, Var, example_of, is_number, number, refusal, trees
 from ..tracing.guards import changing_nothing
 from ..tracing.trees import Tree
-from .results import as_value, is_module, needs_grad, zeros_like
+from .results import as_value, is_module, needs_grad, require_only_fields, zeros_like
 
 CHANGES_DTYPE = "The carry{} goes in as {} and comes out as {}. Convert it to one of those."
 BACKWARD_LEAVES_STEP = (
@@ -27,6 +27,7 @@ Step = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 
 def arrays_in(tree: Tree, name: str) -> list[Array]:
     """The leaves of a loop's carry or results: arrays, `Value`s and Python numbers."""
+    require_only_fields(tree)
     found = trees.leaves(tree)
     if any(map(is_module, found)):
         raise TypeError(f"{name} holds a module. Call it from the body without passing it.")

@@ -10,6 +10,7 @@ import numpy as np
 from ..arrays import Array, ArrayLike, latest
 from ..core import (
     DATA,
+    GRAD,
     MODE,
     Interpreter,
     Mode,
@@ -23,7 +24,16 @@ from ..core import (
     result,
     stop_gradient,
 )
-from ..tracing import Tracer
+from ..tracing import Tracer, refusal, running
+
+ELSEWHERE = (
+    "This array belongs to a vmap or jvp that has ended, or that runs in another thread. Return it "
+    "from the function, and do all of that function's work in the thread that calls it."
+)
+BACKWARD_LEAVES = (
+    "backward() within vmap or jvp cannot reach the trainable Values from outside that this result "
+    "depends on. Use mg.grad within, or return the result and call backward() outside."
+)
 
 
 class Wrapper(Tracer):
@@ -38,6 +48,10 @@ class Wrapper(Tracer):
 
     def __contents__(self) -> Array:
         return self.inner
+
+    def require_running(self) -> None:
+        if self.interpreter not in running():
+            raise refusal(ELSEWHERE)
 
     @property
     def has_derivative(self) -> bool:
@@ -103,6 +117,8 @@ class Boundary(Interpreter):
 
     def write(self, value: Value, field: str, array: Array) -> None:
         array = latest(array)
+        if field == GRAD and value.primitive and _has_graph_outside(held(value, DATA)):
+            raise refusal(BACKWARD_LEAVES)
         if value.birth < self.start and self.owns(array):
             array = self.leaving(stop_gradient(array))
         super().write(value, field, array)
@@ -122,6 +138,12 @@ class Boundary(Interpreter):
         if type(lent) is np.ndarray:
             lent.flags.writeable = False  # it is a copy, so a write would be lost
         return lent
+
+
+def _has_graph_outside(numbers: Array) -> bool:
+    while isinstance(numbers, Wrapper):
+        numbers = numbers.inner
+    return isinstance(numbers, Value)
 
 
 def unless_constant(x: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,15 @@ from ..core import (
     switched,
 )
 from ..ops.arithmetic import copy
-from ..tracing import trees
+from ..tracing import example_of, trees
 from .modules import Substitution
 from .results import as_value, needs_grad, own, require_function
 from .tape import pull_back
 
 NOT_REPEATED = (
     "{} gave another result when checkpoint ran it again, so its gradient would be wrong. Draw "
-    "random numbers from mg.random, and change nothing else that it reads before backward()."
+    "random numbers from mg.random, pass it a loop's variables as arguments, and change nothing "
+    "else that it reads before backward()."
 )
 
 
@@ -42,9 +44,10 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if not current().recording:
-            return f(*args, **kwargs)
         kept = trees.mapped(own, (args, kwargs))  # the caller may refill an array
+        if not current().recording:
+            return f(*kept[0], **kept[1])
+        as_it_was = _with_own_closure(f)  # and a loop may go on to its next layer
         with _Witness() as witness:
             args, kwargs = trees.mapped(own, kept)
             output = trees.mapped(settled, f(*args, **kwargs))
@@ -57,7 +60,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         def again(*numbers: Array) -> list[Array]:
             with Substitution(dict(zip(before, map(_stand_in, numbers)))):
                 args, kwargs = trees.mapped(own, kept)
-                found = trees.leaves(trees.mapped(settled, f(*args, **kwargs)))
+                output = _with_own_closure(as_it_was)(*args, **kwargs)
+                found = trees.leaves(trees.mapped(settled, output))
             if len(found) != count or not all(_agree(found[i], y) for i, y in zip(made, outs)):
                 raise RuntimeError(NOT_REPEATED.format(getattr(f, "__name__", f)))
             return [found[i] for i in made]
@@ -108,13 +112,25 @@ class _Witness(Interpreter):
         return super().lend(value, field)
 
 
+def _with_own_closure(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, with what the variables of the functions around it now name."""
+    if type(f) is not FunctionType or not f.__closure__:
+        return f
+    empty = CellType()
+    cells = tuple(cell if cell == empty else CellType(cell.cell_contents) for cell in f.__closure__)
+    twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, cells)
+    twin.__kwdefaults__ = f.__kwdefaults__
+    return twin
+
+
 def _stand_in(numbers: Array) -> Value:
     """A node of its own, since the function may assign to its `data`."""
     return copy(as_value(numbers))
 
 
 def _agree(new: Array, old: Array) -> bool:
-    new, old = to_numpy(contents(new)), to_numpy(contents(old))
-    if new is None or old is None:  # under jit, whose guards see to this
-        return True
-    return new.shape == old.shape and np.allclose(new, old, 1e-4, 1e-8, equal_nan=True)
+    """Under jit, the numbers of the first call must do."""
+    known = contents(new) is not None and contents(old) is not None
+    new, old = (to_numpy(contents(x) if known else example_of(x)) for x in (new, old))
+    noise = 1e-6 * np.max(abs(old), initial=0, where=np.isfinite(old))
+    return new.shape == old.shape and np.allclose(new, old, 1e-4, noise, equal_nan=True)

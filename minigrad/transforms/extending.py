@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array, ArrayLike, as_array, is_complex
-from ..core import Primitive, Rule, switched
+from ..core import Primitive, Rule, Value, conform, switched
+from ..ops.batching import batch_size
 from ..tracing import trees
-from .batching import Batched
+from .batching import Batched, vmap
 from .results import own, zeros_like
 
 NOT_ANALYTIC = (
@@ -61,7 +64,7 @@ def primitive(
         guarded = [_guarded(rule, i, name, analytic) for i, rule in enumerate(rules)]
         op = Primitive(forward, *guarded, name=name, elementwise=elementwise, foreign=True)
         if batching_rule:
-            op.batching_rule = lambda op, *args, **params: batching_rule(*args, **params)
+            op.batching_rule = functools.partial(_on_whole_batch, batching_rule, analytic)
 
         @functools.wraps(function)
         def call(*args: Any, **params: Any) -> Any:
@@ -79,6 +82,29 @@ def primitive(
     return decorate
 
 
+def _on_whole_batch(
+    batching_rule: Any, analytic: bool, op: Any, batched: list[bool], /, *args: Array, **params: Any
+) -> Array:
+    """A user's batching rule, as a primitive that is differentiated by the rules of `op`."""
+    size, axes = batch_size(args, batched), [0 if has else None for has in batched]
+
+    def forward(*arrays: Array, **params: Any) -> Array:
+        out = batching_rule(batched, *arrays, **params)
+        if any(np.shape(y)[:1] != (size,) for y in (out if isinstance(out, tuple) else [out])):
+            raise ValueError(f"The batching rule of {op.name} must put the batch of {size} first.")
+        return out
+
+    def mapped(position: int, *given: Any, **params: Any) -> Array:
+        def each(g: Any, out: Any, *args: Array) -> Array:
+            return conform(op.rules[position](g, out, *args, **params), g, op, args[position])
+
+        return vmap(each, (0, 0, *axes))(*given)
+
+    forward.__name__ = op.name
+    rules = [rule and functools.partial(mapped, i) for i, rule in enumerate(op.rules)]
+    return primitive(*rules, analytic=analytic)(forward)(*args, **params)
+
+
 def _guarded(rule: Rule | None, position: int, name: str, analytic: bool) -> Rule | None:
     """A user's rule may say `g *= 2`, and may work on nothing but plain arrays."""
     if rule is None:
@@ -91,10 +117,13 @@ def _guarded(rule: Rule | None, position: int, name: str, analytic: bool) -> Rul
         if (gives_complex or is_complex(args[position])) and not (analytic and gives_complex):
             raise TypeError(NOT_ANALYTIC.format(name))
         given = (g, out, *args)
-        if batched := [x for x in trees.leaves(given) if type(x) is Batched]:
+        arrays = trees.leaves(given)
+        batched = [x for x in arrays if type(x) is Batched]
+        # Given Values, the rule is being differentiated, and so is made of calls that vmap knows.
+        if batched and not any(isinstance(x, Value) for x in arrays):
             batch: Any = max((x.interpreter for x in batched), key=lambda batch: batch.start)
             each = lambda *parts: call(*trees.rebuilt(given, parts), **params)  # noqa: E731
-            return batch.loop(each, trees.leaves(given), {})
+            return batch.loop(each, arrays, {})
         return rule(*trees.mapped(own, given), **params)
 
     return call

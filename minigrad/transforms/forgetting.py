@@ -11,14 +11,17 @@ import dis
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
+from math import prod
 from types import CodeType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import Array, device_of, moved
-from ..core import Interpreter, Primitive, Value, node
+from ..core import GRAD, Interpreter, Primitive, Value, node
 from ..ops.lineage import alias, maker
+from ..tracing import running
+from .batching import Batch
 
 LARGE = 512  # elements
 _LAYOUT = ("shape", "ndim", "size", "dtype")
@@ -27,12 +30,19 @@ _LAYOUT = ("shape", "ndim", "size", "dtype")
 class Forgetting(Interpreter):
     is_transform = True
 
+    def __enter__(self) -> Self:
+        # Under vmap, an array stands for a whole batch of them.
+        batches = [each.size for each in running() if isinstance(each, Batch)]
+        self.large = max(1, LARGE // max(1, prod(batches)))
+        return super().__enter__()
+
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         value = self.below.apply(op, args, params) if self.below else op.record(args, params)
         if type(value) is not Value or value.primitive is not op or op is alias:
             return value
+        large = self.large
         for array in (saved := value.saved):
-            if getattr(array, "size", 0) > LARGE:
+            if getattr(array, "size", 0) > large:
                 break
         else:
             return value
@@ -43,23 +53,38 @@ class Forgetting(Interpreter):
         kept = [
             array
             if reads and any(_reads(rule, position) for rule in rules if rule)
-            else hollow(array)
+            else _hollow(array, large)
             for position, array in enumerate(saved, 1)
         ]
         inputs = tuple(map(_link, value.inputs, wanted, kept[1:]))
-        if value.size <= LARGE:
+        if value.size <= large:
             return node(saved[0], op, inputs, tuple(kept), params, value.scope)
         inner = node(kept[0], op, inputs, tuple(kept), params, value.scope)
         return node(saved[0], alias, (inner, None), (saved[0],) * 3, scope=value.scope)
+
+    def read(self, value: Value, field: str) -> Array:
+        return super().read(_holder(value, field), field)
+
+    def lend(self, value: Value, field: str) -> Array:
+        return super().lend(_holder(value, field), field)
+
+    def write(self, value: Value, field: str, array: Array) -> None:
+        super().write(_holder(value, field), field, array)
+
+
+def _holder(value: Value, field: str) -> Value:
+    """A `backward()` within the function passes the alias by, and leaves `grad` at the node."""
+    is_ours = value.primitive is alias and value.inputs[1] is None
+    return maker(value) if is_ours and field == GRAD else value
 
 
 def _link(source: Any, needs_grad: bool, kept: Array) -> Any:
     return maker(source) if needs_grad else kept
 
 
-def hollow(array: Array) -> Array:
+def _hollow(array: Array, large: int) -> Array:
     """In place of a large array of floats, NaN in its shape, which takes no memory."""
-    if getattr(array, "size", 0) <= LARGE or array.dtype.kind not in "fc":
+    if getattr(array, "size", 0) <= large or array.dtype.kind not in "fc":
         return array
     return _nans(array.shape, array.dtype, device_of(array))
 

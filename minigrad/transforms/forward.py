@@ -17,6 +17,7 @@ from .results import (
     needs_grad,
     released,
     require_function,
+    require_only_fields,
     split_aux,
     zeros_like,
 )
@@ -38,6 +39,7 @@ def jvp(
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
     require_function(f)
+    require_only_fields(primals)
     point = trees.mapped(lambda x: as_value(inexact(x)), parameters_in(primals))
     pairs = zip(trees.leaves(point), directions(tangents, point, "The tangent"))
     seeds = [(unless_constant(x), unless_constant(t)) for x, t in pairs]
@@ -93,6 +95,7 @@ class Dual(Wrapper):
 
     def __plain__(self, use: str, remedy: str = "") -> Array:
         if self._is_moving:
+            self.require_running()
             raise TypeError(CUTS_TANGENT.format(use) + users_line())
         return outward(self.inner, use)
 

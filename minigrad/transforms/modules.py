@@ -12,6 +12,11 @@ from ..tracing import trees
 from ..tracing.trees import Tree
 from .results import is_module
 
+OTHER_THREAD = (
+    "A module that is an argument of a transform ran in another thread, where the transform cannot "
+    "follow it. Call it in the thread that calls the function."
+)
+
 
 class Substitution(Interpreter):
     """While it runs, each of some `Value`s means its stand-in, however the code reaches it."""
@@ -28,6 +33,7 @@ class Substitution(Interpreter):
         """For a result, which may be one of those `Value`s itself."""
         if not stand_ins:
             return tree
+        _require_none_missed(trees.leaves(tree), stand_ins)
         return trees.mapped(lambda x: stand_ins.get(x, x) if isinstance(x, Value) else x, tree)
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
@@ -45,6 +51,20 @@ class Substitution(Interpreter):
 
     def requires_grad(self, value: Value) -> bool:
         return super().requires_grad(self.stand_ins.get(value, value))
+
+
+def _require_none_missed(results: list[Any], stand_ins: dict[Value, Value]) -> None:
+    """Another thread knows of no stand-ins, and the derivative of its work would count as zero."""
+    start = max(value.birth for value in stand_ins.values())
+    waiting = [y for y in results if isinstance(y, Value) and y.birth > start]
+    seen = set(waiting)
+    for value in waiting:
+        for parent in value.parents:
+            if parent in stand_ins:
+                raise RuntimeError(OTHER_THREAD)
+            if parent.birth > start and parent not in seen:
+                seen.add(parent)
+                waiting.append(parent)
 
 
 def parameters_in(tree: Tree) -> Tree:

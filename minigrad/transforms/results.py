@@ -1,5 +1,6 @@
 """What the transforms take from their callers, and what they hand back."""
 
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,29 @@ from ..ops.arithmetic import copy
 from ..tracing import is_number, trees
 from ..tracing.trees import Tree
 
+NOT_A_FIELD = (
+    "{}.{} holds numbers but is no field of the dataclass, so it would not follow the fields under "
+    "a transform. Make it a property, or declare it as a field."
+)
+
 
 def require_function(f: Any) -> None:
     if not callable(f):
         raise TypeError(f"Expected a function to transform, but got {type(f).__name__}.")
+
+
+def require_only_fields(tree: Tree) -> None:
+    """A transform replaces a dataclass's fields, which would leave what it derived stale."""
+    if not trees.is_branch(tree):
+        return
+    parts = trees.children(tree)
+    for name, extra in (
+        vars(tree).items() if is_dataclass(tree) and hasattr(tree, "__dict__") else ()
+    ):
+        if name not in parts and (isinstance(extra, float | complex) or hasattr(extra, "dtype")):
+            raise TypeError(NOT_A_FIELD.format(type(tree).__name__, name))
+    for part in parts.values():
+        require_only_fields(part)
 
 
 def is_module(x: Any) -> bool:

@@ -39,6 +39,7 @@ from .results import (
     needs_grad,
     own,
     released,
+    require_only_fields,
     split_aux,
     zeros_like,
 )
@@ -59,6 +60,7 @@ class Tape:
 
     def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
         start, mode = next_birth(), current()
+        require_only_fields(arguments)
         has_modules = any(map(is_module, trees.leaves(arguments)))
         point = parameters_in(arguments) if has_modules else arguments
         self.arguments = trees.mapped(_entry, point)
