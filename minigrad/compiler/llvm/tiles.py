@@ -123,6 +123,8 @@ class TileWriter(Writer):
         """With one accumulator for each row, whose lanes are combined at the end."""
         code, length, rows = self.code, self.kernel.depth[-1], range(self.tiling.rows)
         lanes = min(self.tiling.lanes, 1 << (length - 1).bit_length())
+        if len(rows) == 1 and length >= 32 * lanes:  # several registers, so that none is waited for
+            lanes *= 4
         full, rest = divmod(length, lanes)
 
         def along_last(at: Pointers, totals: list[Vector]) -> list[Vector]:
