@@ -62,6 +62,17 @@ def test_sums_of_squares_counts_and_multiples():
     scratch_bytes(sums, rng.normal(size=(1400, 100)), rng.normal(size=100))
 
 
+@pytest.mark.parametrize("weight", [0.0, 0.7])
+def test_the_gradient_of_a_scalar_that_meets_a_large_array(weight):
+    def loss(shift, x, weight):
+        return weight * np.exp(x - shift).sum()
+
+    x = rng.normal(size=140_000)
+    x[5] = x[5] if weight else np.inf
+    with np.errstate(all="ignore"):
+        scratch_bytes(mg.grad(loss), np.float64(0.5), x, np.float64(weight))
+
+
 def test_an_unused_branch_is_still_skipped():
     def loss(x, factor):
         return np.where(x > 0, -(np.sqrt(x) * 2) * factor + x * np.inf, 0).sum()

@@ -73,7 +73,8 @@ def _exp(x: Vector) -> Vector:
     limit = 1.5 * np.finfo(x.dtype).maxexp * log(2)
     n, p = _split_exponential(_clamp(x, -limit, limit))
     half = n >> 1  # in two steps, so that overflow and subnormal results come out right
-    return (p + 1) * _two_to(half, x.dtype) * _two_to(n - half, x.dtype)
+    scale = _two_to(half, x.dtype)
+    return _fma(p, scale, scale) * _two_to(n - half, x.dtype)
 
 
 def _ldexp(x: Vector, n: Vector) -> Vector:

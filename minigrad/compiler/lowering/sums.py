@@ -28,30 +28,43 @@ def _shortcut(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View
     if dtype.kind != "f" or operands[0].size < LARGE:
         return None
     for i, view in enumerate(operands):
-        made, others = ir.definitions.get(view.memory), operands[:i] + operands[i + 1 :]
+        made = ir.definitions.get(view.memory)
         if made is None or view.dtype != dtype or view.memory.size < LARGE:
             continue
-        if (
-            made.op == "multiply"
-            and 4 * sum(_compact(x).size for x in made.operands) < view.memory.size
-        ):
+        factors = sum(_compact(x).size for x in made.operands)
+        if made.op == "multiply" and 4 * factors < view.memory.size:
             return _over_outer_product(ir, made, depth, operands)
-        if not made.operands[-1].is_whole():
-            made = made._replace(operands=made.operands[::-1])
-        *rest, source = made.operands
-        if not source.is_whole():
-            continue
-        source = view._replace(memory=source.memory)
-        if made.op == "copy" and source.dtype == BOOL and not others:
-            return ir.reduce("add", dtype, depth, source)
-        is_square = made.op == "square" or (made.op == "multiply" and rest == [made.operands[-1]])
-        if is_square and source.dtype == dtype and not others:
-            return lower_sum(ir, dtype, depth, source, source)
-        scale = -1 if made.op == "negative" else made.op == "multiply" and ir.number(*rest)
-        if _is_exact(scale) and source.dtype == dtype and view.memory.size >= OUT_OF_CACHE:
-            total = lower_sum(ir, dtype, depth, *operands[:i], source, *operands[i + 1 :])
-            scaled = ir.map("multiply", dtype, total, ir.view(scale, dtype))
-            return ir.map("add", dtype, scaled, ir.view(0, dtype))  # no sum is -0.0
+        if found := _over_source(ir, made, depth, view, operands[:i] + operands[i + 1 :]):
+            return found
+    return None
+
+
+def _over_source(
+    ir: Listing, made: Map, depth: int, view: View, others: tuple[View, ...]
+) -> View | None:
+    """Where `view` shows a simple function of one whole array, and perhaps of a scalar."""
+    whole, *rest = sorted(made.operands, key=lambda x: not x.is_whole())
+    op, dtype, source = made.op, view.dtype, view._replace(memory=whole.memory)
+    total, zero = partial(lower_sum, ir, dtype, depth), ir.view(0, dtype)
+    if whole.is_whole() and whole.dtype == BOOL and op == "copy" and not others:
+        return total(source)
+    if not whole.is_whole() or whole.dtype != dtype:
+        return None
+    if (op == "square" or (op == "multiply" and rest == [whole])) and not others:
+        return total(source, source)
+    if whole.size < OUT_OF_CACHE or any(x.memory.size > 1 for x in rest):
+        return None
+    scale = -1 if op == "negative" else ir.number(*rest) if op == "multiply" else None
+    if _is_exact(scale):
+        scaled = ir.map("multiply", dtype, total(source, *others), ir.view(scale, dtype))
+        return ir.map("add", dtype, scaled, zero)  # no sum is -0.0
+    if others or not rest:
+        return None
+    scalar, share = View(rest[0].memory, 0, (), ()), ir.definitions.get(whole.memory)
+    if op == "multiply":
+        return ir.reduce("add", dtype, depth, source, scalar.broadcast(view.shape))
+    if op == "skip_unused" and share and share.op == "multiply" and rest[0] in share.operands:
+        return ir.map(op, dtype, total(source), scalar)  # a gradient of 0 leaves only 0 and NaN
     return None
 
 
