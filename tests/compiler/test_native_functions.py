@@ -153,6 +153,13 @@ def test_scipys_functions(name, dtype):
     assert_within(8, got, want, np.where((x < 0) & (name == "psi"), 8, 0).astype(dtype))
 
 
+def test_the_orders_of_polygamma():
+    special, x = pytest.importorskip("minigrad.scipy.special"), np.array([-1.3, 0.2, 7])
+    for n in (0, 1, 2, np.arange(3)):
+        found = mg.jit(lambda x, n=n: special.polygamma(n, x))(x)
+        np.testing.assert_allclose(found, special.polygamma(n, x), 1e-13)
+
+
 def test_the_derivatives_of_scipys_functions():
     special = pytest.importorskip("scipy.special")
     x = np.concatenate([np.linspace(-8.05, 8.05, 20), [-500.5, -41.5, 1e-3, 30, 1e4]])

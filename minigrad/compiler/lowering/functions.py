@@ -144,9 +144,13 @@ def digamma(x: Array) -> Array:
     return np.where(x < 0, reflected, np.where(x == inf, x, np.where(x == 0, -1 / x, found)))
 
 
-def polygamma(x: Array, order: int) -> Array:
-    if order > 1:
+def polygamma(n: Any, x: Array) -> Array:
+    if type(n) is not int or n not in (0, 1):
         return NotImplemented
+    return _on_floats(trigamma if n else digamma, np.float64)(x)
+
+
+def trigamma(x: Array) -> Array:
     y = np.where(x < 0, 1 - x, x)
     u = 1 / (y + SHIFT)
     series = u + u * u * (0.5 + u * _polynomial(u * u, BERNOULLI))
@@ -164,7 +168,7 @@ def _times(function: np.ufunc) -> Callable[..., Array]:
 
 def _on_floats(recipe: Callable[..., Array], least: type = np.float32) -> Callable[..., Array]:
     def converted(*args: Array, **params: Any) -> Array:
-        dtype = np.promote_types(np.result_type(*args, 1.0), least)
+        dtype = np.promote_types(np.result_type(*args), least)
         return recipe(*[cast(x, dtype=dtype) for x in args], **params)
 
     return converted
@@ -186,7 +190,6 @@ _SCIPY: dict[Any, Callable[..., Array]] = {
     FUNCTIONS["scipy.special.xlogy"]: _times(np.log),
     FUNCTIONS["scipy.special.xlog1py"]: _times(np.log1p),
     special.digamma: digamma,
-    special.polygamma: polygamma,
     special.inverse_mills_ratio: inverse_mills_ratio,
 }
 RECIPES: dict[Any, Callable[..., Any]] = {
@@ -194,5 +197,6 @@ RECIPES: dict[Any, Callable[..., Any]] = {
     **{op: _on_floats(recipe, np.float64) for op, recipe in _SCIPY.items()},  # as SciPy does
     elementary.binary_exponent: _on_floats(binary_exponent),
     elementary.rounded: rounded,
+    special.polygamma: polygamma,
     logic.isclose: isclose,
 }

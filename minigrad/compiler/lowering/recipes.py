@@ -27,7 +27,8 @@ def expansion(node: Equation) -> Program | None:
     if any(0 in shape for shape, _, _ in kinds):
         return None
     dtypes = tuple(var.dtype for var in node.results)
-    return _traced(node.op, kinds, dtypes, **node.params)
+    whole = tuple(arg if type(arg) is int else None for arg in node.args)  # such as an order
+    return _traced(node.op, kinds, whole, dtypes, **node.params)
 
 
 def _kind(arg: Any) -> tuple[tuple[int, ...], np.dtype, bool]:
@@ -37,9 +38,10 @@ def _kind(arg: Any) -> tuple[tuple[int, ...], np.dtype, bool]:
 
 
 @lru_cache(maxsize=256)
-def _traced(op: Primitive, kinds: Any, dtypes: Any, /, **params: Any) -> Program | None:
+def _traced(op: Primitive, kinds: Any, whole: Any, dtypes: Any, /, **params: Any) -> Program | None:
     with Trace(), Trace(nested=True) as trace:  # a nested trace expects no real numbers
-        found = RECIPES[op](*[trace.input(Var(*kind).example) for kind in kinds], **params)
+        inputs = [trace.input(Var(*kind).example) for kind in kinds]
+        found = RECIPES[op](*[x if n is None else n for x, n in zip(inputs, whole)], **params)
         if found is NotImplemented:
             return None
         results = found if type(found) is tuple else (found,)
