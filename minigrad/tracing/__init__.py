@@ -3,7 +3,7 @@
 from ..frames import users_line
 from . import trees
 from .errors import TraceError, refusal
-from .program import Equation, Loop, Program, Var, reached_in_loop
+from .program import Equation, Loop, Program, Var, reached_in_loop, recomputed
 from .trace import OnGpu, Trace, Traced, peek
 from .tracer import NUMBERS, Tracer, example_of, innermost, is_number, number, running
 
@@ -24,6 +24,7 @@ __all__ = [
     "number",
     "peek",
     "reached_in_loop",
+    "recomputed",
     "refusal",
     "running",
     "trees",

@@ -79,7 +79,23 @@ class Loop(Primitive):
         """Arrays of the results' shapes and dtypes, found without running the loop."""
         raise NotImplementedError
 
+    def jvp(self, tangents: Any, *args: Array, **params: Any) -> list[tuple[Array, Array]]:
+        """Each result with its tangent, from one run of the loop."""
+        raise NotImplementedError
+
     steered = 0  # how many of the first carried values decide whether it goes on
+    has_history = False  # its last results are the stacks of each step's carry
+
+
+# Marks the results of a `checkpoint`, and their gradients.
+recomputed: Primitive = Primitive(
+    lambda x: x,
+    lambda g, out, x: recomputed(g),
+    name="recomputed",
+    elementwise=True,
+    selects=True,
+    inline=True,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +103,7 @@ class Program:
     inputs: Sequence[Var]
     equations: Sequence[Equation]
     outputs: Sequence[Atom]
+    checkpointed: bool = False  # a decomposed one had a `checkpoint`, which asks to spare memory
 
     def __call__(self, *args: Array) -> list[Array]:
         """The outputs. Each primitive is called in turn, so every transform applies to this."""
@@ -105,7 +122,8 @@ class Program:
 
     def decomposed(self) -> Program:
         """For a back end: without the primitives that are made of others, also within loops."""
-        return replace(self, equations=list(_decomposed(self.equations)))
+        marked = self.checkpointed or any(e.op is recomputed for e in self.equations)
+        return replace(self, equations=list(_decomposed(self.equations)), checkpointed=marked)
 
     def pruned(self, also: Callable[[Equation], bool] = lambda equation: False) -> Program:
         """For a back end: only what the outputs need, and the equations for which `also` holds.

@@ -134,7 +134,7 @@ def run_traced(
     fixed = {var: source for var, source in trace.captured() if var not in state.inputs}
     variables = [x.variable for x in inputs]
     carried = [*variables[: len(init)], *state.inputs]
-    history = [] if op.steered else carried
+    history = carried if op.has_history else []
     body = Program(
         [*fixed, *carried, *variables[len(init) :]],
         trace.equations,

@@ -23,7 +23,7 @@ from ..core import (
     switched,
 )
 from ..ops.arithmetic import copy
-from ..tracing import example_of, trees
+from ..tracing import example_of, recomputed, trees
 from .modules import Substitution
 from .results import as_value, needs_grad, own, require_function
 from .tape import pull_back
@@ -55,7 +55,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
         if not made:
             return output
-        outs, before, count = Results(read(parts[i]) for i in made), witness.before, len(parts)
+        outs = Results(recomputed(read(parts[i])) for i in made)
+        before, count = witness.before, len(parts)
 
         def again(*numbers: Array) -> list[Array]:
             with Substitution(dict(zip(before, map(_stand_in, numbers)))):

@@ -8,7 +8,7 @@ from typing import Any
 from ..arrays import IMPORT, Array, settled
 from ..core import Mode, Primitive, Value, current, node, switched
 from ..ops.arithmetic import inexact
-from ..tracing import example_of, trees, users_line
+from ..tracing import Loop, example_of, trees, users_line
 from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
 from .modules import Substitution, parameters_in, with_modules
 from .results import (
@@ -116,9 +116,13 @@ class Forward(Boundary):
         self, op: Primitive, arrays: list[Array], params: dict[str, Any], inside: Mode
     ) -> Any:
         args, tangents = zip(*map(self.split, arrays))
-        out, tangent = op(*args, **params), None
-        if op.differentiable and inside.recording and any(t is not None for t in tangents):
-            tangent = tangent_of(op, tangents, out, args, params)
+        moves = op.differentiable and inside.recording and any(t is not None for t in tangents)
+        tangent: Any
+        if moves and isinstance(op, Loop):
+            out, tangent = zip(*op.jvp(tangents, *args, **params))
+        else:
+            out = op(*args, **params)
+            tangent = tangent_of(op, tangents, out, args, params) if moves else None
         if type(out) is tuple:
             return tuple(map(self._wrapped, out, tangent or [None] * len(out)))
         return self._wrapped(out, tangent)

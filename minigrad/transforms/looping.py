@@ -17,7 +17,7 @@ from ..tracing.trees import Tree
 from .batching import vmap
 from .bodies import arrays_in, next_carry, run_traced
 from .results import own, require_function
-from .scanning import scan, with_tangents
+from .scanning import bounded_scan, tangents_only, with_tangents
 from .tape import pull_back
 
 TOO_MANY = "while_loop took {} steps, its max_steps, and has not ended. Raise that, or mend cond."
@@ -36,7 +36,7 @@ def while_loop(
     """`carry = body(carry)` for as long as `cond(carry)` holds, starting from `init`.
 
     The carry keeps its shape. Needing more than `max_steps` steps is an error. It is differentiable
-    in both modes, though under `jit` reverse mode needs `max_steps`, and takes that many.
+    in both modes, though under `jit` reverse mode needs `max_steps`, to make room.
     """
     require_function(cond)
     require_function(body)
@@ -107,16 +107,10 @@ def _rule(
             return _again(body, args, fixed, max_steps)
         constants, start = args[:fixed], list(args[fixed:])
         step = lambda state: body(*constants, *state)  # noqa: E731
-        return scan(lambda state, _: (_masked(step, state, start), None), start, length=max_steps)[
-            0
-        ]
+        # Masked, since under vmap each element is taken as far as the one that ends last.
+        return bounded_scan(lambda state: _masked(step, state, start), start, max_steps, out[1])
 
     return pull_back(loop, args, g)
-
-
-def _forward_rule(tangents: Any, out: Any, *args: Array, body: Program, **params: Any) -> Any:
-    paired, pairs = with_tangents(while_op, body, args, tangents, **params)
-    return tuple(t for _, t in _again(paired, pairs, cond=lambda state: state[0][0], **params))
 
 
 def _batching_rule(
@@ -141,14 +135,18 @@ def _batching_rule(
 class _While(Loop):
     steered = 1
 
+    def jvp(self, tangents: Any, *args: Array, **params: Any) -> list[tuple[Array, Array]]:
+        paired, pairs = with_tangents(self, params.pop("body"), args, tangents, **params)
+        return _again(paired, pairs, cond=lambda state: state[0][0], **params)
+
     def examples(self, *args: Array, **params: Any) -> tuple[Array, ...]:
         return args[params["fixed"] :]
 
 
-while_op = _While(
+while_op: Loop = _While(
     lambda *args, body, **params: tuple(map(as_array, _again(body, args, **params))),
     joint_rule=_rule,
     name="while_loop",
     batching_rule=_batching_rule,
-    forward_rule=_forward_rule,
+    forward_rule=lambda *args, **params: tangents_only(while_op, *args, **params),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,19 @@ def scan(
     with `reverse`, which starts from the last. With no `xs`, `length` gives the number of steps.
     """
     require_function(f)
+    return _scan(scan_op, f, init, xs, length, reverse)
+
+
+def bounded_scan(step: Callable[[Tree], Tree], init: Tree, length: int, stop: Array) -> Tree:
+    """The carry after `length` steps, of which those from `stop` on change nothing.
+
+    So compiled code leaves them out, also in its derivatives.
+    """
+    f = lambda carry, _: ([carry[0], step(carry[1])], None)  # noqa: E731
+    return _scan(bounded_scan_op, f, [stop, init], None, length, False)[0][1]
+
+
+def _scan(op: Loop, f: Any, init: Tree, xs: Tree, length: Any, reverse: bool) -> tuple[Tree, Tree]:
     start, stacks = arrays_in(init, "The carry"), [as_array(x) for x in trees.leaves(xs)]
     length = _length(stacks, length)
     shapes: list[Tree] = []  # of a y
@@ -47,9 +61,7 @@ def scan(
 
     if innermost(Trace):
         paths = trees.paths(init)
-        carry, ys = run_traced(
-            scan_op, step, start, stacks, paths, [f], length=length, reverse=reverse
-        )
+        carry, ys = run_traced(op, step, start, stacks, paths, [f], length=length, reverse=reverse)
     else:
         with switched(scope=(*current().scope, range(length))):  # for pictures, as is each step
             carry, ys = _run(step, start, stacks, length, reverse)
@@ -99,7 +111,9 @@ def _split(
     return list(items[:fixed]), list(items[fixed : fixed + carried]), list(items[fixed + carried :])
 
 
-def _rescanned(body: Any, args: Any, fixed: int, carried: int, **steps: Any) -> list[Array]:
+def _rescanned(
+    op: Loop, body: Any, args: Any, fixed: int, carried: int, **steps: Any
+) -> list[Array]:
     """The results of a scan of `body`, which is called as a loop's program is."""
     constants, init, xs = _split(args, fixed, carried)
 
@@ -107,15 +121,16 @@ def _rescanned(body: Any, args: Any, fixed: int, carried: int, **steps: Any) -> 
         outputs = body(*constants, *carry, *rows)
         return list(outputs[:carried]), list(outputs[carried:])
 
-    carry, ys = scan(step, init, xs, **steps)
+    carry, ys = _scan(op, step, init, xs, **steps)
     return [*carry, *ys]
 
 
-def _forward(*args: Array, body: Program, **params: Any) -> tuple[Array, ...]:
-    return tuple(map(as_array, _rescanned(body, args, **params)))
+def _forward(op: Loop, *args: Array, body: Program, **params: Any) -> tuple[Array, ...]:
+    return tuple(map(as_array, _rescanned(op, body, args, **params)))
 
 
 def _rule(
+    op: Loop,
     g: Any,
     out: Any,
     *args: Array,
@@ -125,7 +140,10 @@ def _rule(
     length: int,
     reverse: bool,
 ) -> list[Array]:
-    """A scan the other way. Each step computes its insides again, from the carry that it had."""
+    """A scan the other way. Each step computes its insides again, from the carry that it had.
+
+    The compiler then has the forward scan keep those that are dear.
+    """
     constants, init, xs = _split(args, fixed, carried)
     history = list(out[len(out) - carried :])
 
@@ -133,14 +151,15 @@ def _rule(
         return given if given is not None or not holds_floats(x) else zeros_like(x)
 
     def step(carry: Any, rows: Any) -> tuple[Any, list[Array]]:
-        (totals, g_carry), (state, x, g_ys) = carry, rows
+        (stop, totals, g_carry), (state, x, g_ys) = carry, rows
         found = pull_back(body, [*constants, *state, *x], [*g_carry, *g_ys])
         shares, g_carry, g_x = _split(found, fixed, carried)
-        return ([t if t is None else t + share for t, share in zip(totals, shares)], g_carry), g_x
+        totals = [t if t is None else t + share for t, share in zip(totals, shares)]
+        return (stop, totals, g_carry), g_x
 
-    start = list(map(zeros, constants)), list(map(zeros, init, g))
-    (totals, g_init), g_xs = scan(
-        step, start, (history, xs, list(g[carried:])), length, not reverse
+    start = init[: op.steered], list(map(zeros, constants)), list(map(zeros, init, g))
+    (_, totals, g_init), g_xs = _scan(
+        op, step, start, (history, xs, list(g[carried:])), length, not reverse
     )
     return [*totals, *g_init, *g_xs]
 
@@ -169,20 +188,23 @@ def with_tangents(
     ]
 
 
-def _forward_rule(tangents: Any, out: Any, *args: Array, body: Program, **params: Any) -> Any:
-    paired, pairs = with_tangents(scan_op, body, args, tangents, **params)
-    return tuple(t for _, t in _rescanned(paired, pairs, **params))
+def tangents_only(op: Loop, tangents: Any, out: Any, *args: Array, **params: Any) -> Any:
+    """The forward rule of a loop, for when its results are there already."""
+    return tuple(t for _, t in op.jvp(tangents, *args, **params))
 
 
 def _batching_rule(
     op: Loop, batched: list[bool], *args: Array, body: Program, **params: Any
 ) -> Any:
     fixed, carried = params["fixed"], params["carried"]
+    if op.steered and batched[fixed]:  # all take as many steps as the longest needs
+        args = (*args[:fixed], np.max(args[fixed], initial=0), *args[fixed + 1 :])
+        batched = [has and i != fixed for i, has in enumerate(batched)]
     inputs, outputs = reached_in_loop(op, batched, body, **params)
     constants, init, xs = _split(with_batch(args, batched, inputs), fixed, carried)
     xs = [x.swapaxes(0, 1) if b else x for x, b in zip(xs, inputs[fixed + carried :])]
     each = vmap(body, *[[0 if b else None for b in marks] for marks in (inputs, outputs)])
-    found = _rescanned(each, [*constants, *init, *xs], **params)
+    found = _rescanned(op, each, [*constants, *init, *xs], **params)
     return tuple(
         Unbatched(y) if not b else y if i < carried else y.swapaxes(0, 1)
         for i, (y, b) in enumerate(zip(found, outputs))
@@ -190,6 +212,22 @@ def _batching_rule(
 
 
 class _Scan(Loop):
+    has_history = True
+
+    def __init__(self, steered: int = 0) -> None:
+        super().__init__(
+            partial(_forward, self),
+            joint_rule=partial(_rule, self),
+            name="scan",
+            batching_rule=_batching_rule,
+            forward_rule=partial(tangents_only, self),
+        )
+        self.steered = steered
+
+    def jvp(self, tangents: Any, *args: Array, **params: Any) -> list[tuple[Array, Array]]:
+        paired, pairs = with_tangents(self, params.pop("body"), args, tangents, **params)
+        return _rescanned(self, paired, pairs, **params)
+
     def examples(self, *args: Array, **params: Any) -> tuple[Array, ...]:
         body, fixed, carried = params["body"], params["fixed"], params["carried"]
         ys = [as_array(getattr(y, "example", y)) for y in body.outputs[carried:]]
@@ -197,17 +235,7 @@ class _Scan(Loop):
         return (*args[fixed : fixed + carried], *stacks)
 
 
-scan_op = _Scan(
-    _forward,
-    joint_rule=_rule,
-    name="scan",
-    batching_rule=_batching_rule,
-    forward_rule=_forward_rule,
-)
-
-
-class _PartialScan(_Scan):
-    steered = 2  # the first row and the end
-
-
-partial_scan_op = _PartialScan(_forward, name="scan")
+scan_op = _Scan()
+bounded_scan_op = _Scan(steered=1)  # by the number of rows to run. The other rows hold anything.
+partial_scan_op = _Scan(steered=2)  # by the first row and the end
+partial_scan_op.has_history = partial_scan_op.differentiable = False

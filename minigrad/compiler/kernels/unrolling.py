@@ -47,11 +47,14 @@ class _Unroller:
         self.pitch: dict[Memory, int] = {}
         self.loaded: set[Memory] = set()
         self.rows: dict[Memory, tuple[Memory, int, int]] = {}  # stack, shift, and moving offset
+        # A large carried array stays in memory. It and its copies are known by the writes, as
+        # (offset, value), that wait for the end of the step.
+        self.edits: dict[Memory, tuple[Memory, list[tuple[int, int]]]] = {}
         self._numbers: dict[tuple[Any, ...], int] = {}
 
     def do(self, op: str, dtype: np.dtype, arguments: Sequence[int] = (), *details: Any) -> int:
         operation = (op, dtype, tuple(arguments), *details)
-        if operation not in self._numbers:
+        if op == "store" or operation not in self._numbers:
             self._numbers[operation] = len(self.operations)
             self.operations.append(operation)
         return self._numbers[operation]
@@ -64,6 +67,14 @@ class _Unroller:
 
     def element(self, memory: Memory, offset: int, pitch: int = 0, index: Any = None) -> int:
         """What is at `offset`, or further on by the result of the operation `index`."""
+        if memory in self.edits:
+            place, (memory, writes) = self._place(offset, index), self.edits[memory]
+            found = self.do("load", memory.dtype, [place], memory, 0, 0)
+            for at, value in writes:
+                found = self.do(
+                    "where", memory.dtype, [self.do("equal", BOOL, [place, at]), value, found]
+                )
+            return found
         if memory in self.held:
             if pitch != self.pitch[memory] or (pitch and index is not None):
                 raise _Misfit
@@ -84,6 +95,10 @@ class _Unroller:
             offset, moves = offset + shift, [*moves, move]
         self.loaded.add(memory)
         return self.do("load", memory.dtype, moves, memory, offset, pitch)
+
+    def _place(self, offset: int, index: int | None) -> int:
+        start = self.constant(offset, INT)
+        return start if index is None else self.do("add", INT, [index, start])
 
     def _where_at(self, index: int, at: int, yes: int, no: int) -> int:
         here = self.do("equal", BOOL, [index, self.constant(at, INT)])
@@ -118,6 +133,17 @@ class _Unroller:
 
     def add(self, statement: Statement) -> None:
         """Raises `_Misfit` before any element has changed."""
+        if type(statement) is Map and statement.operands[0].memory in self.edits:
+            source, target = statement.operands[0], statement.target
+            if (
+                statement.op == "copy"
+                and not statement.accumulate
+                and source.dtype == target.dtype
+                and source.is_whole()
+                and target.is_whole()
+            ):
+                self.edits[target.memory] = self.edits[source.memory]
+                return
         if not isinstance(statement, Map | Reduce) or not _is_small(statement, self.batch):
             raise _Misfit
         if len(self.operations) > MOST_OPERATIONS:
@@ -136,10 +162,20 @@ class _Unroller:
             if memory in self.loaded or (accumulate and memory not in self.held):
                 raise _Misfit
 
+        indices = self.elements(target.index) if target.index else [None] * len(offsets)
+        if memory in self.edits:
+            for offset, index, value in zip(offsets, indices, values):
+                if accumulate:
+                    value = self.do(
+                        "add", target.dtype, [self.element(memory, offset, 0, index), value]
+                    )
+                array, writes = self.edits[memory]
+                self.edits[memory] = array, [*writes, (self._place(offset, index), value)]
+            return
+
         now = dict(self.held.get(memory, {}))
         if target.index:
             now = {at: self.element(memory, at) for at in _places(memory)}
-        indices = self.elements(target.index) if target.index else [None] * len(offsets)
         for offset, index, value in zip(offsets, indices, values):
             for at in [offset] if index is None else now:
                 new = value
@@ -217,6 +253,9 @@ def unrolled_loop(loop: Loop, passed: View) -> tuple[Unrolled, list[View], list[
         return None
     try:
         for memory in [memory for memory, _ in loop.updates if memory not in rows]:
+            if memory.size > MOST_ELEMENTS:
+                unroller.edits[memory] = memory, []
+                continue
             unroller.pitch[memory], unroller.held[memory] = 0, {}
             for at in _places(memory):
                 unroller.held[memory][at] = unroller.do("carried", memory.dtype, (), memory, at)
@@ -239,12 +278,19 @@ def unrolled_loop(loop: Loop, passed: View) -> tuple[Unrolled, list[View], list[
             flag = checks[-1].skip_if.memory
             unroller.do("check", BOOL, values, len(checks), passed.memory, flag, places)
 
-        new = {old: unroller.elements(view) for old, view in loop.updates if _places(old)}
+        new, writes = {}, []
+        for old, view in loop.updates:
+            if view.is_whole() and unroller.edits.get(view.memory, [None])[0] is old:
+                writes += [(old, *write) for write in unroller.edits[view.memory][1]]
+            elif _places(old):
+                new[old] = unroller.elements(view)
     except _Misfit:
         return None
     for memory in new:
         if memory in rows:
             unroller.store(memory, dict(enumerate(new[memory])))
+    for memory, place, value in writes:
+        unroller.do("store", memory.dtype, [value, place], memory, (0,), 0)
     going = new.get(loop.going.memory) or unroller.elements(loop.going)
     unroller.do("repeat", BOOL, [*going, *[x for old in carried for x in new.get(old, [])]])
     return (*unroller.finished(), checks)
@@ -256,12 +302,14 @@ def with_blocks(loop: Loop) -> list[Statement]:
     if loop.as_calls:
         return body
     batch = max([view.shape[0] for view in loop.targets if _is_carried(view, loop)], default=1)
-    plain = [statement for statement in body if isinstance(statement, Map | Reduce)]
-    if all(_is_small(statement, 1) for statement in plain):
-        return _gathered(body, results, 1)
-    if batch >= SMALLEST_BATCH and all(_is_small(s, 1) or _is_small(s, batch) for s in plain):
-        return _gathered(_gathered(body, results, batch), results, 1)
-    return body
+    large = [s for s in body if isinstance(s, Map | Reduce) and not _is_small(s, 1)]
+    if (
+        batch >= SMALLEST_BATCH
+        and len(large) > len(body) / 3
+        and all(_is_small(s, batch) for s in large)
+    ):
+        body = _gathered(body, results, batch)
+    return _gathered(body, results, 1)
 
 
 def across_batch(statements: list[Statement], results: set[Memory]) -> list[Statement]:
@@ -301,7 +349,11 @@ def _gathered(statements: list[Statement], results: set[Memory], batch: int) -> 
             if not (waits or touched & written_later or written & read_later):
                 if _joins(unroller, statement):
                     continue
-                if touched.isdisjoint(unroller.held) and written.isdisjoint(unroller.loaded):
+                # A large array is read in order, so that its last reader may write over it.
+                kept = written | {memory for memory in touched if memory.size > MOST_ELEMENTS}
+                if touched.isdisjoint(unroller.held) and kept.isdisjoint(
+                    unroller.loaded | read_later
+                ):
                     done.append(statement)
                     continue
             later.append(statement)
@@ -325,9 +377,11 @@ def _block(unroller: _Unroller, wanted: set[Memory]) -> list[Statement]:
 
 
 def _joins(unroller: _Unroller, statement: Statement) -> bool:
+    loaded = unroller.loaded.copy()
     try:
         unroller.add(statement)
     except _Misfit:
+        unroller.loaded = loaded
         return False
     return True
 

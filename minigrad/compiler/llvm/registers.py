@@ -110,7 +110,12 @@ class _Writer:
     def _emit(self, number: int) -> None:
         op, dtype, arguments, *details = self.operations[number]
         values = [self.values[i] for i in arguments]
-        if op in FORMS:
+        if op == "skip_unused" and values[0].lanes == 1:  # a branch, which nothing waits for
+            share = values[0]
+            self.values[number] = self.code.unless_all(
+                share == share, share, lambda: FORMS[op].emit(*values)
+            )
+        elif op in FORMS:
             self.values[number] = FORMS[op].emit(*values)
         else:
             self.values[number] = getattr(self, f"_{op}")(dtype, values, *details)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...ops import arithmetic, products
-from ...tracing import NUMBERS, Equation, Program, TraceError, Var
+from ...tracing import NUMBERS, Equation, Loop, Program, TraceError, Var
 from .listing import BOOL, FLOAT, INT, Listing
 from .memory import View
 from .sparse import is_sparse
@@ -50,9 +50,20 @@ def numbers_first(program: Program) -> list[Equation]:
     return early + late
 
 
+def on_numbers(program: Program) -> set[Var]:
+    """The results of arithmetic on Python's numbers, here and within loops."""
+    found: set[Var] = set()
+    for node in program.equations:
+        if isinstance(node.op, Loop):
+            found |= on_numbers(node.params["body"])
+        elif node.op in OPERATORS and all(_is_number(found, arg) for arg in node.args):
+            found.add(node.results[0])
+    return found
+
+
 def check_as_python(ir: Listing, node: Equation) -> None:
     """If `node` is arithmetic on Python's numbers, raise where native code would differ."""
-    if node.op not in OPERATORS or not all(_is_number(ir, arg) for arg in node.args):
+    if node.op not in OPERATORS or not all(_is_number(ir.numbers, arg) for arg in node.args):
         return
     ir.numbers.add(
         node.results[0]
@@ -78,8 +89,8 @@ def check_as_python(ir: Listing, node: Equation) -> None:
     _unless(ir, ok, in_python, [ir.view(arg) for arg in node.args])
 
 
-def _is_number(ir: Listing, arg: Any) -> bool:
-    return arg.is_number or arg in ir.numbers if type(arg) is Var else type(arg) in NUMBERS
+def _is_number(numbers: set[Var], arg: Any) -> bool:
+    return arg.is_number or arg in numbers if type(arg) is Var else type(arg) in NUMBERS
 
 
 def lower_check_finite(ir: Listing, node: Equation) -> View:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ...tracing import Equation, Program
-from ...transforms.scanning import partial_scan_op
+from ...transforms.scanning import bounded_scan_op, partial_scan_op
 from .listing import BOOL, INT, Listing, sliced
 from .memory import Memory, View, fresh
 from .statements import Loop, Row
@@ -33,8 +33,13 @@ def lower_scan(ir: Listing, node: Equation, inline: Inline) -> list[View]:
         found = inline(ir, program, [*fixed, *init, *[sliced(x, 0) for x in xs]])
         return [*found[: len(init)], *[y.with_axis(0) for y in found[len(init) :]]]
 
-    # A scan over a part of its rows has the first and the end as its first carried values.
-    start, stop = init[:2] if node.op.steered else (ir.view(0), ir.view(length))  # type: ignore[attr-defined]
+    start, stop = ir.view(0), ir.view(length)
+    if node.op is partial_scan_op:
+        start, stop = init[:2]
+    elif node.op is bounded_scan_op and node.params["reverse"]:
+        start = ir.map("subtract", INT, stop, init[0])
+    elif node.op is bounded_scan_op:
+        stop = init[0]
     going, index, *carry = _copies(ir, [_less(ir, start, stop), start, *init])
     ys = [fresh(var.shape, var.dtype) for var in node.results[len(carry) :]]
     x_rows = [View(Memory(x.memory.size, x.dtype), x.start, x.shape[1:], x.strides[1:]) for x in xs]

@@ -27,9 +27,11 @@ from ...ops import (
 from ...ops.finite import finite
 from ...tracing import Equation, Program, Var, number
 from ...transforms.looping import while_op
-from ...transforms.scanning import partial_scan_op, scan_op
+from ...transforms.scanning import bounded_scan_op, partial_scan_op, scan_op
 from ..llvm import elementary
 from ..llvm.machine import Target
+from ..passes import optimized
+from ..passes.motion import scatter_add
 from . import assertions, correlation, loops, matrices, sparse
 from .complexes import without_complex
 from .layouts import blank, keeping_order, order_of
@@ -46,7 +48,8 @@ def lower(program: Program, target: Target) -> Listing:
     ir = Listing(target)
     inputs = [fresh(var.shape, var.dtype) for var in program.inputs]
     real = without_complex(program := program.pruned(also=_may_raise))
-    outputs = _inline(ir, real if real is program else real.pruned(also=_may_raise), inputs)
+    may_raise = partial(_may_raise, numbers=assertions.on_numbers(real))
+    outputs = _inline(ir, optimized(real, may_raise), inputs)
     ends = zip([*program.inputs, *program.outputs], inputs + outputs)
     ir.views.update({var: view for var, view in ends if type(var) is Var})
     return ir
@@ -84,12 +87,13 @@ def _expand(ir: Listing, node: Equation) -> None:
         _no_native_form(ir, node, "it has no native form for these arguments")
 
 
-def _may_raise(node: Equation) -> bool:
+def _may_raise(node: Equation, numbers: set[Var] | None = None) -> bool:
     """Such an equation runs even if nothing needs its result, as it does uncompiled."""
-    if node.op in (indexing.getitem, indexing.scatter, indexing.assign):
+    if node.op in (indexing.getitem, indexing.scatter, indexing.assign, scatter_add):
         return any(arg.dtype.kind not in "fc" for arg in node.args[1:] if type(arg) is Var)
     if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
-        return not node.shape or (node.op is arithmetic.power and node.dtype.kind != "f")
+        on_numbers = not node.shape if numbers is None else node.results[0] in numbers
+        return on_numbers or (node.op is arithmetic.power and node.dtype.kind != "f")
     if node.op in (fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft):
         return False
     if node.op in RECIPES:
@@ -223,8 +227,27 @@ def _getitem(ir: Listing, node: Equation) -> View:
 
 
 def _scatter(ir: Listing, node: Equation) -> View:
-    result = _filled(ir, node, 0)
-    for values, key, arrays in indexing.pieces(node.args, node.params["keys"]):
+    """A slice that is the first to touch its elements is stored, and needs no zeros to add to."""
+    pieces = list(indexing.pieces(node.args, node.params["keys"]))
+    result, unset, stored = fresh(node.shape, node.dtype), np.ones(node.shape, bool), 0
+    for _, key, arrays in pieces:
+        if arrays or not np.all(unset[key]):
+            break
+        unset[key], stored = False, stored + 1
+    if unset.any():
+        axes = range(unset.ndim)
+        spans = [np.flatnonzero(unset.any(tuple(a for a in axes if a != axis))) for axis in axes]
+        ir.store(
+            sliced(result, *[slice(at[0], at[-1] + 1) for at in spans]), ir.view(0, node.dtype)
+        )
+    for i, (values, key, arrays) in enumerate(pieces):
+        ir.store(ir.locate(result, key, arrays), ir.view(values), accumulate=i >= stored)
+    return result
+
+
+def _scatter_add(ir: Listing, node: Equation) -> View:
+    result = _filled(ir, node, node.args[0])
+    for values, key, arrays in indexing.pieces(node.args[1:], node.params["keys"]):
         ir.store(ir.locate(result, key, arrays), ir.view(values), accumulate=True)
     return result
 
@@ -293,6 +316,7 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     shapes.stack: _join,
     indexing.getitem: partial(_unless_masked, _getitem, 1),
     indexing.scatter: partial(_unless_masked, _scatter, 1),
+    scatter_add: _scatter_add,
     indexing.assign: partial(_unless_masked, _assign, 2),
     windows.windows: lambda ir, node: _windows(ir.view(node.args[0]), node.params),
     windows.overlap_add: _overlap_add,
@@ -302,6 +326,7 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
 }
 LOOPS: dict[Primitive, Callable[..., list[View]]] = {
     scan_op: loops.lower_scan,
+    bounded_scan_op: loops.lower_scan,
     partial_scan_op: loops.lower_scan,
     while_op: loops.lower_while,
 }

@@ -1,0 +1,133 @@
+"""What the compiler does to loops changes no result: random bodies, compiled and not."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad.compiler.llvm import machine
+from minigrad.compiler.lowering.lower import lower
+from minigrad.compiler.lowering.statements import Loop, Reduce
+from minigrad.compiler.runtime.runner import Runner
+from minigrad.tracing.capture import capture
+from minigrad.tracing.trees import leaves
+
+# Each takes two vectors that the step has so far, a matrix, a table and an index.
+OPERATIONS = [
+    lambda a, b, w, table, i: np.tanh(a @ w) + b,
+    lambda a, b, w, table, i: np.sin(w @ a),
+    lambda a, b, w, table, i: (np.stack([a, b]) @ w.T).sum(0) / 2,
+    lambda a, b, w, table, i: a * b / (1 + b * b),
+    lambda a, b, w, table, i: a * table[i],
+    lambda a, b, w, table, i: a + table[np.stack([i, 1 - i])].sum(0),
+    lambda a, b, w, table, i: a * table.T[:, i],
+    lambda a, b, w, table, i: a * b[i % len(b)],
+    lambda a, b, w, table, i: (a + 0 * w[0]).at[i % len(a)].set(b[0]),
+    lambda a, b, w, table, i: (a + 0 * w[0]).at[i % len(a)].add(b[-1]),
+    lambda a, b, w, table, i: np.concatenate([b[1:], a[:1]])[::-1],
+    lambda a, b, w, table, i: a * np.exp(w[0]) - np.log(1 + b @ b),
+    lambda a, b, w, table, i: np.where(a > 0.1, b, a / 2) + b.max(),
+    lambda a, b, w, table, i: mg.sigmoid(a) - mg.sigmoid(-b),
+    lambda a, b, w, table, i: mg.scan(lambda c, row: (np.cos(c) * row + b, None), a, w)[0],
+    lambda a, b, w, table, i: mg.while_loop(lambda c: c @ c > 0.1, lambda c: c * w[0] / 2, a, 60),
+]
+
+
+def random_loop(rng):
+    n, steps = rng.choice([1, 2, 3, 5, 12, 20]), rng.integers(2, 7)
+    recipe = [(rng.choice(OPERATIONS), *rng.integers(4 + k, size=2)) for k in range(5)]
+    picks, reverse, spares = rng.integers(3, 9, size=3), rng.random() < 0.3, rng.random() < 0.2
+
+    def f(w, table, h, xs, indices):
+        def step(carry, row):
+            vectors = [carry[0], carry[1], row[0], w[-1]]
+            for operation, a, b in recipe:
+                vectors.append(operation(vectors[a], vectors[b], w, table, row[1]))
+            new, term, y = (vectors[pick] for pick in picks)
+            return (np.tanh(new), carry[0], carry[2] + np.cos(term).sum()), y
+
+        body = mg.checkpoint(step) if spares else step
+        (a, b, total), ys = mg.scan(body, (h, h / 2, 0.0), (xs, indices), reverse=reverse)
+        return a @ b + total + np.sin(ys).sum()
+
+    shapes = [(n, n), (40, n), (n,), (steps, n)]
+    return f, [*[rng.uniform(-0.7, 0.7, s) for s in shapes], rng.integers(-38, 40, steps)]
+
+
+def assert_compiles_alike(f, *args):
+    for got, wanted in zip(leaves(mg.jit(f)(*args)), leaves(f(*args)), strict=True):
+        assert_allclose(got, wanted, 1e-9, 1e-10, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops(seed):
+    f, args = random_loop(rng := np.random.default_rng(seed))
+    gradient = mg.value_and_grad(f, (0, 1, 2, 3))
+    if seed % 4 == 3:
+        assert_compiles_alike(lambda w, *rest: mg.jvp(lambda w: f(w, *rest), (w,), (w,)), *args)
+    elif seed % 4 == 2:
+        batch, varies = rng.choice([4, 9, 19]), rng.random(5) < [0.5, 0.5, 1, 0.5, 0.5]
+        args = [
+            np.stack([rng.permutation(x) for _ in range(batch)]) if v else x
+            for x, v in zip(args, varies)
+        ]
+        assert_compiles_alike(mg.vmap(gradient, [0 if v else None for v in varies]), *args)
+    else:
+        assert_compiles_alike(gradient, *args)
+
+
+def loops_of(f, *args):
+    captured = capture(f, args, {})
+    program = captured.trace.program([captured.result]).decomposed()
+    return [s for s in lower(program, machine.host()).statements if type(s) is Loop]
+
+
+@pytest.mark.parametrize(("wrap", "products"), [(lambda f: f, [1, 1]), (mg.checkpoint, [2, 4])])
+def test_a_recurrence_keeps_only_the_products_that_wait_for_the_carry(wrap, products):
+    def f(w, xs):
+        step = wrap(lambda h, x: (np.tanh(h @ w + x @ w.T), None))
+        return mg.scan(step, np.ones(20), xs)[0].sum()
+
+    loops = loops_of(mg.grad(f), np.eye(20), np.ones((9, 20)))
+    found = [sum(type(s) is Reduce and len(s.operands) == 2 for s in x.body) for x in loops]
+    assert found == products or (wrap is mg.checkpoint and found[0] == 2 and found[1] >= 3)
+
+
+def test_the_gradient_of_a_gather_is_no_array_of_each_step():
+    def f(table, indices):
+        return mg.scan(lambda h, i: (np.tanh(h + table[i]), None), np.ones(3), indices)[0].sum()
+
+    loops = loops_of(mg.grad(f), np.ones((500, 3)), np.arange(9))
+    assert max(view.size for loop in loops for view in loop.targets) == 9 * 3
+
+
+def test_forward_mode_runs_a_loop_once():
+    def f(x):
+        return mg.scan(lambda h, _: (np.sin(h) * x, None), x, length=9)[0]
+
+    assert len(loops_of(lambda x: sum(mg.jvp(f, (x,), (x,))), np.ones(2))) == 1
+
+
+def test_the_gradient_of_a_while_loop_takes_only_the_steps_that_ran(monkeypatch):
+    calls, call_numpy = [], Runner._call_numpy
+    monkeypatch.setattr(Runner, "_call_numpy", lambda self: calls.append(1) or call_numpy(self))
+    same = mg.primitive(lambda g, out, x: g)(lambda x: x)  # a trip to NumPy, which can be counted
+    f = mg.jit(mg.grad(lambda a: mg.while_loop(lambda x: x < 9, lambda x: same(x) * a, a, 5000)))
+    assert f(np.float64(2)) == 4 * 2**3
+    assert 3 <= len(calls) <= 3 * 3
+
+
+def test_a_check_in_registers_raises_at_its_step_and_spoils_no_later_call():
+    f = mg.jit(lambda x, indices: mg.scan(lambda t, i: (t * x[i] + x[i + 1], t), 1.0, indices)[0])
+    x = np.arange(1.0, 41)
+    for _ in range(2):
+        with pytest.raises(IndexError, match="index 40 is out"):
+            f(x, np.array([0, 39, 77]))
+        assert f(x, np.array([0, 1, 2])) == ((1 + 2) * 2 + 3) * 3 + 4
+
+
+def test_a_check_that_python_lets_pass_resumes_the_loop():
+    def f(n):
+        return mg.scan(lambda c, _: ((c[0] + 1, c[1] + n), None), (2**63 - 9, 0.0), length=5)[0]
+
+    assert mg.jit(f)(np.float64(2)) == (2**63 - 4, 10)
