@@ -194,18 +194,22 @@ class Connector:
         known = None if read_grad else grad
         index, is_inner, passed = self.nodes.get(value), bool(value.primitive), self.passed
         i = self._result(self.trace.atom(value)) if index is None else 0
+        has_axes, grad_is_set = bool(value.shape), grad is not None
 
         def read(boxes: Any, nodes: Any, leaves: Any, values: Any) -> Value:
             if index is not None:
                 result = nodes[index]
             else:
-                data = boxes[i].copy() if boxes[i].ndim else boxes[i][()]
+                data = boxes[i].copy() if has_axes else boxes[i][()]
                 if is_inner:  # it has all Values as parents, so a backward pass is sure to meet it
                     inputs = (*values, *map(leaves.__getitem__, passed)) if passed else values
                     result = node(data, UPDATES, inputs, (data,))
                 else:
-                    hold(result := node(data), FLAG, needs_grad)
-            hold(result, GRAD, read_grad(boxes, nodes, leaves, values) if read_grad else known)
+                    result = node(data)
+                    if needs_grad:
+                        hold(result, FLAG, True)
+            if grad_is_set:
+                hold(result, GRAD, read_grad(boxes, nodes, leaves, values) if read_grad else known)
             result.label = label
             return result
 

@@ -119,8 +119,11 @@ class Executable:
             terms += [f"not {x}.successor" for x in passed]
             terms += [f"{x}.primitive is None" for x in passed if self.connections.trains]
         for value, flag in zip(self.values, self._flags):
-            if not isinstance(value, State):  # which never needs a gradient
-                terms.append(f"{name(value)}.{FLAG} is {flag} and not {name(value)}.successor")
+            if isinstance(value, State):  # which never needs a gradient
+                continue
+            terms.append(f"{name(value)}.{FLAG} is {flag}")
+            if not flag or value.primitive or value.origin:  # a write to a parameter is an update
+                terms.append(f"not {name(value)}.successor")
         bound = name(self._bound)
         for i, (value, field) in enumerate(zip(self._owners, self._names)):
             terms.append(f"{name(value)}.{field} is {bound}[{i}]")
@@ -139,21 +142,21 @@ class Executable:
     def launch(self, leaves: Any, values: Any) -> Any:
         for i, box in self._copied:
             box[...] = leaves[i]
-        for i, slot in self._pointed:
-            self.runner.point(slot, _dense(leaves[i]))
-        for field in self._passed:
-            self._attach(field, leaves[field.owner])
-        derivative = self._derivative
-        before = derivative and derivative.save(leaves, values)
-        self.runner.run()
+        if self._pointed or self._passed:
+            for i, slot in self._pointed:
+                self.runner.point(slot, _dense(leaves[i]))
+            for field in self._passed:
+                self._attach(field, leaves[field.owner])
+        nodes = None
+        if self._derivative:
+            nodes = self._derivative.record(self.runner.run, leaves, values, self._recorded)
+        else:
+            self.runner.run()
         for owner in self._cleared:
             hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, None)
         for owner, make in self._deferred:
             gradient = make(self._boxes, None, leaves, values)
             hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, gradient)
-        nodes = derivative and derivative.nodes(
-            [box.copy() if box.ndim else box[()] for box in self._recorded], before
-        )
         return self._read_result(self._boxes, nodes, leaves, values)
 
     def release(self) -> None:

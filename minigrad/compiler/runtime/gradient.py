@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...arrays import Array
-from ...core import DATA, FLAG, Primitive, Results, Value, current, held, node, read, result
+from ...core import DATA, FLAG, Buffer, Primitive, Results, Value, current, held, node, read, result
 from ...tracing import Equation, Loop, Program, Trace, Var, peek
 from ...transforms.tape import pull_back
 
@@ -45,7 +45,7 @@ UPDATES = Primitive(_no_gradient, joint_rule=_no_gradient, name="jit")
 
 
 class Derivative:
-    """For the `results` of a trace. A call hands `nodes` their numbers, and then those of `kept`.
+    """For the `results` of a trace. A call computes their numbers, and then those of `kept`.
 
     `jit` compiles the rule, when it is first needed.
     """
@@ -60,7 +60,7 @@ class Derivative:
         outputs = [trace.atom(y) for y in results]
         equations, needed = _needed(trace.equations, outputs)
         inputs = [var for var in trace.inputs if var in needed]
-        self._sources = [sources[var] for var in inputs]
+        self._sources = [tuple(sources[var]) for var in inputs]  # a plain one unpacks faster
         places = {
             value: inputs.index(tracer.variable)
             for (value, field), tracer in trace.reads.items()
@@ -80,8 +80,8 @@ class Derivative:
         rule = partial(_rule, jit(partial(_pull, program, foreign_in(equations))), self._reaches)
         self._op = Primitive(program, joint_rule=rule, name="jit")
 
-    def save(self, leaves: Any, values: Any) -> Any:
-        """Before the call: the node's inputs, and their numbers as they are now."""
+    def record(self, run: Any, leaves: Any, values: Any, boxes: list[np.ndarray]) -> list[Value]:
+        """Keep the inputs' numbers, `run` the call, and make nodes of what it puts in `boxes`."""
         inputs, saved = [], []
         for owner, field, written in self._sources:
             source = leaves[owner] if owner >= 0 else values[~owner]
@@ -89,16 +89,17 @@ class Derivative:
                 array = source.copy() if type(source) is np.ndarray else source
             elif written or field != DATA:  # compiled code writes in place
                 array = peek(source, field).copy()
-            else:
+            elif type(array := held(source, DATA)) is Buffer or source.successor:
                 array = read(source)
             inputs.append(source if field == DATA else array)
             saved.append(array)
-        return inputs, saved
+        run()
 
-    def nodes(self, outs: list[Array], before: Any) -> list[Value]:
-        count, scope, (inputs, saved) = len(self._reaches), current().scope, before
-        if kept := outs[count:]:
-            inputs, saved = inputs + kept, saved + kept
+        outs, count, scope = [], len(self._reaches), current().scope
+        for box in boxes:
+            outs.append(box.copy() if box.ndim else box[()])
+        if self.kept:
+            inputs, saved = inputs + outs[count:], saved + outs[count:]
         if count == 1:
             return [node(outs[0], self._op, tuple(inputs), (outs[0], *saved), scope=scope)]
         parts = Results(outs[:count])
