@@ -353,7 +353,7 @@ SERIES = pd.Series([1, np.nan, 3])
         lambda x: len(set(x)),
         lambda x: len(str(x)),
         lambda x: type(x) is np.ndarray,
-        lambda x: hasattr(x, "flat"),
+        lambda x: hasattr(x, "flags"),
         lambda x: x * time.time(),
         lambda x: x * functools.cache(float)(x[0]),
     ],

@@ -1,9 +1,12 @@
 """Models of one shape share a trace, and calls that differ in any setting do not."""
 
+import collections
+import copy
 import dataclasses
 import functools
 import gc
 import weakref
+from types import SimpleNamespace as Record
 
 import numpy as np
 import pytest
@@ -65,6 +68,27 @@ def test_models_that_differ_share_nothing():
     assert f(model, X).item() == pytest.approx(total(model, X).item())
 
 
+@pytest.mark.parametrize(
+    ("read", "settings"),
+    [
+        (lambda s: s == Record(a=1), [Record(a=1), Record(a=2)]),
+        (lambda s: len(str(s)), [Record(a=1), Record(a=22)]),
+        (lambda s: s.maxlen, [collections.deque(maxlen=1), collections.deque(maxlen=2)]),
+        (lambda s: s.stop, [range(0), range(3, 3)]),
+    ],
+)
+def test_settings_that_only_python_itself_reads_are_not_shared(read, settings):
+    f = mg.jit(lambda model, x: x * read(model.setting))
+    assert [f(Record(setting=s), 1.0) for s in settings] == list(map(read, settings))
+
+
+def test_a_value_with_a_graph_does_not_share_the_trace_of_a_leaf():
+    step, w = mg.jit(lambda model: (model.w**2).sum().backward()), Value([1.0, 2.0])
+    step(Record(w=Value([1.0, 2.0])))
+    step(Record(w=2 * w))
+    assert w.grad.tolist() == [8, 16]
+
+
 def test_a_second_fit_reuses_the_first_ones_trace(traces):
     def fitted(seed, jit, momentum=0.9):
         mg.seed(seed)
@@ -75,6 +99,7 @@ def test_a_second_fit_reuses_the_first_ones_trace(traces):
 
     fitted(0, True)
     count = len(traces)
+    copy.deepcopy(nn.MLP(3, [1]))  # which leaves a note in the classes
     assert fitted(1, True) == pytest.approx(fitted(1, False)) and len(traces) == count
     assert fitted(1, True, 0.5) == pytest.approx(fitted(1, False, 0.5))
 

@@ -234,6 +234,13 @@ def test_effects(compare, setup, statement, state):
     assert not compare(setup=setup, loss=statement, state=state).compiled
 
 
+RECOVERS = "try: {}\n    except {}: k = 2"  # from an error that only later steps cause
+OVERFLOW = """
+def overflow(t):
+    with np.errstate(over="raise"): return np.exp(100.0 * t)
+"""
+
+
 @pytest.mark.parametrize(
     "parts",
     [
@@ -247,6 +254,10 @@ def test_effects(compare, setup, statement, state):
         {"schedule": "k = 2 if str(t) == '3' else 1"},
         {"schedule": "k = len(f'{t}') / 2"},
         {"schedule": "k = 1 if type(t) is int else 0.1"},
+        {"schedule": "k = 1 if type(t) in (list, int) else 0.1"},
+        {"schedule": RECOVERS.format("np.linalg.cholesky(np.eye(1) * (5.5 - t))", "ValueError")},
+        {"schedule": RECOVERS.format("(np.ones(6) * t)[t]", "IndexError")},
+        {"schedule": RECOVERS.format("overflow(t)", "Exception"), "setup": OVERFLOW},
         {"schedule": "k = 0.1 if hasattr(t, 'shape') else 1"},
         {"schedule": "k = 0.1 if isinstance(t, collections.abc.Iterable) else 1"},
         {"schedule": "try: k = 1 / (t - 3) ** 2\n    except ZeroDivisionError: pass"},
@@ -283,6 +294,9 @@ def test_what_never_repeats_is_not_compiled(compare, source):
     assert "TraceError" in compare(setup=setup, forward=f"k = 1 + 0 * {source}").why_not_compiled
 
 
+OURS = "import minigrad.numpy as mnp; from minigrad.scipy import special"
+
+
 @pytest.mark.parametrize(
     "parts",
     [
@@ -294,6 +308,13 @@ def test_what_never_repeats_is_not_compiled(compare, source):
         {"forward": "assert x.ndim == 2, f'{type(self).__name__} got {x.shape}'"},
         {"forward": "k = getattr(np, name)(1.0) * hasattr(self, 'body')", "setup": "name = 'exp'"},
         {"forward": "k = getattr(self, 'calls'.lower()) + 1"},
+        {"forward": "if type(x) is list or type(x) in (tuple, dict): x = x[0]"},
+        {"loss": "try: t = t.reshape(-1, 1)\n    except ValueError: raise"},
+        {"loss": "try: k = d['k']\n    except KeyError: pass", "setup": "d = {}"},
+        {"loss": "log.debug(f'{t.shape}')", "setup": "log = logging.getLogger('script')"},
+        {"loss": "z = mnp.zeros(p.shape); z[1:] = p[1:]; p = z + special.erf(p)", "setup": OURS},
+        {"forward": "x = 2 * x; x[:, 0] += 1; return mg.vmap(self.body)(x)"},
+        {"forward": "k, _ = mg.scan(lambda c, row: (c + self.body(row).sum() / 9, None), 1.0, x)"},
         {"loss": "import math; from scipy.special import erf; k = erf(math.pi)"},
         {"loss": "k = functools.reduce(operator.mul, itertools.repeat(1.1, 2))"},
         {"loss": "with mg.no_grad(), np.errstate(all='ignore'): k = np.finfo(t.dtype).eps + 1"},
@@ -303,6 +324,11 @@ def test_what_never_repeats_is_not_compiled(compare, source):
 )
 def test_ordinary_code_compiles(compare, parts):
     assert compare(**parts).why_not_compiled is None
+
+
+def test_a_logger_that_a_callback_turns_on(compare):
+    setup = "log = logging.getLogger('script.quiet'); log.setLevel('ERROR')"
+    assert not compare(setup=setup, loss="log.info('step')", callback="log.setLevel(1)").compiled
 
 
 def test_a_method_patched_into_one_of_our_classes(compare, monkeypatch):

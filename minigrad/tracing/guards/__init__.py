@@ -108,9 +108,8 @@ class Guards:
         facts, met = [*walk.facts.values(), *inner], walk.met.values()
         self.weak = [weakref.ref(x) for x in self._objects if type(x).__weakrefoffset__]
         self._strong = [x for x in self._objects if not type(x).__weakrefoffset__]  # for their ids
-        self.hold = conjunction(
-            sorted(facts, key=lambda f: f.nbytes), self.weak
-        )  # cheap ones first
+        cheapest_first = sorted(facts, key=lambda fact: fact.nbytes)
+        self.hold = conjunction(cheapest_first, self.weak)
         self.snapshots = [(fact.path, fact.nbytes) for fact in facts if fact.nbytes]
         self.prints = any(kinds.prints(x) for x in met if type(x) not in kinds.INERT)
         self.primitives = {x for x in met if isinstance(x, Primitive)}

@@ -11,6 +11,7 @@ import dis
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import dropwhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ Line = tuple[CodeType, int]
 EVERY_NAME = "__dict__"
 
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
+_NO_ARRAYS = {("global", name) for name in ("list", "tuple", "dict", "set", "str")}
 _VARIABLES = {*dis.haslocal, *dis.hasfree}
 _SYNONYMS = {
     **dict.fromkeys(["LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"], "constant"),
@@ -100,10 +102,9 @@ def _scan(instructions: list[_Instruction], code: CodeType) -> Iterator[Path]:
             steps, end = _steps(instructions, end)
             if before[:2] == ("global", "len") and not joins:
                 steps += (("len", None),) * (instructions[end][:3] == ("CALL", 1, False))
-            if op == "global" and arg in ("type", "hasattr", "getattr") and not steps:
-                yield Path(line, "probe", arg, _arguments(instructions, end))
-            else:
-                yield Path(line, op, arg, steps)
+            is_probe = op == "global" and arg in ("type", "hasattr", "getattr") and not steps
+            probe = _probe(instructions, at) if is_probe else None
+            yield probe or Path(line, op, arg, steps)
             if (op, arg) == ("global", "super") and code.co_argcount:  # which takes `self` unseen
                 yield Path(line, "variable", code.co_varnames[0])
         elif op == "name" or (op == "store" and arg in code.co_freevars):
@@ -138,14 +139,22 @@ def _steps(instructions: list[_Instruction], at: int) -> tuple[tuple[Step, ...],
                 return tuple(steps), at
 
 
-def _arguments(instructions: list[_Instruction], at: int) -> tuple[Path, ...]:
-    """The arguments of a call, if all can be looked up before its line runs."""
-    found = []
-    stored = {(i.arg, i.line) for i in instructions if i.op == "store"}
+def _probe(instructions: list[_Instruction], at: int) -> Path | None:
+    """A call, with its arguments if all can be looked up before its line runs.
+
+    None for `type(x) is list` and the like, which a tracer answers as its array would.
+    """
+    call, found, at = Path(instructions[at].line, "probe", instructions[at].arg), [], at + 1
     while instructions[at].op in ("global", "variable", "constant"):
         op, arg, _, line = instructions[at]
-        if op == "variable" and (arg, line) in stored:
-            return ()
         steps, at = _steps(instructions, at + 1)
         found.append(Path(line, op, arg, steps))
-    return tuple(found) if instructions[at][:3] == ("CALL", len(found), False) else ()
+    if instructions[at][:3] != ("CALL", len(found), False):
+        return call
+    rest = dropwhile(lambda i: i[:2] in _NO_ARRAYS or i.op == "BUILD_TUPLE", instructions[at + 1 :])
+    compared = next(rest).op in ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
+    if call.name == "type" and compared and instructions[at + 1][:2] in _NO_ARRAYS:
+        return None
+    stored = {("variable", i.arg, i.line) for i in instructions if i.op == "store"}
+    stale = any((path.scope, path.name, path.line) in stored for path in found)
+    return call if stale else call._replace(steps=tuple(found))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ...arrays import is_sparse
-from .kinds import is_model, is_table
+from .kinds import definitions, is_model, is_table
 
 CHANGES = (
     "The function changes `{}`, which its compiled calls would not do. Keep numbers that change "
@@ -36,6 +36,10 @@ def _nothing(*_: Any) -> None:
 
 class Items(list[Any]):
     """What a container held."""
+
+
+class Definitions(list[Any]):
+    """What a class held."""
 
 
 class Place(NamedTuple):
@@ -142,9 +146,8 @@ def item(owner: Any, key: Any, path: str) -> Place:
         remove = partial(operator.delitem, cast(Any, owner), key)
         return Place(MISSING, path, template, (owner, key, MISSING), remove)
     value = owner[key]
-    return Place(
-        value, path, "{0}[{1}]", (owner, key), partial(operator.setitem, owner, key, value)
-    )
+    restore = partial(operator.setitem, owner, key, value)
+    return Place(value, path, "{0}[{1}]", (owner, key), restore)
 
 
 def cell(owner: Any, path: str) -> Place:
@@ -168,7 +171,7 @@ def about(place: Place, test: str, *expected: Any, **fields: Any) -> Fact:
 def unchanged(place: Place) -> Fact:
     """The place holds the same: a number or text by value, an array by content, else itself."""
     value = place.value
-    if isinstance(value, np.ndarray):
+    if issubclass(type(value), np.ndarray):  # `isinstance` asks a Value what it passes for
         return _unchanged_array(place)
     if is_table(value):
         test = "type({x}) is type({a}) and {a}.equals({x})"
@@ -205,8 +208,7 @@ def same_attribute_count(owner: Any, path: str) -> Fact:
     """No attribute was added, such as one that hides a method."""
     own, names = vars(owner), set(vars(owner))
     # These may appear with no change of meaning: `train()` sets `training` to the class's default.
-    members = [pair for base in type(owner).__mro__ for pair in vars(base).items()]
-    free = {name for name, member in members if isinstance(member, cached_property)}
+    free = _cached_properties(type(owner))
     free = (free | {"training"} if is_model(owner) else free) - names
     test = "len({0})" + "".join(f" - ({name!r} in {{0}})" for name in free) + f" == {len(names)}"
 
@@ -220,10 +222,16 @@ def same_attribute_count(owner: Any, path: str) -> Fact:
     return Fact(path, test, (own,), undo, detail=detail)
 
 
+@lru_cache(maxsize=1024)
+def _cached_properties(kind: type) -> set[str]:
+    members = [pair for base in kind.__mro__ for pair in vars(base).items()]
+    return {name for name, member in members if isinstance(member, cached_property)}
+
+
 def same_definitions(kind: type) -> Fact:
     """Nothing was added to a class, or replaced in it."""
-    definitions = vars(kind).values()
-    return Fact(kind.__name__, "same_items({0}, {1})", (definitions, Items(definitions)))
+    operands = definitions, kind, Definitions(definitions(kind).values())
+    return Fact(kind.__name__, "same_items({0}({1}).values(), {2})", operands)
 
 
 def same_members(container: Any, path: str, in_full: bool) -> Fact:

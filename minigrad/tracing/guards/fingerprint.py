@@ -18,12 +18,13 @@ import numpy as np
 
 from ...core import Primitive, Value
 from ..program import Program
-from .facts import Items
-from .kinds import is_library
+from .facts import Definitions, Items
+from .kinds import is_library, is_ours
 
-_BY_VALUE = {type(None), bool, int, str, bytes, range}
+_BY_VALUE = {type(None), bool, int, str, bytes}
+_SETTINGS = {*_BY_VALUE, float}
 _HOLDERS = {list, dict, set, deque, OrderedDict, defaultdict, SimpleNamespace, np.ndarray}
-_HOLDERS |= {partial, CellType, type({}.values())}
+_HOLDERS |= {partial, CellType}
 
 
 class Fingerprint:
@@ -49,15 +50,16 @@ class Fingerprint:
             return kind, *map(self._of, x)
         if kind is float or kind is complex or issubclass(kind, np.number | np.bool_):
             return kind, np.asarray(x).tobytes()
-        if issubclass(kind, np.dtype):
-            return kind, x
+        if kind is range or issubclass(kind, np.dtype):
+            return repr(x) if kind is range else (kind, x)
+        if kind is Definitions:
+            self.kept += x
+            return tuple(map(id, x))
         if kind is bytearray:  # an array's contents
             return blake2b(x).digest()
         if kind is MethodType:
             return kind, self._of(x.__func__), self._of(x.__self__)
-        if not (
-            _is_holder(kind) or (kind is FunctionType and (x.__closure__ or not is_library(x)))
-        ):
+        if not ((x.__closure__ or not is_library(x)) if kind is FunctionType else _is_holder(kind)):
             self.kept.append(x)
             self._seen[id(x)] = id(x), x
             return id(x)
@@ -65,19 +67,18 @@ class Fingerprint:
         self._seen[id(x)] = name, x
         return name, self._of(self._details(x))
 
-    def _details(self, holder: Any) -> Any:
-        """What the library may read of an object, though no fact tells of it."""
-        if isinstance(holder, Value):
-            self.values.append(holder)
-            return holder.shape, holder.dtype, holder.requires_grad, holder.device, holder.label
-        if type(holder) is FunctionType:
-            return holder.__code__, holder.__defaults__, *(holder.__kwdefaults__ or {}).values()
-        own = getattr(holder, "__dict__", {}) if _is_ours(type(holder)) else {}
-        return tuple(pair for pair in own.items() if type(pair[1]) in (bool, int, float, str))
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("minigrad.")
+    def _details(self, x: Any) -> Any:
+        """What a library may read of an object, as `==` and `str` do, though no fact tells."""
+        if isinstance(x, Value):
+            self.values.append(x)
+            graph = x.primitive and x.birth  # `backward()` goes on into it, so it is like no other
+            return x.shape, x.dtype, x.requires_grad, x.device, x.label, graph
+        if type(x) is FunctionType:
+            return x.__name__, x.__code__, x.__defaults__, *(x.__kwdefaults__ or {}).values()
+        if isinstance(x, deque):
+            return x.maxlen
+        own = getattr(x, "__dict__", {})
+        return tuple(pair for pair in own.items() if type(pair[1]) in _SETTINGS)
 
 
 @lru_cache(maxsize=1024)
@@ -85,10 +86,5 @@ def _is_holder(kind: type) -> bool:
     """Whether an instance means nothing but what is read from it."""
     if kind is object or issubclass(kind, Primitive | Program | enum.Enum):
         return False
-    return all(
-        base in _HOLDERS
-        or _is_ours(base)
-        or base.__name__ in ("object", "ABC", "Generic")
-        or not is_library(base)
-        for base in kind.__mro__
-    )
+    others = [base for base in kind.__mro__ if is_library(base) and not is_ours(base)]
+    return all(base in _HOLDERS or base.__name__ in ("object", "ABC", "Generic") for base in others)

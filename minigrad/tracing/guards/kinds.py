@@ -63,6 +63,7 @@ IMPURE = {
 IMPURE_METHODS = {"tofile", "dump", "rvs", "to_csv", "to_pickle", "to_parquet", "to_json"}
 # Pure if they get a seed. `Guards` sees it when they ask the operating system for one.
 SEEDED = {"default_rng", "Generator", "SeedSequence", "PCG64", "MT19937", "Philox", "SFC64"}
+LOG_LEVELS = {"debug": 10, "info": 20, "warning": 30, "isEnabledFor": 0}
 
 # Objects of exactly these types have no insides to guard.
 INERT = {type(None), bool, int, float, complex, str, bytes, range, object, type(...), Value, State}
@@ -80,6 +81,7 @@ _FIELD = type(vars(namedtuple("_", "field"))["field"])
 _TRANSPARENT = {*INERT, *CONTAINERS, *_FROZEN, OrderedDict, defaultdict, types.SimpleNamespace}
 _TRANSPARENT |= {FunctionType, types.MethodType, ModuleType, type, threading.local, weakref.ref}
 _TRANSPARENT |= {np.ndarray, np.memmap, np.ufunc, MemberDescriptorType, _FIELD}
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)  # methods in C
 _CACHED = type(lru_cache(len))
 _STANDARD_FOLDER = inspect.__file__.rpartition("inspect.py")[0]
 
@@ -88,7 +90,7 @@ def objection(value: Any, strict: bool) -> str:
     """Why a compiled function may not use this, with `{}` for its name. Empty if it may."""
     kind: Any = type(value)
     name = library_name(value)
-    if kind in INERT or isinstance(value, ArrayLike | np.generic | np.dtype | ModuleType):
+    if kind in INERT or isinstance(value, (ArrayLike, np.generic, np.dtype, ModuleType)):
         return UNKNOWN if isinstance(value, np.void) else ""  # which is a view of a record
     if is_cached(value):
         return ""
@@ -116,12 +118,12 @@ def _is_transparent(kind: Any) -> bool:
     return kind.__name__ in ("_abc_data", "Pattern", "float_info") or all(
         base in _TRANSPARENT
         or base.__name__ == "Generic"
-        or (not _is_native(base) and (not is_library(base) or is_pure(base)))
+        or (not is_native(base) and (not is_library(base) or is_pure(base)))
         for base in kind.__mro__
     )
 
 
-def _is_native(kind: type) -> bool:
+def is_native(kind: type) -> bool:
     immutable = kind.__flags__ & 1 << 8  # which no `class` statement makes
     return bool(immutable) or inspect.isbuiltin(vars(kind).get("__new__"))
 
@@ -134,19 +136,21 @@ def _receiver(value: Any) -> Any:
 
 def _home(value: Any) -> str:
     """The module that a function, a class or an object's class comes from, or a module's name."""
-    if isinstance(value, ModuleType):
-        return value.__name__
-    if isinstance(value, FunctionType):  # `functools.wraps` copies `__module__`, not the globals
+    kind = type(value)
+    if kind is FunctionType:  # `functools.wraps` copies `__module__`, not the globals
         return str(value.__globals__.get("__name__"))
-    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
-        value = value.__objclass__
-    named = isinstance(value, type) or _is_native_function(value)
-    return str((value if named else type(value)).__module__)
+    if issubclass(kind, ModuleType):
+        return value.__name__
+    if kind in _UNBOUND:
+        return value.__objclass__.__module__
+    return str((value if issubclass(kind, type) or _is_native_function(value) else kind).__module__)
 
 
 def _is_native_function(value: Any) -> bool:
+    if issubclass(type(value), types.BuiltinFunctionType):
+        return _receiver(value) is None
     others = ("cython_function_or_method", "_ArrayFunctionDispatcher", "_lru_cache_wrapper")
-    return type(value).__name__ in others or (inspect.isbuiltin(value) and _receiver(value) is None)
+    return type(value).__name__ in others
 
 
 def _within(value: Any, *modules: str) -> bool:
@@ -174,21 +178,21 @@ def is_library(value: Any) -> bool:
 
 def library_name(value: Any) -> str:
     """The name of a function or class whose code cannot be read, or need not be."""
-    unbound = isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType)
-    in_python = isinstance(value, FunctionType | type) and is_library(value)
-    return (
-        getattr(value, "__name__", "?")
-        if unbound or in_python or _is_native_function(value)
-        else ""
-    )
+    in_python = isinstance(value, (FunctionType, type)) and is_library(value)
+    named = in_python or type(value) in _UNBOUND or _is_native_function(value)
+    return getattr(value, "__name__", "?") if named else ""
 
 
 def is_users_function(value: Any) -> bool:
-    return isinstance(value, FunctionType) and not is_library(value)
+    return type(value) is FunctionType and not is_library(value)
+
+
+def is_ours(kind: type) -> bool:
+    return str(kind.__module__).startswith("minigrad.")
 
 
 def is_jitted(value: Any) -> bool:
-    return _within(type(value), "minigrad") and hasattr(value, "__wrapped__")
+    return is_ours(type(value)) and hasattr(value, "__wrapped__")
 
 
 def is_cached(value: Any) -> bool:
@@ -206,8 +210,17 @@ def cache_of(function: Any) -> tuple[dict[Any, Any], list[Any]]:
 
 
 def prints(value: Any) -> bool:
-    streams = (print, sys.stdout, sys.stderr)
-    return any(value is s for s in streams) or _within(value, "logging", "warnings", "py_warnings")
+    is_stream = value is print or value is sys.stdout or value is sys.stderr
+    return is_stream or _within(value, "logging", "warnings", "py_warnings")
+
+
+def log_level(value: Any) -> int:
+    """The lowest level that a logger, or the `logging` module, reports. 0 for anything else."""
+    logging = sys.modules.get("logging")
+    logger = logging.root if logging and value is logging else value
+    if logging is None or type(logger) not in (logging.Logger, logging.RootLogger):
+        return 0
+    return 99 if logger.disabled else max(logger.getEffectiveLevel(), logger.manager.disable + 1)
 
 
 def is_passive(value: Any) -> bool:
@@ -245,17 +258,12 @@ def may_hold_weights(value: Any, depth: int = 6) -> bool:
         return True
     if isinstance(value, list | tuple | deque | dict):
         parts = value.values() if isinstance(value, dict) else value
-        return not value or any(
-            may_hold_weights(p, depth - 1) for p in parts if p is not None and depth
-        )
+        filled = (part for part in parts if part is not None and depth)
+        return not value or any(may_hold_weights(part, depth - 1) for part in filled)
     kind: Any = type(value)
     is_record = kind is types.SimpleNamespace or not (is_library(value) or callable(value))
-    return (
-        is_record
-        and _is_transparent(kind)
-        and hasattr(value, "__dict__")
-        and may_hold_weights(vars(value), depth)
-    )
+    is_record = is_record and _is_transparent(kind) and hasattr(value, "__dict__")
+    return is_record and may_hold_weights(vars(value), depth)
 
 
 def fixed_parts(value: Any) -> Iterable[Any] | None:
@@ -265,6 +273,8 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
     if isinstance(value, FunctionType) and is_library(value):
         held = gc.get_referents(*value.__closure__ or ())
         return [part for part in held if not isinstance(part, weakref.WeakKeyDictionary)]  # a cache
+    if type(value) is partial:  # whose `__dict__` is among its referents only once it is asked for
+        return value.func, value.args, value.keywords, vars(value)
     if type(value) in _FROZEN:
         return gc.get_referents(value)
     if isinstance(value, np.ufunc):  # `np.frompyfunc` makes one around a function
@@ -282,15 +292,19 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
     return () if plain or sealed or library_name(value) else None
 
 
-def members(kind: type) -> dict[str, Any]:
-    """What the user put in a class or its bases, and fields in C such as `default_factory`."""
-    found: dict[str, Any] = {}
-    for base in reversed(kind.__mro__):
-        is_users = not is_library(base)
-        for name, member in vars(base).items():
-            if is_users or type(member) is MemberDescriptorType or is_users_function(member):
-                found[name] = member
+def definitions(kind: type) -> dict[str, Any]:
+    """What a class holds, but for the note that `copy` and `pickle` leave in it."""
+    found = vars(kind).copy()
+    found.pop("__slotnames__", None)
     return found
+
+
+def users_members(kind: type) -> dict[str, Any]:
+    """What the user put in this very class, and fields in C such as `default_factory`."""
+    if not is_library(kind):
+        return definitions(kind)
+    pairs = vars(kind).items()
+    return {name: x for name, x in pairs if type(x) is MemberDescriptorType or is_users_function(x)}
 
 
 @lru_cache(maxsize=1024)

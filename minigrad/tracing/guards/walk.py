@@ -206,6 +206,11 @@ class Walk:
         if kind == "len" and type(value) in (list, dict, set, deque):
             self._note(facts.about(place, "len({x}) == {a}", len(value)), *place.operands)
             return None
+        logs = self.strict and kind == "attr" and key in kinds.LOG_LEVELS
+        if logs and kinds.LOG_LEVELS[key] < (level := kinds.log_level(value)):  # it says nothing
+            muted = facts.about(place, "{a}({x}) == {b}", kinds.log_level, level)
+            self._note(muted, *place.operands)
+            return None
         if not self._pin(place):
             return None
         if kind == "attr" and (isinstance(value, type) or kinds.fixed_parts(value) is None):
@@ -234,7 +239,9 @@ class Walk:
         declared = vars(definer).get(name, MISSING)
         is_own = not is_class and name in getattr(value, "__dict__", ())
         hook = "__getattribute__" if is_own or declared is not MISSING else "__getattr__"
-        computed = inspect.getattr_static(value, hook, None)
+        computed = getattr(type(value), hook, None)
+        if isinstance(value, ModuleType):
+            computed = vars(value).get(hook, computed)
         if name == EVERY_NAME or kinds.is_users_function(computed):
             self._happen(name)
             self._escape(constant(computed if name != EVERY_NAME else None, path))
@@ -249,11 +256,8 @@ class Walk:
             self._pin(_function_of(facts.attribute(value, name, path)))
             self._run_descriptor(declared, constant(kind, owner.path))
             return None
-        if (
-            is_class
-            or kinds.is_stored(declared)
-            or (is_own and not inspect.isdatadescriptor(declared))
-        ):
+        is_hidden = is_own and not inspect.isdatadescriptor(declared)
+        if is_class or is_hidden or kinds.is_stored(declared):
             with suppress(Exception):
                 return facts.attribute(value, name, path)
             self._escape(_held(owner))
@@ -268,19 +272,14 @@ class Walk:
         return None
 
     def _run_descriptor(self, declared: Any, owner: Place) -> None:
-        if (
-            is_library(declared)
-            and not kinds.is_jitted(declared)
-            and hasattr(declared, "__objclass__")
-        ):
+        if is_library(declared) and hasattr(declared, "__objclass__"):
             return self._escape(_held(owner))  # a method or a field in C, of a type that passed
-        parts = kinds.fixed_parts(declared) if isinstance(declared, property) else None
-        for function in (
-            filter(callable, parts) if parts else [getattr(declared, "__func__", declared)]
-        ):
-            self._todo.append(
-                partial(self._enter, constant(function, owner.path), [_held(owner)], {})
-            )
+        functions = [getattr(declared, "__func__", declared)]
+        if isinstance(declared, property):
+            functions = [declared.fget, declared.fset, declared.fdel]
+        for function in filter(None, functions):
+            callee = constant(function, owner.path)
+            self._todo.append(partial(self._enter, callee, [_held(owner)], {}))
 
     # Objects that escape
 
@@ -358,11 +357,14 @@ class Walk:
         own = {} if is_class else getattr(value, "__dict__", {})
         if kind.__dictoffset__ and not isinstance(value, type | FunctionType | ModuleType):
             self._note(facts.same_attribute_count(value, place.path), value)
-        if kind not in self._members:
-            self._members[kind] = kinds.members(kind)
-            for base in kind.__mro__[:-1] if self.strict and kind.__dictoffset__ else ():
-                self._note(facts.same_definitions(base), base)
-        members = self._members[kind] | own
+        members = {}
+        for base in kind.__mro__[-2::-1]:
+            if base not in self._members:
+                self._members[base] = kinds.users_members(base)
+                if self.strict and not kinds.is_native(base):
+                    self._note(facts.same_definitions(base), base)
+            members |= self._members[base]
+        members |= own
         needed = kinds.library_reads(kind)
         if is_class and not is_library(type(value)):  # a metaclass decides what calling it gives
             self._escape(constant(type(value), place.path))
@@ -412,7 +414,7 @@ class Walk:
     def _pin(self, place: Place) -> bool:
         """Note that the place keeps what it holds, and say whether that is understood."""
         value = place.value
-        can_change = place.template != "{0}" or kinds.is_array(value)
+        can_change = place.template != "{0}" or (type(value) not in INERT and kinds.is_array(value))
         if can_change and self._first(place.template, *place.operands):
             self._note(facts.unchanged(place), *place.operands)
         if isinstance(value, Value) and id(value) not in self.met:

@@ -10,6 +10,8 @@ from contextvars import copy_context
 from types import CodeType, FrameType, MemberDescriptorType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ...arrays import ArrayLike
 from ...core import Value
 from ..errors import TraceError, refusal
@@ -40,6 +42,7 @@ class Watcher:
         self._walk, self._names = walk, walk.names
         self._names.add(_ENTROPY.co_qualname)
         self._hooks: dict[int, Callable[..., Any]] = {}
+        self._catches = False  # whether any code with an `except` clause has run
         self._outside = copy_context()  # the walk itself is no part of the trace
 
     def run(self, call: Callable[[], Any]) -> Any:
@@ -48,11 +51,15 @@ class Watcher:
         previous = sys.gettrace()  # a debugger's, say
         sys.settrace(self._on_call)
         try:
-            return sys.call_tracing(call, ())  # which works at a debugger's prompt too
+            result = sys.call_tracing(call, ())  # which works at a debugger's prompt too
         except _Stop as stop:
             raise stop.args[0] from None
         finally:
             sys.settrace(previous)
+        # Compiled code raises every error that plain code does, but for those of `errstate`.
+        if self._catches and self._walk.strict and id(np.errstate) in self._walk.met:
+            raise TraceError(CATCHES)
+        return result
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         code = frame.f_code
@@ -69,7 +76,8 @@ class Watcher:
             self._stop(DRAWS.format("a generator with no seed"))
         self._tell(walk.tell, (code, 0))
         catches = (code, 0) in walk.statements
-        if catches and (walk.strict or not _ARITHMETIC.isdisjoint(code.co_names)):
+        self._catches |= catches
+        if catches and not _ARITHMETIC.isdisjoint(code.co_names):
             self._stop(CATCHES)
         probes: dict[int, Iterable[Path]] = {}  # of each line that has run
 
