@@ -75,7 +75,7 @@ class Guards:
         self.uses_gpu = devices_in_use() and any(map(kinds.uses_gpu, met))
         inner = _facts_of_primitives(assumed)
         misses = {cached: cached.cache_info().misses for cached in filter(kinds.is_cached, met)}
-        if assumed.unsure and not self.uses_gpu:
+        if assumed.needs_watching and not self.uses_gpu:
             walk = Walk(self._call, self._strict, watched=True)
         token = _outer.set(assumed.met)
         try:
@@ -102,7 +102,9 @@ class Guards:
         walk = Walk(self._call, self._strict, watched=events is not None)
         walk.replay(events or ())
         self._conclude(walk, _facts_of_primitives(walk))
-        return not (walk.refusals or self.reaches_a_dataclass or (events is None and walk.unsure))
+        return not (
+            walk.refusals or self.reaches_a_dataclass or (events is None and walk.needs_watching)
+        )
 
     def _conclude(self, walk: Walk, inner: list[Fact]) -> list[Fact]:
         facts, met = [*walk.facts.values(), *inner], walk.met.values()
@@ -116,9 +118,9 @@ class Guards:
         self.reaches_a_dataclass = any(id(x) in walk.met for x in self._dataclasses)
         self.events = tuple(walk.events) if walk.watched else None
         stated = [part for fact in walk.facts.values() for part in (fact.template, *fact.operands)]
-        self.fingerprint = Fingerprint([self._call[0], *self._objects, *walk.pinned, *stated])
+        self.fingerprint = Fingerprint([self._call[0], *self._objects, *walk.visits, *stated])
         self.values = self.fingerprint.values
-        walk.close()
+        walk.waiting.clear()  # it refers back to the walk, which would keep the model alive
         del self._call, self._objects, self._dataclasses
         return facts
 
@@ -151,7 +153,7 @@ def _holds_tracers(cached: Any) -> bool:
 
 def _undo(facts: list[Fact]) -> list[tuple[str, str]]:
     """Make the facts true again. Gives the complaint and the path of each that was not."""
-    broken = [fact for fact in facts if not fact.holds()]
+    broken = [fact for fact in facts if not conjunction([fact])()]
     complaints = [(fact.complaint, fact.path + fact.detail()) for fact in broken]
     for fact in reversed(broken):  # the oldest knows best how things were
         with suppress(Exception):

@@ -30,10 +30,6 @@ MISSING: Any = object()
 _BY_VALUE = (int, float, complex, str, bytes)
 
 
-def _nothing(*_: Any) -> None:
-    pass
-
-
 class Items(list[Any]):
     """What a container held."""
 
@@ -49,7 +45,7 @@ class Place(NamedTuple):
     path: str
     template: str = "{0}"
     operands: tuple[Any, ...] = ()
-    restore: Callable[[], Any] = _nothing
+    restore: Callable[[], Any] = lambda: None
 
 
 class Fact(NamedTuple):
@@ -58,15 +54,11 @@ class Fact(NamedTuple):
     path: str
     template: str
     operands: tuple[Any, ...]
-    undo: Callable[[], Any] = _nothing
+    undo: Callable[[], Any] = lambda: None
     complaint: str = CHANGES  # if the function itself makes it false
     nbytes: int = 0
     # The path in more detail, which is known only once the fact is false.
     detail: Callable[[], str] = str
-
-    def holds(self) -> bool:
-        names = tuple(f"_{i}" for i in range(len(self.operands)))
-        return _function(self.template.format(*names), dict(zip(names, self.operands)))()
 
 
 def conjunction(facts: Iterable[Fact], weak: Iterable[weakref.ref[Any]] = ()) -> Callable[[], bool]:
@@ -89,12 +81,8 @@ def conjunction(facts: Iterable[Fact], weak: Iterable[weakref.ref[Any]] = ()) ->
         return names[id(operand)]
 
     terms += [fact.template.format(*map(name, fact.operands)) for fact in facts]
-    return _function(" and ".join(terms) or "True", operands)
-
-
-def _function(expression: str, operands: dict[str, Any]) -> Callable[[], bool]:
     namespace = {**operands, "same": same, "same_array": same_array, "same_items": same_items}
-    exec(_compiled(expression), namespace)
+    exec(_compiled(" and ".join(terms) or "True"), namespace)
     hold = namespace.pop("hold")
     hold.__code__ = hold.__code__.replace()  # its own copy, which Python specialises for it
     return hold

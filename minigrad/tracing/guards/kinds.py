@@ -90,10 +90,8 @@ def objection(value: Any, strict: bool) -> str:
     """Why a compiled function may not use this, with `{}` for its name. Empty if it may."""
     kind: Any = type(value)
     name = library_name(value)
-    if kind in INERT or isinstance(value, (ArrayLike, np.generic, np.dtype, ModuleType)):
+    if isinstance(value, (ArrayLike, np.generic, np.dtype, ModuleType)) or is_cached(value):
         return UNKNOWN if isinstance(value, np.void) else ""  # which is a view of a record
-    if is_cached(value):
-        return ""
     if prints(value):
         return PRINTS if strict else ""
     if isinstance(value, random.Random) or _within(value, "numpy.random", "random", "secrets"):
@@ -270,7 +268,7 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
     """All that matters in an object whose parts are never replaced. None for any other object."""
     if isinstance(value, ModuleType):
         return None
-    if isinstance(value, FunctionType) and is_library(value):
+    if type(value) is FunctionType and is_library(value):
         held = gc.get_referents(*value.__closure__ or ())
         return [part for part in held if not isinstance(part, weakref.WeakKeyDictionary)]  # a cache
     if type(value) is partial:  # whose `__dict__` is among its referents only once it is asked for

@@ -7,6 +7,7 @@ attributes that are *mentioned*, that is, read somewhere from an object that can
 as `t.cfg` is in `def helper(t)`. So `self.history` costs nothing if no such code names it.
 
 A walk either assumes that every line runs, or is `watched`: told of each line just before it does.
+Work that may prove needless waits for an *event*: that a name is mentioned, or that a line runs.
 """
 
 from __future__ import annotations
@@ -52,37 +53,37 @@ class Walk:
         self.refusals: list[str] = []
         self.refused: dict[int, tuple[str, str]] = {}  # by id: the objection, and the path
         self.met: dict[int, Any] = {}  # every object, by its id
-        self.pinned: list[Any] = []  # those again, each time that they were met
+        self.visits: list[Any] = []  # those again, each time that they were met
         self.events: list[tuple[Any, ...]] = []  # what a watcher said, for `replay`
         self.statements: defaultdict[Line, set[Path]] = defaultdict(set)  # for a watcher to check
-        self.names: set[str] = set()  # of the code that a watcher must report
-        self.unsure = False  # whether only watching can tell what the function does
-        self._done: dict[tuple[Any, ...], Any] = {}
+        self.code_names: set[str] = set()  # of the code that a watcher must report
+        self.needs_watching = False  # whether reading its code leaves open what the function does
+        self._seen: dict[tuple[Any, ...], Any] = {}
         self._todo: deque[Callable[[], Any]] = deque()
-        self._happened: set[Hashable] = set()
-        self._waiting: defaultdict[Hashable, list[Callable[[], Any]]] = defaultdict(list)
-        self._unnamed: set[tuple[int, str]] = set()  # methods that no code is known to call
+        self._fired: set[Hashable] = set()
+        self.waiting: defaultdict[Hashable, list[Callable[[], Any]]] = defaultdict(list)
+        self._uncalled: set[tuple[int, str]] = set()  # methods that no code is known to call
         self._searched: set[int] = set()  # by `parameters()`
         self._members: dict[type, dict[str, Any]] = {}
 
         function, args, kwargs = call
         self._enter(constant(function, getattr(function, "__name__", "self")), args, kwargs)
         self._drain()
-        self.unsure = self.unsure or bool(self.refusals or self.statements or self._unnamed)
-        self.unsure = self.unsure or "__class__" in self._happened
+        self.needs_watching |= bool(self.refusals or self.statements or self._uncalled)
+        self.needs_watching |= "__class__" in self._fired
 
     def look_up(self, owner: Any, name: str) -> None:
         """Go on, now that `getattr(owner, name)` is about to run."""
-        if id(owner) in self.met and self._first("look up", owner, name):
+        if id(owner) in self.met and self._is_new("look up", owner, name):
             self.events.append((name, list(self.met).index(id(owner))))
             self._walk(constant(owner, type(owner).__name__), [("attr", name)])
         self.tell(name)
 
     def tell(self, event: Hashable) -> None:
         """Go on, now that this line is about to run or this attribute name is mentioned."""
-        if event not in self._happened:
+        if event not in self._fired:
             self.events.append((event,))
-        self._happen(event)
+        self._fire(event)
         self._drain()
 
     def replay(self, events: Sequence[tuple[Any, ...]]) -> None:
@@ -92,10 +93,6 @@ class Walk:
                 self.tell(event)
             elif owner[0] < len(self.met):
                 self.look_up(list(self.met.values())[owner[0]], event)
-
-    def close(self) -> None:
-        """Drop what still waits, which refers back to the walk and so would outlive its use."""
-        self._waiting.clear()
 
     def _drain(self) -> None:
         while self._todo:  # a queue, because a chain of objects may be too long for recursion
@@ -127,10 +124,10 @@ class Walk:
 
     def _follow(self, function: FunctionType, bound: dict[str, Place]) -> None:
         """Follow the paths in a user's function, given the parameters that are known."""
-        if not self._first("follow", function, *bound, *(place.value for place in bound.values())):
+        if not self._is_new("follow", function, *bound, *(place.value for place in bound.values())):
             return
         code, title = function.__code__, function.__name__
-        self._pin(facts.attribute(function, "__code__", f"{title}.__code__"))
+        self._guard(facts.attribute(function, "__code__", f"{title}.__code__"))
         cells = zip(code.co_freevars, function.__closure__ or ())
         known = bound | {name: facts.cell(cell, name) for name, cell in cells}
         names = reversed(code.co_varnames[: code.co_argcount])
@@ -138,7 +135,7 @@ class Walk:
         for name in function.__kwdefaults__ or ():
             defaults[name] = facts.item(function.__kwdefaults__, name, name)
         for name in filter(partial(getattr, function), ("__defaults__", "__kwdefaults__")):
-            self._pin(facts.attribute(function, name, f"{title}.{name}"))
+            self._guard(facts.attribute(function, name, f"{title}.{name}"))
 
         def follow(path: Path) -> None:
             if path.scope == "global":
@@ -153,13 +150,13 @@ class Walk:
                     self._walk(defaults[path.name], path.steps)
 
         for path in paths(code):
-            self.names.add(path.line[0].co_qualname)
+            self.code_names.add(path.line[0].co_qualname)
             if path.scope == "probe" and path.name in function.__globals__:  # not the built-in
                 path = path._replace(scope="global", steps=())
             if path.scope in ("probe", "except"):
                 self.statements[path.line].add(path)
             elif self.watched:
-                self._once(path.line, partial(follow, path))
+                self._when(path.line, partial(follow, path))
             else:
                 follow(path)
 
@@ -172,13 +169,13 @@ class Walk:
         place = facts.item(function.__globals__, name, name)
         if place.value is not MISSING:
             return place
-        self._pin(place)
+        self._guard(place)
         place = facts.item(vars(builtins), name, name)
-        return _held(place) if kinds.library_name(place.value) else place
+        return _itself(place) if kinds.library_name(place.value) else place
 
     def _import(self, function: FunctionType, name: str) -> None:
         name = resolve_name(name, function.__globals__.get("__package__"))
-        self.unsure = True  # loading a module runs its code, so wait until the line is reached
+        self.needs_watching = True  # loading a module runs its code, so wait for the line
         if self.watched:
             with suppress(ImportError):
                 import_module(name)
@@ -211,7 +208,7 @@ class Walk:
             muted = facts.about(place, "{a}({x}) == {b}", kinds.log_level, level)
             self._note(muted, *place.operands)
             return None
-        if not self._pin(place):
+        if not self._guard(place):
             return None
         if kind == "attr" and (isinstance(value, type) or kinds.fixed_parts(value) is None):
             return self._attribute(place, key)
@@ -226,7 +223,7 @@ class Walk:
         value, path = owner.value, f"{owner.path}.{name}"
         if type(value) in INERT or (isinstance(value, ArrayLike) and hasattr(Value, name)):
             if name == "label":
-                self._happen(name)
+                self._fire(name)
             return None
         if isinstance(value, ModuleType | type) and is_library(value):
             place = facts.attribute(value, name, path)
@@ -243,29 +240,29 @@ class Walk:
         if isinstance(value, ModuleType):
             computed = vars(value).get(hook, computed)
         if name == EVERY_NAME or kinds.is_users_function(computed):
-            self._happen(name)
+            self._fire(name)
             self._escape(constant(computed if name != EVERY_NAME else None, path))
-            self._escape(_held(owner))
+            self._escape(_itself(owner))
             return None
         if name == "__class__":
             return constant(type(value), path)
         if isinstance(declared, cached_property) and not (is_own or self.watched):
-            self.unsure = True  # reading it runs it
+            self.needs_watching = True  # reading it runs it
             return None
         if isinstance(declared, classmethod) and not is_own:
-            self._pin(_function_of(facts.attribute(value, name, path)))
+            self._guard(_function_of(facts.attribute(value, name, path)))
             self._run_descriptor(declared, constant(kind, owner.path))
             return None
         is_hidden = is_own and not inspect.isdatadescriptor(declared)
         if is_class or is_hidden or kinds.is_stored(declared):
             with suppress(Exception):
                 return facts.attribute(value, name, path)
-            self._escape(_held(owner))
+            self._escape(_itself(owner))
             return None
         if kinds.is_users_function(declared):
-            self._pin(_function_of(facts.attribute(value, name, path)))
+            self._guard(_function_of(facts.attribute(value, name, path)))
         elif not is_library(definer) or isinstance(declared, property):
-            self._pin(facts.definition(definer, name))
+            self._guard(facts.definition(definer, name))
         if is_own:  # a descriptor may keep its data under its own name
             self._escape(facts.item(vars(value), name, path))
         self._run_descriptor(declared, owner)
@@ -273,30 +270,34 @@ class Walk:
 
     def _run_descriptor(self, declared: Any, owner: Place) -> None:
         if is_library(declared) and hasattr(declared, "__objclass__"):
-            return self._escape(_held(owner))  # a method or a field in C, of a type that passed
+            return self._escape(_itself(owner))  # a method or a field in C, of a type that passed
         functions = [getattr(declared, "__func__", declared)]
         if isinstance(declared, property):
             functions = [declared.fget, declared.fset, declared.fdel]
         for function in filter(None, functions):
             callee = constant(function, owner.path)
-            self._todo.append(partial(self._enter, callee, [_held(owner)], {}))
+            self._todo.append(partial(self._enter, callee, [_itself(owner)], {}))
 
     # Objects that escape
 
     def _escape(self, place: Place) -> None:
-        if self._pin(place) and type(place.value) not in INERT and self._first("in", place.value):
-            self._todo.append(partial(self._look_inside, _held(place)))
+        if (
+            self._guard(place)
+            and type(place.value) not in INERT
+            and self._is_new("in", place.value)
+        ):
+            self._todo.append(partial(self._look_inside, _itself(place)))
 
     def _look_inside(self, place: Place) -> None:
         value, path = place.value, place.path
         name = kinds.library_name(value) or (is_library(value) and type(value).__name__)
         if name in REFLECTIVE:
-            self._happen(EVERY_NAME)
-        self.unsure = self.unsure or name in kinds.SEEDED
+            self._fire(EVERY_NAME)
+        self.needs_watching |= name in kinds.SEEDED
         if kinds.is_array(value):
-            self._once("base", lambda: self._escape(constant(getattr(value, "base", 0), path)))
+            self._when("base", lambda: self._escape(constant(getattr(value, "base", 0), path)))
         if kinds.is_table(value):
-            self._once("sample", partial(self.refusals.append, kinds.DRAWS.format(path)))
+            self._when("sample", partial(self.refusals.append, kinds.DRAWS.format(path)))
         if isinstance(value, Primitive):  # a user's `forward` runs at every call: see `Guards`
             rules = (*value.rules, value.joint_rule, value.foreign and value.batching_rule)
             for part in (*rules, self.strict and value.forward):
@@ -311,13 +312,13 @@ class Walk:
             for part in parts:
                 self._escape(constant(part, path))
         elif isinstance(value, MethodType):
-            if self._pin(owner := constant(value.__self__, path)):
+            if self._guard(owner := constant(value.__self__, path)):
                 self._enter(constant(value.__func__, path), [owner], {})
         elif isinstance(value, weakref.ref):
             self._escape(Place(value(), path, "{0}()", (value,)))
         elif isinstance(value, ModuleType) and is_library(value):
             for name in dir(value):
-                self._once(name, partial(self._read_library, place, name))
+                self._when(name, partial(self._read_library, place, name))
         else:
             if isinstance(value, FunctionType):
                 self._follow(value, {})
@@ -326,7 +327,7 @@ class Walk:
             self._open_object(place)
 
     def _read_library(self, module: Place, name: str) -> None:
-        if EVERY_NAME in self._happened:  # reading all of a library would load all of it
+        if EVERY_NAME in self._fired:  # reading all of a library would load all of it
             self.refusals.append(kinds.UNKNOWN.format(module.path))
         else:
             self._walk(module, [("attr", name)])
@@ -344,7 +345,7 @@ class Walk:
                 if kinds.is_passive(part):  # a dict of settings may hold a path or a generator
                     self._note(facts.unchanged(item), *item.operands)
                     for name in dir(part):
-                        self._once(name, partial(self._pin, item))
+                        self._when(name, partial(self._guard, item))
                 else:
                     self._escape(item)
             if type(key) not in INERT or isinstance(key, Value):
@@ -381,12 +382,12 @@ class Walk:
             if now:
                 self._todo.append(read)
                 continue
-            self._once(name, read)
+            self._when(name, read)
             if name not in own and (method := _users_code(member)):  # a library may call it
-                self.names.add(method.co_qualname)
-                self._once((method, 0), read)
+                self.code_names.add(method.co_qualname)
+                self._when((method, 0), read)
                 if is_class or name not in ("__init__", "__post_init__"):
-                    self._unnamed.add((id(value), name))
+                    self._uncalled.add((id(value), name))
 
     def _holds_weights(self, owner: Any, member: Any) -> bool:
         """Whether `parameters()` may look at this member, which it does without naming it."""
@@ -396,7 +397,7 @@ class Walk:
         return found
 
     def _read_member(self, owner: Place, name: str, kind: type) -> None:
-        self._unnamed.discard((id(owner.value), name))
+        self._uncalled.discard((id(owner.value), name))
         is_class = owner.value is kind
         if not is_class and (place := self._attribute(owner, name)) is not None:
             self._escape(place)
@@ -406,21 +407,21 @@ class Walk:
             definition = facts.definition(base, name)
             if is_class or kinds.is_stored(definition.value):
                 self._escape(definition)
-            elif self._pin(definition):
+            elif self._guard(definition):
                 self._run_descriptor(definition.value, owner)
 
     # Bookkeeping
 
-    def _pin(self, place: Place) -> bool:
+    def _guard(self, place: Place) -> bool:
         """Note that the place keeps what it holds, and say whether that is understood."""
         value = place.value
         can_change = place.template != "{0}" or (type(value) not in INERT and kinds.is_array(value))
-        if can_change and self._first(place.template, *place.operands):
+        if can_change and self._is_new(place.template, *place.operands):
             self._note(facts.unchanged(place), *place.operands)
         if isinstance(value, Value) and id(value) not in self.met:
-            self._once("label", lambda: self._pin(facts.attribute(value, "label", place.path)))
+            self._when("label", lambda: self._guard(facts.attribute(value, "label", place.path)))
         self.met[id(value)] = value
-        self.pinned.append(value)
+        self.visits.append(value)
         if type(value) in INERT:
             return True
         if objection := kinds.objection(value, self.strict):
@@ -431,30 +432,29 @@ class Walk:
     def _note(self, fact: Fact, *subjects: Any) -> None:
         self.facts.setdefault((fact.template, *map(id, subjects)), fact)
 
-    def _first(self, *subjects: Any) -> bool:
-        """Whether this is the first time that we meet these objects together."""
+    def _is_new(self, *subjects: Any) -> bool:
         key = tuple(subject if type(subject) is str else id(subject) for subject in subjects)
-        return self._done.setdefault(key, subjects) is subjects
+        return self._seen.setdefault(key, subjects) is subjects
 
-    def _once(self, event: Hashable, action: Callable[[], Any]) -> None:
-        (self._todo if self._has_happened(event) else self._waiting[event]).append(action)
+    def _when(self, event: Hashable, action: Callable[[], Any]) -> None:
+        (self._todo if self._has_fired(event) else self.waiting[event]).append(action)
 
-    def _happen(self, event: Hashable) -> None:
-        self._happened.add(event)
+    def _fire(self, event: Hashable) -> None:
+        self._fired.add(event)
         if event in kinds.IMPURE_METHODS:
             self.refusals.append(kinds.UNKNOWN.format(event))
-        for due in list(self._waiting) if event == EVERY_NAME else [event]:
-            if self._has_happened(due):
-                self._todo.extend(self._waiting.pop(due, ()))
+        for due in list(self.waiting) if event == EVERY_NAME else [event]:
+            if self._has_fired(due):
+                self._todo.extend(self.waiting.pop(due, ()))
 
-    def _has_happened(self, event: Hashable) -> bool:
+    def _has_fired(self, event: Hashable) -> bool:
         plain_name = type(event) is str and not event.startswith("__")
-        return event in self._happened or (plain_name and EVERY_NAME in self._happened)
+        return event in self._fired or (plain_name and EVERY_NAME in self._fired)
 
     def _mention(self, steps: Sequence[Step]) -> None:
         for kind, key in steps:
             if kind in ("attr", "get"):
-                self._happen(key if kind == "attr" else "get")
+                self._fire(key if kind == "attr" else "get")
 
 
 def _is_plain_item(container: Any, key: Any, kind: str) -> bool:
@@ -474,8 +474,8 @@ def _users_code(member: Any) -> Any:
     return function.__code__ if kinds.is_users_function(function) else None
 
 
-def _held(place: Place) -> Place:
-    """The object itself, once the way to it is pinned."""
+def _itself(place: Place) -> Place:
+    """The object itself, once the way to it is guarded."""
     return constant(place.value, place.path)
 
 

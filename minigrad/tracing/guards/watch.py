@@ -39,7 +39,7 @@ class _Stop(BaseException):
 
 class Watcher:
     def __init__(self, walk: Walk) -> None:
-        self._walk, self._names = walk, walk.names
+        self._walk, self._names = walk, walk.code_names
         self._names.add(_ENTROPY.co_qualname)
         self._hooks: dict[int, Callable[..., Any]] = {}
         self._catches = False  # whether any code with an `except` clause has run
