@@ -60,7 +60,7 @@ class Derivative:
         outputs = [trace.atom(y) for y in results]
         equations, needed = _needed(trace.equations, outputs)
         inputs = [var for var in trace.inputs if var in needed]
-        self._sources = [tuple(sources[var]) for var in inputs]  # a plain one unpacks faster
+        self._sources: list[Any] = [tuple(sources[var]) for var in inputs]  # which unpack faster
         places = {
             value: inputs.index(tracer.variable)
             for (value, field), tracer in trace.reads.items()

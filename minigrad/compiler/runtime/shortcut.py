@@ -69,8 +69,9 @@ class Shortcut:
             self._possible = False
 
     def function(self, parameters: str) -> Callable[..., Any]:
-        """It gives the call's leaves and one item more, or something false."""
+        """It gives the call's leaves and one item more, or None."""
         if not self._possible or len(self.terms) > MOST_TERMS:
             return lambda *args: None
         leaves = ", ".join([*self._leaves, "None,"])
-        return eval(f"lambda {parameters}: {' and '.join(self.terms)} and ({leaves})", self._names)
+        test = " and ".join(self.terms)
+        return eval(f"lambda {parameters}: ({leaves}) if {test} else None", self._names)

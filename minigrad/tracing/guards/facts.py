@@ -90,7 +90,8 @@ def conjunction(facts: Iterable[Fact], weak: Iterable[weakref.ref[Any]] = ()) ->
 
 @lru_cache(maxsize=64)
 def _compiled(expression: str) -> CodeType:
-    source = f"def hold():\n try: return {expression}\n except Exception: return False"
+    test = f"True if {expression} else False"  # as a condition it runs faster
+    source = f"def hold():\n try: return {test}\n except Exception: return False"
     return compile(source, "<guards>", "exec")
 
 
@@ -196,9 +197,10 @@ def same_attribute_count(owner: Any, path: str) -> Fact:
     """No attribute was added, such as one that hides a method."""
     own, names = vars(owner), set(vars(owner))
     # These may appear with no change of meaning: `train()` sets `training` to the class's default.
-    free = _cached_properties(type(owner))
+    free = _cached_properties(cast(Any, type(owner)))
     free = (free | {"training"} if is_model(owner) else free) - names
-    test = "len({0})" + "".join(f" - ({name!r} in {{0}})" for name in free) + f" == {len(names)}"
+    appeared = "".join(f" + ({name!r} in {{0}})" for name in free)
+    test = f"(len({{0}}) == {len(names)} or len({{0}}) == {len(names)}{appeared})"
 
     def undo() -> None:
         for name in own.keys() - names - free:

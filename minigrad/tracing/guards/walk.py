@@ -358,7 +358,7 @@ class Walk:
         own = {} if is_class else getattr(value, "__dict__", {})
         if kind.__dictoffset__ and not isinstance(value, type | FunctionType | ModuleType):
             self._note(facts.same_attribute_count(value, place.path), value)
-        members = {}
+        members: dict[str, Any] = {}
         for base in kind.__mro__[-2::-1]:
             if base not in self._members:
                 self._members[base] = kinds.users_members(base)
