@@ -11,6 +11,7 @@ from ..ops.arithmetic import inexact
 from ..tracing import Loop, example_of, trees, users_line
 from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
 from .modules import Substitution, parameters_in, with_modules
+from .nans import watch_tangent
 from .results import (
     as_value,
     directions,
@@ -123,6 +124,8 @@ class Forward(Boundary):
         else:
             out = op(*args, **params)
             tangent = tangent_of(op, tangents, out, args, params) if moves else None
+        if moves and self.on_share:  # which detect_nan sets
+            watch_tangent(op, tangent, args + tangents)
         if type(out) is tuple:
             return tuple(map(self._wrapped, out, tangent or [None] * len(out)))
         return self._wrapped(out, tangent)

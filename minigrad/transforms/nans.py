@@ -12,6 +12,7 @@ from ..arrays import Array, as_operand, contents
 from ..core import Interpreter, Patch, Primitive, Value, propagate, stop_gradient
 from ..frames import frames, users_frame
 from ..ops.lineage import alias
+from ..tracing import innermost
 from .tangents import tangent_of
 
 _RUNS_RULES = {inspect.unwrap(function).__code__ for function in (propagate, tangent_of)}
@@ -58,6 +59,14 @@ class NanDetector(Interpreter):
     def _note(self, node: Value) -> None:
         lines, birth = self.lines, node.birth
         lines[birth] = _users_line(), weakref.ref(node, lambda _: lines.pop(birth, None))
+
+
+def watch_tangent(op: Primitive, tangent: Any, inputs: Sequence[Array]) -> None:
+    """For forward mode, which has no shares to show."""
+    if innermost(NanDetector):
+        for part in tangent if isinstance(tangent, tuple) else (tangent,):
+            if fault := _fault(part, inputs):
+                raise FloatingPointError(f"{op.name} has a tangent of {fault}, at {_users_line()}.")
 
 
 def _numbers(x: Any) -> Array:

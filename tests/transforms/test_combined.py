@@ -204,3 +204,10 @@ def test_numbers_that_a_dataclass_derives_do_not_go_stale(call):
 def test_a_dataclass_that_is_held_fixed_may_derive_numbers():
     slopes = mg.vmap(mg.grad(lambda t, rod: t * rod.volume.sum()), (0, None))(x, Rod(x))
     assert_array_equal(slopes, [18, 18, 18])
+
+
+def test_detect_nan_watches_tangents():
+    with mg.detect_nan():
+        assert_allclose(mg.jvp(sincos, (x,), (x,))[1][0], x * np.cos(x))
+        with pytest.raises(FloatingPointError, match=r"sqrt has a tangent of inf, at .*combined"):
+            mg.jvp(np.sqrt, (x - 1,), (x,))
