@@ -72,7 +72,7 @@ def while_loop(
     else:
         while (going := contents(state[0])).any():  # under vmap, that has one for each element
             state = step(state)[0] if going.all() else _masked(lambda s: step(s)[0], state, start)
-    return trees.rebuilt(init, state[2:])
+    return trees.rebuilt(init, map(own, state[2:]))  # after no steps, these are still `init`
 
 
 def _masked(

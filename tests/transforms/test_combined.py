@@ -211,3 +211,9 @@ def test_detect_nan_watches_tangents():
         assert_allclose(mg.jvp(sincos, (x,), (x,))[1][0], x * np.cos(x))
         with pytest.raises(FloatingPointError, match=r"sqrt has a tangent of inf, at .*combined"):
             mg.jvp(np.sqrt, (x - 1,), (x,))
+
+
+def test_a_while_loop_of_no_steps_returns_a_copy():
+    result = mg.while_loop(lambda c: c[0] < 0, lambda c: c, start := x.copy())
+    result *= 0
+    assert_array_equal(start, x)
