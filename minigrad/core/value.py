@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 NOTHING_TRAINABLE = (
     "This value depends on nothing that needs a gradient. Was it computed under mg.no_grad(), "
-    "or only from plain arrays, .data or Values with requires_grad=False?"
+    "or only from plain arrays, .data or Values with requires_grad=False? "
+    "Within vmap or jvp, use mg.grad."
 )
 
 # A value is always younger than its inputs, so age gives the order of the backward pass.
