@@ -56,7 +56,12 @@ overlap_add: Primitive = Primitive(
 )
 # NumPy reduces a copy in row-major order many times as fast as the short axes of a view.
 compact = Primitive(
-    lambda x: x.copy(), unchanged, name="compact", elementwise=True, selects=True, inline=True
+    lambda x: np.ascontiguousarray(x) if type(x) is np.ndarray else x,
+    unchanged,
+    name="compact",
+    elementwise=True,
+    selects=True,
+    inline=True,
 )
 
 

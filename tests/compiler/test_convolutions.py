@@ -1,20 +1,29 @@
 """Layers for images give PyTorch's numbers, eager and compiled, in every order of their axes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn
 from minigrad.compiler.lowering import correlation
+from minigrad.compiler.lowering.lower import LOWERINGS
 from minigrad.ops import correlation as ops
 
 torch = pytest.importorskip("torch")
 
 
-@pytest.fixture(params=range(3))
+@pytest.fixture(params=range(6))
 def _each_order(request, monkeypatch):
-    orders = correlation._orders
-    monkeypatch.setattr(correlation, "_orders", lambda rank: [orders(rank)[request.param]])
+    """Takes each choice in turn, whatever it costs."""
+
+    def chosen(ways, ir, node):
+        return lower([ways[request.param % len(ways)]], ir, node)
+
+    lower, orders = correlation._lower, correlation._orders
+    monkeypatch.setattr(correlation, "_orders", lambda rank: [orders(rank)[request.param // 2]])
+    monkeypatch.setitem(LOWERINGS, ops.spread, partial(chosen, *LOWERINGS[ops.spread].args))
 
 
 def agree(ours, theirs, shape):

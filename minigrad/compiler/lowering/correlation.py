@@ -15,6 +15,7 @@ from typing import Any
 from ...ops import correlation
 from ...ops.correlation import Margins, framing
 from ...ops.shapes import along
+from ...ops.windows import windows
 from ...tracing import Equation
 from ..kernels.fuse import kernel_of
 from ..kernels.tiling import WIDEST, best_tiling
@@ -23,20 +24,31 @@ from .listing import Listing, sliced
 from .memory import Shape, View
 from .statements import Reduce
 
+# What comes next, such as pooling and the filters' gradient, is quicker with the channels last.
+CHANNELS_FIRST = 2
 
-def _lower(build: Callable[..., View], ir: Listing, node: Equation) -> View:
+
+def _lower(ways: list[Callable[..., View]], ir: Listing, node: Equation) -> View:
     a, b = (ir.cast(ir.view(arg, node.dtype), node.dtype) for arg in node.args)
     if not (a.size and b.size):
         return ir.view(0, node.dtype).broadcast(node.shape)
 
-    def cycles(order: Order) -> float:
-        trial = Listing(ir.target)
-        build(trial, order, a, b, node.shape, **node.params)
-        kernels = [kernel_of([statement])[0] for statement in trial.statements]  # type: ignore[list-item]
-        return sum(best_tiling(kernel, ir.target).cycles for kernel in kernels)
+    def build(ir: Listing, way: Callable[..., View], order: Order) -> View:
+        return way(ir, order, a, b, node.shape, **node.params)
 
-    order = min(_orders(len(node.shape)), key=cycles)
-    return build(ir, order, a, b, node.shape, **node.params)
+    def cycles(choice: Any) -> float:
+        build(trial := Listing(ir.target), *choice)
+        handicap = 1 if choice[1][-1] == 2 else CHANNELS_FIRST
+        return handicap * sum(_cycles(trial, statement) for statement in trial.statements)
+
+    return build(ir, *min(product(ways, _orders(len(node.shape))), key=cycles))
+
+
+def _cycles(ir: Listing, statement: Any) -> float:
+    tiling = best_tiling(kernel_of([statement])[0], ir.target)
+    written = statement.target.size * statement.target.dtype.itemsize
+    # Dot products over the short rows of an image take about twice their estimate.
+    return tiling.cycles * (1 + tiling.along_depth) + written / 32
 
 
 def _orders(rank: int) -> list[Order]:
@@ -55,6 +67,7 @@ def _framed(ir: Listing, x: View, margins: Margins, order: Order) -> View:
             for edge in slice(middle.start), slice(middle.stop, None):
                 ir.store(sliced(result, *along(axis, edge)).transpose(order), ir.view(0, x.dtype))
         ir.store(sliced(result, *outer).transpose(order), sliced(x, *inner).transpose(order))
+        ir.reordered.add(result.memory)
         return result
 
     x = in_order(ir, x, order)
@@ -118,6 +131,33 @@ def _spread(ir: Listing, order: Order, y: View, w: View, shape: Shape, **layout:
     return out
 
 
+def _spread_parts(ir: Listing, order: Order, y: View, w: View, shape: Shape, **layout: Any) -> View:
+    """Each window is made, and added in its place. That wastes nothing on a small image's edges."""
+    count = len(shape) - 3
+    taps, positions = range(3, 3 + count), range(3 + count, 3 + 2 * count)
+    by_pixel = order[-1] == 2
+    axes = (0, *positions, 1, *taps, 2) if by_pixel else (0, 1, 2, *taps, *positions)
+    y, w = (
+        in_order(ir, y, order),
+        in_order(ir, w, (0, 1, *taps, 2) if by_pixel else (0, 1, 2, *taps)),
+    )
+    sizes, _, _ = framing(shape[3:], layout["margins"])
+    out = blank(shape[:3] + sizes, y.dtype, order)
+    steps = {name: layout[name] for name in ("stride", "dilation")}
+    places, zeros = out.through(partial(windows.forward, size=w.shape[3:], **steps)), (0,) * count
+    factors = (
+        y._replace(strides=(*y.strides[:2], 0, *zeros, *y.strides[3:], y.strides[2])),
+        w._replace(strides=(0, w.strides[0], *w.strides[2:], *zeros, w.strides[1])),
+    )
+    full = (*places.shape, w.shape[1])
+    operands = [factor._replace(shape=full).transpose((*axes, len(axes))) for factor in factors]
+    parts = ir.reduce("add", y.dtype, 1, *operands)
+    ir.store(out.transpose(order), ir.view(0, y.dtype))
+    ir.store(places.transpose(axes), parts, accumulate=True)
+    ir.reordered.add(out.memory)
+    return _framed(ir, out, tuple((-before, -after) for before, after in layout["margins"]), order)
+
+
 def _phases(n: int, size: int, s: int, d: int, before: int) -> list[tuple[slice, Any, int]]:
     """Along one axis: (pixels, the taps that they meet from last to first, the first response)."""
     found = []
@@ -139,14 +179,19 @@ def _weigh(ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: 
     )
     taps = (*range(3, len(shape)), 2)
     kept = (*taps, 0, 1) if order[-2] == 1 else (0, *taps, 1)
-    axes = (*kept, *range(len(shape), len(full)))
+    batch, *pixels = range(len(shape), len(full))
+    # Where the filters are small beside an image, each image is summed alone, in the first cache.
+    alone = 4 * prod(shape) <= prod(y.shape[1:]) + prod(x.shape[1:])
+    axes = (batch, *kept, *pixels) if alone else (*kept, batch, *pixels)
     operands = [factor._replace(shape=full).transpose(axes) for factor in factors]
-    sums = ir.reduce("add", x.dtype, len(full) - len(shape), *operands)
+    sums = ir.reduce("add", x.dtype, len(pixels) + (not alone), *operands)
+    if alone:
+        sums = ir.reduce("add", x.dtype, 1, sums.transpose((*range(1, batch + 1), 0)))
     return ir.dense(sums.transpose([kept.index(axis) for axis in range(len(shape))]))
 
 
 LOWERINGS = {
-    correlation.correlate: partial(_lower, _correlate),
-    correlation.spread: partial(_lower, _spread),
-    correlation.weigh: partial(_lower, _weigh),
+    correlation.correlate: partial(_lower, [_correlate]),
+    correlation.spread: partial(_lower, [_spread, _spread_parts]),
+    correlation.weigh: partial(_lower, [_weigh]),
 }

@@ -75,14 +75,14 @@ def _updated(
 ) -> View:
     pieces = list(indexing.pieces(scatter.args, scatter.params["keys"]))
     sums, result = fresh(node.shape, node.dtype), fresh(node.shape, node.dtype)
-    for _, *index in pieces:  # the other rows of `sums` are never touched
-        ir.store(ir.locate(sums, *index), ir.view(0, node.dtype))
-    for values, *index in pieces:
-        ir.store(ir.locate(sums, *index), ir.view(values), accumulate=True)
+    for _, key, arrays in pieces:  # the other rows of `sums` are never touched
+        ir.store(ir.locate(sums, key, arrays), ir.view(0, node.dtype))
+    for values, key, arrays in pieces:
+        ir.store(ir.locate(sums, key, arrays), ir.view(values), accumulate=True)
     # These are mostly the very rows that were looked up earlier, and so the table is not read now.
-    olds = [ir.map("copy", node.dtype, ir.locate(table, *index)) for _, *index in pieces]
+    olds = [ir.map("copy", node.dtype, ir.locate(table, key, arrays)) for _, key, arrays in pieces]
     ir.store(result, table)
-    for old, (_, *index) in zip(olds, pieces):
-        new = ir.map(node.op.name, node.dtype, old, scale(ir.locate(sums, *index)))
-        ir.store(ir.locate(result, *index), new)
+    for old, (_, key, arrays) in zip(olds, pieces):
+        new = ir.map(node.op.name, node.dtype, old, scale(ir.locate(sums, key, arrays)))
+        ir.store(ir.locate(result, key, arrays), new)
     return result
