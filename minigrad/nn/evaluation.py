@@ -6,6 +6,7 @@ from threading import Lock
 from typing import Any
 
 from ..recording import no_grad
+from .members import Model, modules_in
 
 # For each module under evaluation, by id: how many callers that is, and its mode before the first.
 _evaluated: dict[int, tuple[int, bool]] = {}
@@ -18,7 +19,7 @@ def evaluating(model: Any) -> Iterator[None]:
 
     `model` is a module, or a plain function, which has no mode.
     """
-    modules = [module for _, module in getattr(model, "named_modules", list)()]
+    modules = modules_in(model) if isinstance(model, Model) else []
     with _lock:
         for module in modules:
             callers, before = _evaluated.get(id(module), (0, module.training))
