@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import scipy.sparse
 import scipy.special
 import scipy.stats
@@ -102,6 +103,15 @@ def _(d):
     ab = d.array((below + above + 1, 4), -0.5, 0.5)
     ab[above] += 2
     return call((below, above), ab, right_side(d, 4))
+
+
+def signals(d):
+    shapes = d.pick([(5,), (2,)], [(2,), (4,)], [(4, 3), (2, 2)], [(2, 1), (3, 4)])
+    return call(*map(d.array, shapes), d.pick("full", "same", "valid"), d.pick("auto", "fft"))
+
+
+replaced("signal.convolve")(signals)
+replaced("signal.correlate")(signals)
 
 
 def by_method(distribution):

@@ -33,6 +33,8 @@ VIEWS = {
     *("transpose", "matrix_transpose", "swapaxes", "moveaxis", "rollaxis", "real", "einsum"),
     *("flip", "fliplr", "flipud", "rot90", "diagonal", "broadcast_to", "broadcast_arrays"),
     *("split", "array_split", "hsplit", "vsplit", "dsplit", "unstack", "trim_zeros", "diff"),
+    "meshgrid",
+    *("diag", "sliding_window_view", "real_if_close", "matrix_power", "polyder", "polyint"),
 }
 
 
@@ -66,7 +68,7 @@ def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
 
 
 def _product(key: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    """`*` or `@`, whose other operand may be a sparse matrix."""
+    """`*`, `/` or `@`, whose other operand may be a sparse matrix."""
 
     def multiply(self: Any, other: Any) -> Any:
         try:  # which costs the usual operands nothing
@@ -266,7 +268,7 @@ class ArrayLike:
     __add__, __radd__ = _operator(np.add), _reflected(np.add)
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
     __mul__, __rmul__ = _product(np.multiply), _product(np.multiply, reflected=True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _reflected(np.divide)
+    __truediv__, __rtruediv__ = _operator(np.divide), _product(np.divide, reflected=True)
     __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
     __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
     __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
@@ -293,7 +295,7 @@ class ArrayLike:
     tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
     relu, sigmoid = _unary("relu"), _unary("sigmoid")
     T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
-    real, imag, conj, conjugate = _part(np.real), _part(np.imag), _unary(np.conj), _unary(np.conj)
+    real, imag = _part(np.real), _part(np.imag)
     flat = property(_unary("flat"), doc="The elements in order, to iterate, index or assign to.")
 
     @property
@@ -314,6 +316,12 @@ class ArrayLike:
     astype, choose = _method(np.astype), _method(np.choose)
     itemsize = property(lambda self: self.dtype.itemsize, doc="The bytes of one element.")
     nbytes = property(lambda self: self.size * self.itemsize, doc="The bytes of all elements.")
+
+    def conj(self) -> Any:
+        """The complex conjugate. As in NumPy, real numbers give this very array."""
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
 
     def compress(self, condition: Any, axis: int | None = None) -> Any:
         """Same as `np.compress(condition, self, axis)`."""
@@ -383,7 +391,8 @@ def _unshared(result: Any, args: Any, kwargs: Any) -> Any:
 
 def _scipy_name(ufunc: np.ufunc) -> str:
     """The key of one of SciPy's ufuncs, or "" for another library's, whatever it is called."""
-    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    found = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
+    is_scipys = getattr(found, "__wrapped__", found) is ufunc  # as under SCIPY_ARRAY_API=1
     return f"scipy.special.{ufunc.__name__}" if is_scipys else ""
 
 

@@ -4,6 +4,7 @@ import re
 from abc import ABCMeta
 from types import FrameType
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -33,6 +34,10 @@ def as_objects(x: Any, writable: bool) -> np.ndarray:
     for index in np.ndindex(x.shape):
         objects[index] = x[index] if index else x
     objects.flags.writeable = writable
+    if x.shape and not writable:  # NumPy's would be a view, so a write to `x` must find it
+        root = x.origin[0] if x.origin else x
+        root.views = root.views or {}
+        root.views[id(objects)] = ref(objects)
     return objects
 
 

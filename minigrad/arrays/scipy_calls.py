@@ -12,6 +12,7 @@ OURS = {
     "special": "logsumexp softmax log_softmax polygamma multigammaln",
     "linalg": "solve_triangular cholesky cho_factor cho_solve expm sqrtm solve_sylvester "
     "solve_banded",
+    "signal": "convolve correlate",
     "integrate": "odeint",
     "stats": "norm t cauchy laplace logistic uniform expon gamma chi2 invgamma beta lognorm "
     "weibull_min poisson binom bernoulli nbinom multivariate_normal dirichlet",

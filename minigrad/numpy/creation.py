@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, holds_values
 from ..core import Value, current, node
+from ..ops.views import is_contiguous
 from ..tracing import Trace, innermost
 from .wrapping import gathered, wrapped
 
@@ -16,35 +17,51 @@ from .wrapping import gathered, wrapped
 def _writable(function: Callable[..., Any], is_blank: bool) -> Callable[..., Any]:
     """`function`, whose result takes a `Value` or a tracer wherever one may be written to it.
 
-    A blank array is made to be filled, so it may be of integers, and may serve `backward()` too.
+    A blank array is made to be filled, so it may be of integers.
     """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         array, mode = function(*args, **kwargs), current()
-        if type(array) is not np.ndarray:
+        if type(array) is not np.ndarray or array.dtype.kind not in ("fciub" if is_blank else "fc"):
             return array
-        if array.dtype.kind not in ("fciub" if is_blank else "fc"):
-            return array
-        if mode.transformed or (is_blank and mode.recording and _holds_a_value(sys._getframe(1))):
+        given = [x for x in (*args, *kwargs.values()) if isinstance(x, np.ndarray)]
+        if any(np.may_share_memory(array, x) for x in given):
+            return array  # no new array: a write must show in the argument
+        if mode.transformed or (mode.recording and _is_for_a_graph(sys._getframe(1), is_blank)):
             return _as_an_array(node(array if array.shape else array[()]))
-        return trace.wrap(array) if (trace := innermost(Trace)) else array
+        trace = innermost(Trace)
+        return trace.wrap(array) if trace else array
 
     return call
 
 
 def _as_an_array(x: Array) -> Array:
     """Unlike a scalar, an array with no axes can be written to."""
-    x.views = {}
+    x.views = x.views or {}
     return x
 
 
-def _holds_a_value(frame: Any) -> bool:
-    return Value in map(type, frame.f_locals.values())
+def _is_for_a_graph(frame: Any, is_blank: bool) -> bool:
+    """Nothing marks where a graph for `backward()` begins, so ask whether the running code was
+    given a `Value`. A wrong no ends in an error at the write, and a wrong yes in a constant."""
+    if current().scope or (is_blank and Value in map(type, frame.f_locals.values())):
+        return True
+    while frame and frame.f_code.co_name != "<module>":
+        code, variables = frame.f_code, frame.f_locals
+        for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            if type(x := variables.get(name)) is Value and x.requires_grad:
+                return True
+        frame = frame.f_back
+    return False
 
 
-def _converting(function: Callable[..., Any], copies: bool, fewest: int = 0) -> Callable[..., Any]:
-    """`np.array` or one of its kin."""
+def _layout_differs(x: Array, order: str | None) -> bool:
+    return order in ("C", "F") and not is_contiguous(x if order == "C" else x.T)
+
+
+def _converting(function: Callable[..., Any], **defaults: Any) -> Callable[..., Any]:
+    """`np.array` or one of its kin, which stands for `np.asarray` with these settings."""
 
     @functools.wraps(function)
     def call(a: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -56,17 +73,18 @@ def _converting(function: Callable[..., Any], copies: bool, fewest: int = 0) -> 
                 return _as_an_array(node(array[()]))
             return array
         x: Any = a if isinstance(a, ArrayLike) else as_array(a)
-        is_scalar = not x.shape and x.views is None
+        settings = defaults | dict(zip(["order"], args)) | kwargs
+        is_scalar, order = not x.shape and x.views is None, settings.get("order")
         if dtype is not None and x.dtype != dtype:
             x = x.astype(dtype)
-        elif is_scalar or (x is a and kwargs.get("copy", copies)):
-            x = x.copy(kwargs.get("order") or "K")
+        if is_scalar or (x is a and settings.get("copy")) or _layout_differs(x, order):
+            x = x.copy(order or "K")
         if not x.shape and isinstance(x, ArrayLike):
             _as_an_array(x)
-        missing = kwargs.get("ndmin", fewest) - x.ndim
+        missing = settings.get("ndmin", 0) - x.ndim
         return x.reshape((1,) * missing + x.shape) if missing > 0 else x
 
-    return call
+    return _writable(call, is_blank=False)
 
 
 @functools.wraps(np.full)
@@ -104,12 +122,12 @@ class _Joiner:
 
 
 OURS: dict[str, Any] = {
-    "array": _writable(_converting(np.array, copies=True), is_blank=False),
-    "asarray": _converting(np.asarray, copies=False),
-    "asanyarray": _converting(np.asanyarray, copies=False),
-    "asarray_chkfinite": _converting(np.asarray_chkfinite, copies=False),
-    "ascontiguousarray": _converting(np.ascontiguousarray, copies=False, fewest=1),
-    "asfortranarray": _converting(np.asfortranarray, copies=False, fewest=1),
+    "array": _converting(np.array, copy=True),
+    "asarray": _converting(np.asarray),
+    "asanyarray": _converting(np.asanyarray),
+    "asarray_chkfinite": _converting(np.asarray_chkfinite),
+    "ascontiguousarray": _converting(np.ascontiguousarray, order="C", ndmin=1),
+    "asfortranarray": _converting(np.asfortranarray, order="F", ndmin=1),
     "full": _writable(_full, is_blank=True),
     "fromiter": _fromiter,
     "r_": _Joiner(np.r_),
@@ -120,5 +138,8 @@ for _name in (
     *("zeros_like", "ones_like", "empty_like", "full_like"),
 ):
     OURS[_name] = _writable(wrapped(getattr(np, _name)), is_blank=True)
-for _name in ("arange", "linspace", "copy", "diag", "tile"):
+for _name in (
+    *("arange", "linspace", "logspace", "geomspace", "copy", "diag", "tile", "repeat", "outer"),
+    *("concatenate", "stack", "hstack", "vstack", "column_stack", "pad", "where"),
+):
     OURS[_name] = _writable(wrapped(getattr(np, _name)), is_blank=False)

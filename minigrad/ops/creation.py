@@ -112,4 +112,5 @@ def _meshgrid(
         as_array(x).reshape([np.size(x) if i == axis else 1 for i in range(len(xi))])
         for x, axis in zip(xi, axes)
     )
-    return grids if sparse else broadcast_arrays(*grids)
+    grids = grids if sparse else broadcast_arrays(*grids)
+    return tuple(grid.copy() for grid in grids) if copy else grids

@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Array, asarray_like, implements
 from .indexing import placed
 from .shapes import NO_BYTES, reshape
+from .views import Aliased
 
 
 def _stretch(rows: int, columns: int, offset: int) -> slice:
@@ -20,7 +21,7 @@ def _stretch(rows: int, columns: int, offset: int) -> slice:
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = np.moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = a.shape
-    return reshape(a, shape=(*batch, rows * columns))[..., _stretch(rows, columns, offset)]
+    return reshape(a, shape=Aliased((*batch, rows * columns)))[..., _stretch(rows, columns, offset)]
 
 
 @implements(np.trace)

@@ -31,8 +31,10 @@ sparse_matmul: Primitive = Primitive(
 
 @implements("sparse_product")
 def _sparse_product(operator: np.ufunc, matrix: Any, x: Array, sparse_first: bool) -> Array:
+    if not x.shape and operator is not np.matmul and x.__is_plain__():  # such as a grid's step
+        return matrix / x.item() if operator is np.divide else matrix * x.item()
     # To the older classes, such as csr_matrix, `*` means `@`.
-    is_product = operator is np.matmul or hasattr(matrix, "getH")
+    is_product = operator is np.matmul or (operator is np.multiply and hasattr(matrix, "getH"))
     if not (is_product and x.ndim and matrix.ndim == 2):
         raise TypeError(ONLY_PRODUCTS)
     axis = max(x.ndim - 2, 0) if sparse_first else x.ndim - 1

@@ -37,10 +37,12 @@ class Selection(Primitive):
             out = mode.interpreter.apply(self, args, params)
         else:
             out = self.record(args, params)
-        if is_ours and out.shape and x.shape and self.is_view(root, path):
+        # `x[0]` may be a scalar, but `x[..., 0]` is always an array.
+        is_array = is_ours and x.shape and (out.shape or ... in params.get("key", ()))
+        if is_array and self.is_view(root, path):
             out = out if isinstance(out, ArrayLike) else constant_like(x, out)
             is_cut = is_cut or (not mode.recording and getattr(root, "requires_grad", False))
-            out.origin = root, path, is_cut
+            out.origin, out.views = (root, path, is_cut), None if out.shape else {}
             if root.views is None:
                 root.views = {}
             root.views[id(out)] = ref(out)  # Python reuses an id, so the dead do not pile up
@@ -49,13 +51,19 @@ class Selection(Primitive):
     def is_view(self, root: Array, path: Path) -> bool:
         """Of indices, only slices and single integers give one."""
         indices = path[-1][1]
-        return not indices or all(not i.shape and i.dtype.kind != "b" for i in indices)
+        return not indices or all(
+            not i.shape and i.dtype.kind != "b" and type(i) is not np.ndarray for i in indices
+        )
+
+
+class Aliased(tuple[int, ...]):
+    """A shape to which reshaping counts as a view, however the elements lie in memory."""
 
 
 class Reshaping(Selection):
     def is_view(self, root: Array, path: Path) -> bool:
         """That depends on how the elements lie in memory, so ask NumPy."""
-        if len(path) == 1 and is_contiguous(root):
+        if type(path[-1][2]["shape"]) is Aliased or (len(path) == 1 and is_contiguous(root)):
             return True
         return np.may_share_memory(*_in_memory(root, path))
 
@@ -79,7 +87,7 @@ def _in_memory(root: Array, path: Path) -> tuple[np.ndarray, np.ndarray]:
     is_dense = type(numbers) is np.ndarray and 0 not in numbers.strides
     part = whole = np.empty_like(numbers, bool) if is_dense else np.empty(root.shape, bool)
     for op, indices, params in path:
-        forward: Any = op.forward if op.put else np.broadcast_to
+        forward: Any = np.broadcast_to if op.name == "broadcast_to" else op.forward
         part = part if op.elementwise else forward(part, *[0] * len(indices), **params)
     return whole, part
 

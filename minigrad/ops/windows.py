@@ -11,6 +11,7 @@ from ..core import Primitive, unchanged
 from .batching import leading_axes_rule
 from .precision import narrowed, widened
 from .shapes import Shape, as_shape
+from .views import Selection
 
 
 def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
@@ -42,7 +43,7 @@ def _windows_rule(g: Array, out: Array, x: Array, size: Shape, **steps: Shape) -
     return narrowed(overlap_add(widened(g, prod(size)), shape=x.shape, size=size, **steps), g)
 
 
-windows: Primitive = Primitive(
+windows: Primitive = Selection(
     _windows, _windows_rule, name="windows", linear=True, batching_rule=leading_axes_rule
 )
 overlap_add: Primitive = Primitive(

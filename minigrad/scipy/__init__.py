@@ -9,6 +9,6 @@ _scipy = require("scipy", "scipy")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("integrate", "linalg", "special", "stats"):  # some are slow to import
+    if name in ("integrate", "linalg", "signal", "special", "stats"):  # some are slow to import
         return import_module(f".{name}", __name__)
     return getattr(_scipy, name)

@@ -20,7 +20,9 @@ def other_names(module: ModuleType) -> Callable[[str], Any]:
     def borrow(name: str) -> Any:
         if name == "__path__":  # or Python would load SciPy's files again, as parts of ours
             raise AttributeError(name)
-        return getattr(module, name)
+        found = getattr(module, name)
+        inner = getattr(found, "__wrapped__", None)  # SCIPY_ARRAY_API=1 hides the ufuncs
+        return inner if isinstance(inner, np.ufunc) else found
 
     return borrow
 

@@ -1,13 +1,14 @@
 """`scipy.integrate`, with an `odeint` that is differentiated through its steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate as _scipys
 
-from ..arrays import Array
+from ..arrays import Array, ArrayLike
+from ..core import Interpreter, Primitive, next_birth, switched
 from ..ops.arithmetic import detached
 from ..ops.checks import check, unsupported
 from ..ops.kinks import needs_grad
@@ -188,10 +189,17 @@ def odeint(
 
     rtol, atol = (in_float64(1.49012e-8 if tol is None else tol) for tol in (rtol, atol))
     plain, nudged = (trees.mapped(partial(_nudged, by=by), args) for by in (0, NUDGE))
+    birth = next_birth()
+
+    def nudged_slope(y: Array, t: Array) -> Array:
+        with Nudging(birth):
+            found = +slope(y, t, nudged)  # an operation, in case func returns what it closes over
+        return _numbers(found)
+
     solver = Solver(
         slope,
         lambda y, t: _numbers(slope(y, t, plain)),
-        lambda y, t: _numbers(slope(y, t, nudged)),
+        nudged_slope,
         *(rtol, atol, np.where(hmax > 0, hmax, np.inf)),
     )
     y, times = _numbers(y0), _numbers(t)
@@ -211,3 +219,18 @@ def _nudged(x: Any, by: float) -> Any:
         return x
     x = _numbers(x)
     return x + by * np.where(x == 0, 1, x) if by else x
+
+
+class Nudging(Interpreter):
+    """Nudges what a function closes over: whatever was made before `birth`."""
+
+    def __init__(self, birth: int) -> None:
+        self.birth = birth
+
+    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        with switched(interpreter=self.below):
+            args = [_nudged(x, NUDGE) if self._is_outer(x) else x for x in args]
+        return super().apply(op, args, params)
+
+    def _is_outer(self, x: Any) -> bool:
+        return isinstance(x, ArrayLike) and x.birth < self.birth  # type: ignore[attr-defined]

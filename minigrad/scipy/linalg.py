@@ -119,20 +119,28 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
     return _sylvester(_square(a), _square(b), inexact(q))
 
 
-def _real_root(a: Array) -> Array:
+class ComplexRoot(ValueError):
+    """Compiled code cannot change its dtypes, so it raises this where SciPy would turn complex."""
+
+
+def _root(a: Array, dtype: np.dtype) -> Array:
     root = linalg.sqrtm(a)
-    if np.iscomplexobj(root) and not np.iscomplexobj(a):
-        raise ValueError("This matrix has no real square root. Pass A.astype(complex).")
-    return root.astype(a.dtype, copy=False)
+    if np.iscomplexobj(root) and dtype.kind != "c":
+        raise ComplexRoot("This matrix has no real square root. Under jit, pass A.astype(complex).")
+    return root.astype(dtype, copy=False)
 
 
-_sqrtm = Primitive(_real_root, lambda g, out, a: _sylvester(out.mT, out.mT, g), name="sqrtm")
+_sqrtm = Primitive(_root, lambda g, out, a, dtype: _sylvester(out.mT, out.mT, g), name="sqrtm")
 
 
 @unless_plain
 def sqrtm(A: Any) -> Array:
-    """The principal square root of a matrix. It is real unless the matrix is complex."""
-    return _sqrtm(_square(A))
+    """The principal square root of a matrix. It is complex if an eigenvalue is negative."""
+    A = _square(A)
+    try:
+        return _sqrtm(A, dtype=A.dtype)
+    except ComplexRoot:
+        return _sqrtm(A, dtype=np.result_type(A.dtype, 1j))
 
 
 def _banded_rule(g: Array, out: Array, ab: Array, b: Array, bands: Any) -> list[Array]:

@@ -10,6 +10,7 @@ from ..arrays import Array, as_array
 from ..ops import activations
 from ..ops.arithmetic import detached, floats
 from ..ops.checks import check
+from ..ops.special import gammaln as _gammaln
 from ..ops.special import polygamma as _polygamma
 from .borrowing import other_names, unless_plain
 
@@ -58,4 +59,4 @@ def multigammaln(a: Any, d: int) -> Array:
     """The logarithm of the multivariate gamma function of dimension `d`."""
     a = floats(a)
     a = check(a, ~(a <= (d - 1) / 2), message="multigammaln needs a > (d - 1) / 2, but got {}.")
-    return sum(special.gammaln(a - j / 2) for j in range(d)) + d * (d - 1) / 4 * math.log(math.pi)
+    return sum(_gammaln(a - j / 2) for j in range(d)) + d * (d - 1) / 4 * math.log(math.pi)

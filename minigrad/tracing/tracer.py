@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import IMPORT, MOST_OBJECTS, Array, ArrayLike, apparent_type, conjugate
+from ..arrays import IMPORT, MOST_OBJECTS, Array, ArrayLike, apparent_type
 from ..core import Primitive, Value, current, next_birth, read, stop_gradient
 from ..frames import OUR_FOLDER
 from .errors import refusal
@@ -188,11 +188,6 @@ class Tracer(ArrayLike):
 
     def __format__(self, spec: str) -> str:
         return format(self.__plain__("Formatting"), spec) if spec else repr(self)
-
-    def conj(self) -> Tracer:
-        return conjugate(self)  # as NumPy's does, this makes no copy of real numbers
-
-    conjugate = conj
 
     def _refuse_change(self, _: Any) -> NoReturn:
         raise refusal(RESHAPES)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, as_operand, device_of
+from ..arrays import IMPORT, Array, ArrayLike, as_operand, device_of
 from ..core import DATA, FLAG, State, Value, current, held, node, read, switched, write
 from ..ops.arithmetic import copy, detached
 from ..ops.views import Path, constant_like, is_half
@@ -18,6 +18,7 @@ TRAINABLE = (
     "This writes to a trainable Value, or to a view of one, while a graph is being recorded. "
     "Update it within `with mg.no_grad():`, or write to a copy: `v = v.copy()`."
 )
+READ_ONLY = "np.broadcast_to and sliding_window_view give a read-only view. Write to a copy of it."
 CUT_VIEW = "This view was made under no_grad, so a write to it has no gradient. Make it again here."
 GRAPH_IN_STATE = "A State holds no graph. Write `x.detach()` to it, or write to a copy of it."
 FROM_OUTSIDE = (
@@ -27,6 +28,10 @@ FROM_OUTSIDE = (
 CLOSED_OVER = (
     "jit cannot follow a Value that was written to in place and has a graph. Pass it as an "
     "argument, or use its detach()."
+)
+NO_VIEW = (
+    "This array of objects came from np.asarray(v), and v has been written to since, which it "
+    f"cannot follow. Use {IMPORT}, or np.array(v) for a copy."
 )
 
 # A write goes to the log if the array is large, the part small, and it is one of many in a row.
@@ -100,12 +105,21 @@ class Stale:
         return detached(part) if is_cut else part
 
 
+class Outdated:
+    """The successor of each element of `np.asarray(v)`, once `v` was written to."""
+
+    def latest(self, element: Array) -> Any:
+        raise TypeError(NO_VIEW + users_line())
+
+    needs_grad = latest
+
+
 def store(target: Array, path: Path, values: Array) -> None:
     """Put `values`, which nobody else holds, in the part of `target` that `path` selects."""
     root, to_target, is_cut = target.origin or (target, (), False)
     path, recording = to_target + path, bool(current().recording)
     if not all(op.put for op, _, _ in path):
-        raise ValueError("The result of np.broadcast_to is read-only. Write to a copy of it.")
+        raise ValueError(READ_ONLY)
     outer = _begun_after(root)
     if outer and root.successor and not root.successor.has_graph:
         with switched(interpreter=outer[-1].below):
@@ -133,8 +147,18 @@ def store(target: Array, path: Path, values: Array) -> None:
             _become(root, whole, streak)
         views, root.views = root.views or {}, {}
         for view in [reference() for reference in views.values()]:
-            if view is not None and view.origin and not view.successor:
+            if type(view) is np.ndarray:
+                _outdate(view)
+            elif view is not None and view.origin and not view.successor:
                 view.successor = Stale(view)
+
+
+def _outdate(objects: np.ndarray) -> None:
+    element = node(np.float64(np.nan))
+    element.successor = Outdated()
+    objects.flags.writeable = True
+    objects.fill(element)
+    objects.flags.writeable = False
 
 
 def _logged(root: Array, path: Path, values: Array) -> bool:

@@ -69,6 +69,25 @@ def test_derivatives_at_an_equilibrium():
     assert_allclose(mg.grad(lambda force: forced(force)[-1, 0])(0.0), np.sin(10) / 5, 1e-4)
 
 
+@pytest.mark.parametrize("mode", ["grad", "jvp", "jit"])
+def test_a_force_that_is_closed_over_and_exactly_zero(mode):
+    def end(force):
+        return odeint(lambda y, t: force * np.cos(5 * t), 0, [0, 2], mxstep=200)[-1, 0]
+
+    if mode == "jit":
+        pytest.importorskip("llvmlite")
+    slope = mg.jit(mg.grad(end)) if mode == "jit" else mg.grad(end)
+    found = mg.jvp(end, (0.0,), (1.0,))[1] if mode == "jvp" else slope(0.0)
+    assert_allclose(found, np.sin(10) / 5, 1e-4)
+
+
+def test_a_slope_that_is_itself_a_gradient():
+    def end(k):
+        return odeint(lambda y, t: -mg.grad(lambda q: k * q @ q / 2)(y), 1, [0, 1])[-1, 0]
+
+    assert_allclose(mg.grad(end)(0.5), -np.exp(-0.5), 1e-6)
+
+
 def test_a_trial_step_outside_the_domain_spoils_no_gradient():
     def level(k):
         return odeint(lambda y, t: -k * np.sqrt(y), 1.0, [0, 1.9], h0=10)[-1, 0]

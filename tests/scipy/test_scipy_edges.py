@@ -1,5 +1,6 @@
 """`minigrad.scipy` in the tails and at the edges. The function table covers the ordinary cases."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse
 import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose
@@ -102,7 +104,6 @@ def test_expm_keeps_its_accuracy_under_a_large_gradient():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda v: linalg.sqrtm(-np.diag(v)), "no real square root"),
         (lambda v: linalg.solve_triangular(np.eye(2), v * np.nan), "infs or NaNs"),
         (lambda v: linalg.solve_triangular(np.eye(3), v), "do not match"),
         (lambda v: stats.dirichlet.logpdf(v, [1, 1]), "sum to 1"),
@@ -135,3 +136,29 @@ def test_jit_sees_a_frozen_distributions_parameters_change():
 def test_importing_minigrad_does_not_import_scipy():
     code = "import sys, minigrad; sys.exit('scipy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_real_matrix_may_have_a_complex_root():
+    a = np.array([[-1.0, 0.3], [0.2, 2.0]])
+    assert_allclose(linalg.sqrtm(mg.Value(a)).data, scipy.linalg.sqrtm(a))
+    mg.gradcheck(linalg.sqrtm, a)
+
+
+def test_a_sparse_matrix_with_complex_numbers_and_a_constant_step():
+    a, step = scipy.sparse.csr_array([[1, 2j], [0, 3]]), mg.Value(0.5, requires_grad=False)
+    mg.gradcheck(lambda z: a @ z + z @ a.real, np.array([1 + 2j, 3j]))
+    assert_allclose((a / step).toarray(), 2 * a.toarray())
+    assert_allclose((step * a).toarray(), a.toarray() / 2)
+
+
+def test_special_functions_in_scipys_array_api_mode():
+    code = """
+import numpy as np, scipy.special, minigrad as mg
+from minigrad.scipy import special, stats
+def f(x):
+    return scipy.special.erf(x) + special.xlogy(np.ones(2), x) + stats.gamma.cdf(x, np.ones(2))
+mg.gradcheck(f, np.array([0.5, 2.0]))
+"""
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, env=os.environ | {"SCIPY_ARRAY_API": "1"}
+    )

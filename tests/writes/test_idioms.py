@@ -51,6 +51,12 @@ UNCHANGED = [
     "A.dot(x)",
     "y = np.array(x); y[0] = 5; y * x",
     "rosen(x)",
+    "y = np.outer(x, x); d = np.diag(y); e = y.T.diagonal(1); y *= 2; d[:2] * e",
+    "y = np.outer(x, x + 1).T; np.einsum('ii->i', y)[:] += x; y",
+    "y = x * 1; w = np.lib.stride_tricks.sliding_window_view(y, 2); y[1] *= x[0]; w",
+    "y = x * 1; z = y.conj(); z[0] = 0; np.real_if_close(y)[1] *= 2; y",
+    "y = x * 1; first = y[..., 0]; first *= x[1]; y *= 2; y * first",
+    "y = x * 1; g = np.meshgrid(y, y, copy=False)[0]; h = np.meshgrid(y, y)[1]; y *= y; g * h",
 ]
 WITH_THE_IMPORT = [
     "out = np.zeros(3); out[1] = x[0] * x[2]; out",
@@ -72,6 +78,9 @@ WITH_THE_IMPORT = [
     "np.r_[x, 0, x[0], 1:3, [x[1], 2]]",
     "np.r_['0,2', x, x**2]",
     "np.c_[x, A.T]",
+    "y = np.outer(x, x); z = np.ascontiguousarray(y.T); z[0] = 0; y",
+    "a = np.asarray([1.0, 2.0]); np.asarray(a)[0] = x[0]; a",
+    "a = np.concatenate([[0.0], np.arange(2)]); a += x; a",
     "np.fromiter((a * a for a in x), float)",
 ]
 
@@ -141,6 +150,31 @@ def test_an_error_names_the_line_and_the_import(f, transform):
 def test_a_write_through_asarray_is_not_lost():
     with pytest.raises(ValueError, match=r"(?s)read-only.*minigrad.numpy"):
         mg.grad(lambda x: np.asarray(x).fill(0))(X)
+
+
+def test_asarray_does_not_go_on_with_old_numbers():
+    def f(x):
+        alias = np.asarray(x)
+        x *= 2
+        return alias.sum()
+
+    with pytest.raises(TypeError, match=r"(?s)written to since.*minigrad.numpy.*alias.sum"):
+        mg.grad(f)(X)
+
+
+def test_backward_through_arrays_that_a_helper_made():
+    def start():
+        return mnp.array([1.0, 2.0]), mnp.zeros(2)
+
+    def f(x):
+        position, speed = start()
+        speed += x[:2]
+        position += speed * x[2]
+        return position.sum()
+
+    assert type(start()[1]) is np.ndarray
+    f(v := Value(X)).backward()
+    assert v.grad.tolist() == [3, 3, 3]
 
 
 def test_the_namespace_is_numpy():

@@ -7,10 +7,10 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ...arrays import Array
 from ...ops.special import beta_logpdf, gamma_logpdf, student_logpdf
+from .. import special
 from .base import Continuous
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2

@@ -6,9 +6,9 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ...arrays import Array
+from .. import special
 from .base import Discrete
 
 

@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ...arrays import Array
 from ...ops.arithmetic import detached
 from ...ops.checks import check
 from ...ops.linalg import solve_triangular
 from ...ops.shapes import reshaped
+from .. import special
 from ..borrowing import in_float64
 from .base import Distribution
 
