@@ -82,15 +82,17 @@ def loops_of(f, *args):
     return [s for s in lower(program, machine.host()).statements if type(s) is Loop]
 
 
-@pytest.mark.parametrize(("wrap", "products"), [(lambda f: f, [1, 1]), (mg.checkpoint, [2, 4])])
-def test_a_recurrence_keeps_only_the_products_that_wait_for_the_carry(wrap, products):
-    def f(w, xs):
+def test_a_recurrence_keeps_only_the_products_that_wait_for_the_carry():
+    def f(w, xs, wrap):
         step = wrap(lambda h, x: (np.tanh(h @ w + x @ w.T), None))
         return mg.scan(step, np.ones(20), xs)[0].sum()
 
-    loops = loops_of(mg.grad(f), np.eye(20), np.ones((9, 20)))
-    found = [sum(type(s) is Reduce and len(s.operands) == 2 for s in x.body) for x in loops]
-    assert found == products or (wrap is mg.checkpoint and found[0] == 2 and found[1] >= 3)
+    def products(wrap):
+        loops = loops_of(lambda w, xs: mg.grad(f)(w, xs, wrap), np.eye(20), np.ones((9, 20)))
+        return [sum(type(s) is Reduce and len(s.operands) == 2 for s in x.body) for x in loops]
+
+    assert products(lambda step: step) == [1, 1]
+    assert products(mg.checkpoint) == [2, 3]  # both again, and the carry's gradient
 
 
 def test_the_gradient_of_a_gather_is_no_array_of_each_step():
@@ -131,3 +133,26 @@ def test_a_check_that_python_lets_pass_resumes_the_loop():
         return mg.scan(lambda c, _: ((c[0] + 1, c[1] + n), None), (2**63 - 9, 0.0), length=5)[0]
 
     assert mg.jit(f)(np.float64(2)) == (2**63 - 4, 10)
+
+
+def written(x, i, value):
+    x = x.copy()
+    x[i] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda a, b, i: (written(written(a, i, a[i] + 1), i // 2, a[i - 1]), b),
+        lambda a, b, i: (written(b, i, a[i] + 1), a),
+        lambda a, b, i: (written(a, i, b[i] + 1), written(b, i - 1, written(a, i, 7)[i] + a[i])),
+        lambda a, b, i: (written(a, i + np.arange(2) - 1, b[:2] * a[i]), written(b, 0, a[i])),
+    ],
+)
+def test_writes_to_a_large_carry(step):
+    def f(x, indices):
+        return mg.scan(lambda c, i: (step(*c, i), c[0][i] + c[1][3]), (x, -x), indices)
+
+    rng = np.random.default_rng(0)
+    assert_compiles_alike(f, rng.random(40), rng.integers(0, 9, 30))

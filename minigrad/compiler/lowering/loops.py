@@ -8,7 +8,7 @@ from ...tracing import Equation, Program
 from ...transforms.scanning import bounded_scan_op, partial_scan_op
 from .listing import BOOL, INT, Listing, sliced
 from .memory import Memory, View, fresh
-from .statements import Loop, Row
+from .statements import Loop, Reduce, Row
 
 # Adds a program's statements to a listing, given the views of its inputs. Gives its outputs'.
 Inline = Callable[[Listing, Program, Sequence[View]], list[View]]
@@ -19,6 +19,7 @@ def lower_while(ir: Listing, node: Equation, inline: Inline) -> list[View]:
     fixed, init, _ = _arguments(ir, node)
     body, carry = Listing(ir.target), _copies(ir, init)
     updates = _updates(body, carry, inline(body, node.params["body"], [*fixed, *carry]))
+    fixed += _flipped_once(ir, body, fixed)
     ir.statements.append(
         Loop(node.op.name, (*carry,), (*fixed, *carry), carry[0], body.statements, updates)
     )
@@ -52,6 +53,7 @@ def lower_scan(ir: Listing, node: Equation, inline: Inline) -> list[View]:
     following = body.map("add", INT, index, body.view(1))
     state = [going, index, *carry]
     updates = _updates(body, state + y_rows, [_less(body, following, stop), following, *found])
+    fixed += _flipped_once(ir, body, fixed)
     targets, operands = (*state, *ys), (*fixed, *state, *xs, stop)
     loop = Loop(node.op.name, targets, operands, going, body.statements, updates, index, (*rows,))
     ir.statements.append(loop._replace(as_calls=node.op is partial_scan_op))
@@ -64,6 +66,23 @@ def _arguments(ir: Listing, node: Equation) -> tuple[list[View], list[View], lis
     views = [ir.cast(ir.view(arg), var.dtype) for arg, var in zip(node.args, inputs)]
     end = fixed + node.params["carried"]
     return views[:fixed], views[fixed:end], views[end:]
+
+
+def _flipped_once(ir: Listing, body: Listing, fixed: list[View]) -> list[View]:
+    """A product may want a fixed factor in another order. That copy goes before the loop."""
+    memories, flipped, staying = {view.memory for view in fixed}, [], []
+    for statement in body.statements:
+        if (
+            type(statement) is Reduce
+            and statement.op == "flip"
+            and statement.operands[0].memory in memories
+        ):
+            ir.statements.append(statement)
+            flipped.append(statement.target)
+        else:
+            staying.append(statement)
+    body.statements[:] = staying
+    return flipped
 
 
 def _copies(ir: Listing, views: list[View]) -> list[View]:

@@ -132,6 +132,11 @@ class _Mover:
             for i, y in ys.items()
             if (y in self.stacks or self._has_gain([y])) and self._fits([y])
         ]
+        # What stays a y needs no second stack.
+        known = self.fixed | self.stacks
+        self.stacks |= {
+            y: loop.results[i] for i, y in ys.items() if i not in moved and y not in known
+        }
         parts = {i: self._factors(term) for i, term in terms.items()}
         moved += [i for i in terms if self._pays(terms[i], parts[i]) and self._fits(parts[i])]
         stacked = {x for i in moved for x in self._part(parts.get(i) or [ys[i]]).inputs}
