@@ -142,7 +142,7 @@ class Executable:
     def launch(self, leaves: Any, values: Any) -> Any:
         for i, box in self._copied:
             box[...] = leaves[i]
-        if self._pointed or self._passed:
+        if self._pointed or self._passed:  # even an empty loop shows in a small call's time
             for i, slot in self._pointed:
                 self.runner.point(slot, _dense(leaves[i]))
             for field in self._passed:
@@ -152,11 +152,12 @@ class Executable:
             nodes = self._derivative.record(self.runner.run, leaves, values, self._recorded)
         else:
             self.runner.run()
-        for owner in self._cleared:
-            hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, None)
-        for owner, make in self._deferred:
-            gradient = make(self._boxes, None, leaves, values)
-            hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, gradient)
+        if self._cleared or self._deferred:
+            for owner in self._cleared:
+                hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, None)
+            for owner, make in self._deferred:
+                gradient = make(self._boxes, None, leaves, values)
+                hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, gradient)
         return self._read_result(self._boxes, nodes, leaves, values)
 
     def release(self) -> None:
