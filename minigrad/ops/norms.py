@@ -12,7 +12,7 @@ from .batching import axis_rule
 from .kinks import kinked, nonzero_or_inf
 from .linalg import identity_like
 from .logic import spare_unused
-from .reductions import Axes, axes_of, kept
+from .reductions import Axes, axes_of, kept, summed_rule
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -26,7 +26,14 @@ def _length_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
     return np.sqrt((x * x).sum(axis, keepdims=keepdims))
 
 
-length = Primitive(_length_forward, _length_rule, name="norm", inline=True, batching_rule=axis_rule)
+length = Primitive(
+    _length_forward,
+    _length_rule,
+    name="norm",
+    inline=True,
+    batching_rule=axis_rule,
+    forward_rule=summed_rule(_length_rule),
+)
 
 
 @implements(np.linalg.norm)

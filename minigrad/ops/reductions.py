@@ -35,6 +35,20 @@ def kept(reduced: Array, x: Array, axis: Axes) -> Array:
     return reduced.reshape([1 if i in axis else n for i, n in enumerate(x.shape)])
 
 
+def summed_rule(rule: Rule) -> Rule:
+    """A reduction's forward rule, where `rule` scales `g` element by element.
+
+    Transposing the rule would give the same tangent, but would not know where it has a kink.
+    """
+
+    def forward(
+        tangents: Any, out: Array, x: Array, axis: Axes, keepdims: bool, **more: Any
+    ) -> Any:
+        return rule(tangents[0], out, x, axis, keepdims, **more).sum(axis, keepdims=keepdims)
+
+    return forward
+
+
 def reduction(name: str, function: np.ufunc, rule: Rule) -> Primitive:
     return Primitive(
         lambda x, axis, keepdims: function.reduce(x, axis, keepdims=keepdims),

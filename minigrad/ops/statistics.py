@@ -15,7 +15,7 @@ from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
 from .norms import length
 from .precision import long_sum
-from .reductions import Axes, axes_of, count_of, kept, only
+from .reductions import Axes, axes_of, count_of, kept, only, summed_rule
 from .shapes import broadcast_to
 
 
@@ -80,6 +80,7 @@ deviation = Primitive(
     lambda x, **settings: np.sqrt(_variance(x, **settings)),
     _std_rule,
     name="std",
+    forward_rule=summed_rule(_std_rule),
     inline=True,
     batching_rule=axis_rule,
 )

@@ -248,3 +248,12 @@ def test_checkpoint_refuses_a_function_that_does_not_repeat():
     y = mg.checkpoint(lambda x: x * rng.normal())(Value(1.0))
     with pytest.raises(RuntimeError, match=r"mg\.random"):
         y.backward()
+
+
+@pytest.mark.parametrize("length", [np.linalg.norm, np.std, lambda a: abs(a[0])])
+def test_forward_mode_twice_gives_no_finite_wrong_curvature_at_a_length_of_zero(length):
+    def slope(a):
+        return mg.jvp(lambda a: length(a) ** 2, (a,), (X[0],))[1]
+
+    found = mg.jvp(slope, (np.zeros(3),), (X[0],))[1]
+    assert np.isnan(found) or found == pytest.approx(2 * length(X[0]) ** 2)
