@@ -10,7 +10,7 @@ All take `stride` and `dilation`, and `margins`: the zeros before and after each
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from math import prod
-from operator import add
+from operator import add, iadd, matmul
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ..arrays import Array
 from ..core import Primitive
 from .precision import long_product, long_sum, narrowed, widened
 from .shapes import Shape
-from .windows import overlap_add, windows
+from .windows import compact, overlap_add, windows
 
 Margins = tuple[tuple[int, int], ...]
 CACHED = 2**20  # bytes of windows that NumPy copies at once, to multiply them while in the cache
@@ -42,7 +42,13 @@ def framing(pixels: Shape, margins: Margins) -> tuple[Shape, Any, Any]:
 def _framed(x: Array, margins: Margins) -> Array:
     sizes, outer, inner = framing(x.shape[3:], margins)
     widths = [(part.start, n - part.stop) for part, n in zip(outer[1:], sizes)]
-    return np.pad(x[inner], [(0, 0)] * 3 + widths) if np.any(widths) else x[inner]
+    if not any(map(any, widths)):
+        return x[inner]
+    if type(x) is not np.ndarray:
+        return np.pad(x[inner], [(0, 0)] * 3 + widths)
+    framed = np.zeros(x.shape[:3] + sizes, x.dtype)  # np.pad takes twice as long
+    framed[outer] = x[inner]
+    return framed
 
 
 def _batches(x: Array, growth: int) -> list[slice]:
@@ -53,20 +59,26 @@ def _batches(x: Array, growth: int) -> list[slice]:
     return [slice(start, start + count) for start in range(0, len(x), count)]
 
 
+def _taps(w: Shape) -> list[slice]:
+    """Rows of a filter to take one by one, since their windows need no copy. Or all, if thin."""
+    is_deep = len(w) > 4 and w[2] * w[-1] >= max(w[1], 16)
+    return [slice(i, i + 1) for i in range(w[3])] if is_deep else [slice(None)]
+
+
 def _columns(
-    x: Array, size: Shape, stride: Shape, dilation: Shape, margins: Margins
-) -> Iterator[tuple[slice, Array, Shape]]:
-    """For each run of images: (the run, its windows as the columns of matrices, the positions)."""
-    x = _framed(x, margins)
+    x: Array, w: Shape, stride: Shape, dilation: Shape, margins: Margins
+) -> Iterator[tuple[slice, list[Array], Shape]]:
+    """For each run of images: (the run, a matrix of its windows for each of `_taps`, positions)."""
+    x, size, taps = _framed(x, margins), w[3:], _taps(w)
     positions = windows(x, size=size, stride=stride, dilation=dilation).shape[-len(size) :]
-    # The last axis goes first. What is left to copy is then whole rows, which is far quicker.
+    # The last axis is copied first. Along the others, a window is then made of whole rows.
     rows = windows(x, size=size[-1:], stride=stride[-1:], dilation=dilation[-1:])
     rows, across = np.moveaxis(rows, -2, 3), (*stride[:-1], 1)
-    for run in _batches(x, 1 + prod(size) // prod(stride)):
-        parts = windows(rows[run].copy(), size=(*size[:-1], 1), stride=across, dilation=dilation)
-        parts = parts.swapaxes(3, 3 + len(size))
-        matrices = (*parts.shape[:2], x.shape[2] * prod(size), prod(positions))
-        yield run, parts.reshape(matrices), positions
+    depth = prod(w[2:]) // len(taps)
+    for run in _batches(x, 1 + prod(size) // len(taps) // prod(stride)):
+        parts = windows(compact(rows[run]), size=(*size[:-1], 1), stride=across, dilation=dilation)
+        parts, shape = parts.swapaxes(3, 3 + len(size)), (*parts.shape[:2], depth, prod(positions))
+        yield run, [parts[:, :, :, :, tap].reshape(shape) for tap in taps], positions
 
 
 def _merged(x: Array, kept: int) -> Array:
@@ -78,9 +90,10 @@ def _joined(parts: list[Array]) -> Array:
 
 
 def _correlate(x: Array, w: Array, **layout: Any) -> Array:
-    filters, responses = _merged(w, 2), []
-    for _, columns, positions in _columns(x, w.shape[3:], **layout):
-        responses.append((filters @ columns).reshape(len(columns), *w.shape[:2], *positions))
+    filters, responses = [_merged(compact(w[:, :, :, tap]), 2) for tap in _taps(w.shape)], []
+    for _, columns, positions in _columns(x, w.shape, **layout):
+        total = reduce(iadd, map(matmul, filters, columns))
+        responses.append(total.reshape(*total.shape[:3], *positions))
     return _joined(responses)
 
 
@@ -103,11 +116,13 @@ def _spread(y: Array, w: Array, pixels: Shape, margins: Margins, **steps: Shape)
 
 def _weigh(x: Array, y: Array, size: Shape, **layout: Any) -> Array:
     """The sum of all windows, each scaled by its response."""
-    sums = (
-        widened(long_sum(long_product(_merged(y[run], 3), columns.swapaxes(2, 3)), (0,)), len(x))
-        for run, columns, _ in _columns(x, size, **layout)
-    )
-    return narrowed(reduce(add, sums), y).reshape(*y.shape[1:3], x.shape[2], *size)
+    shape, total = (*y.shape[1:3], x.shape[2], *size), 0
+    for run, columns, _ in _columns(x, shape, **layout):
+        responses = _merged(y[run], 3)
+        sums = [long_sum(long_product(responses, part.swapaxes(2, 3)), (0,)) for part in columns]
+        rows = [part.reshape(*shape[:3], size[0] // len(sums), *size[1:]) for part in sums]
+        total = total + widened(np.concatenate(rows, 3), len(x))
+    return narrowed(total, y)
 
 
 def _batched(axes: str, op: Primitive, batched: list[bool], *args: Array, **params: Any) -> Array:

@@ -1,7 +1,6 @@
 """NumPy's other names for concatenating, and splitting."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -61,8 +60,10 @@ def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Ar
     axis = normalize_axis_index(axis, ary.ndim)
     if np.ndim(indices_or_sections):
         return cut(ary, [0, *indices_or_sections, None], axis)
-    pieces = np.array_split(np.empty((ary.shape[axis], 0)), int(indices_or_sections))
-    return cut(ary, accumulate(map(len, pieces), initial=0), axis)
+    if (count := int(indices_or_sections)) < 1:
+        raise ValueError(f"The number of sections must be larger than 0, not {count}.")
+    each, extra = divmod(ary.shape[axis], count)  # the first parts take one more
+    return cut(ary, [i * each + min(i, extra) for i in range(count + 1)], axis)
 
 
 @implements(np.split)
