@@ -124,7 +124,10 @@ class _Convolution(_Sliding):
         return out if self.bias is None else out + self.bias.reshape(-1, *[1] * axes)
 
     def _filtered(self, images: Array, filters: Array, **steps: Shape) -> Array:
-        return correlate(images, filters, margins=self._margins(), **steps)
+        pixels, margins = images.shape[3:], self._margins()
+        if any(n + sum(both) <= reach for n, both, reach in zip(pixels, margins, self._reach())):
+            raise ValueError(f"The window of {self} does not fit in size {pixels}. Add padding.")
+        return correlate(images, filters, margins=margins, **steps)
 
     def describe(self) -> str:
         extras = f", groups={self.groups}" * (self.groups > 1)

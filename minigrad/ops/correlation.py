@@ -59,9 +59,9 @@ def _batches(x: Array, growth: int) -> list[slice]:
     return [slice(start, start + count) for start in range(0, len(x), count)]
 
 
-def _taps(w: Shape) -> list[slice]:
+def _taps(x: Array, w: Shape) -> list[slice]:
     """Rows of a filter to take one by one, since their windows need no copy. Or all, if thin."""
-    is_deep = len(w) > 4 and w[2] * w[-1] >= max(w[1], 16)
+    is_deep = type(x) is np.ndarray and len(w) > 4 and w[2] * w[-1] >= max(w[1], 16)
     return [slice(i, i + 1) for i in range(w[3])] if is_deep else [slice(None)]
 
 
@@ -69,7 +69,7 @@ def _columns(
     x: Array, w: Shape, stride: Shape, dilation: Shape, margins: Margins
 ) -> Iterator[tuple[slice, list[Array], Shape]]:
     """For each run of images: (the run, a matrix of its windows for each of `_taps`, positions)."""
-    x, size, taps = _framed(x, margins), w[3:], _taps(w)
+    x, size, taps = _framed(x, margins), w[3:], _taps(x, w)
     positions = windows(x, size=size, stride=stride, dilation=dilation).shape[-len(size) :]
     # The last axis is copied first. Along the others, a window is then made of whole rows.
     rows = windows(x, size=size[-1:], stride=stride[-1:], dilation=dilation[-1:])
@@ -90,7 +90,7 @@ def _joined(parts: list[Array]) -> Array:
 
 
 def _correlate(x: Array, w: Array, **layout: Any) -> Array:
-    filters, responses = [_merged(compact(w[:, :, :, tap]), 2) for tap in _taps(w.shape)], []
+    filters, responses = [_merged(compact(w[:, :, :, tap]), 2) for tap in _taps(x, w.shape)], []
     for _, columns, positions in _columns(x, w.shape, **layout):
         total = reduce(iadd, map(matmul, filters, columns))
         responses.append(total.reshape(*total.shape[:3], *positions))

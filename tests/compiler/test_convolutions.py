@@ -134,3 +134,8 @@ def test_batch_norm_has_second_derivatives_and_a_batching_rule(shape):
     ):
         with mg.no_grad():
             np.testing.assert_allclose(transformed(loss), transformed(reference), atol=1e-10)
+
+
+def test_a_window_larger_than_the_image_is_refused():
+    with pytest.raises(ValueError, match=r"does not fit in size \(6, 4\)"):
+        nn.Conv2d(3, 2, 5)(np.ones((2, 3, 6, 4)))
