@@ -152,7 +152,7 @@ def continuous(shapes, low):
 for names, shapes, low in [
     ("norm cauchy laplace logistic", 0, -3),
     ("t", 1, -3),
-    ("uniform expon", 0, 0.2),
+    ("uniform expon halfnorm halfcauchy", 0, 0.2),
     ("gamma chi2 invgamma lognorm weibull_min", 1, 0.2),
     ("beta", 2, 0.2),
 ]:

@@ -14,10 +14,13 @@ OURS = {
     "solve_banded",
     "signal": "convolve correlate",
     "integrate": "odeint",
-    "stats": "norm t cauchy laplace logistic uniform expon gamma chi2 invgamma beta lognorm "
-    "weibull_min poisson binom bernoulli nbinom multivariate_normal dirichlet",
+    "stats": "norm halfnorm t cauchy halfcauchy laplace logistic uniform expon gamma chi2 "
+    "invgamma beta lognorm weibull_min poisson binom bernoulli nbinom multivariate_normal "
+    "dirichlet",
 }
 _HOMES = {name: home for home, names in OURS.items() for name in names.split()}
+_IN_NUMPY = ("solve", "inv", "pinv", "det", "norm", "lstsq", "eig", "eigh", "svd", "qr")
+_NOT_OURS = ("ppf", "isf", "rvs")
 
 
 def is_sparse(x: Any) -> bool:
@@ -35,7 +38,14 @@ def scipy_use() -> str:
     for frame in takewhile(_is_librarys, frames()):
         if _module(frame).startswith("scipy.sparse."):
             return "This operation of scipy.sparse (unlike A @ v, v @ A and k * (A @ v))"
-        if _module(frame).startswith("scipy.") and (name := _running(frame)) in _HOMES:
+        if not _module(frame).startswith("scipy."):
+            continue
+        name, is_distribution = _running(frame), "self" in frame.f_locals
+        if name in _IN_NUMPY and not is_distribution:
+            return f"SciPy's own {name} (use np.linalg.{name} instead)"
+        if is_distribution and frame.f_code.co_name in _NOT_OURS:
+            return f"SciPy's own {frame.f_code.co_name}, of which minigrad.scipy has no version,"
+        if name in _HOMES:
             return f"SciPy's own {name} (use minigrad.scipy.{_HOMES[name]}.{name} instead)"
     return ""
 

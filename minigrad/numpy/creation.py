@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,8 @@ def _writable(function: Callable[..., Any], is_blank: bool) -> Callable[..., Any
         array, mode = function(*args, **kwargs), current()
         if type(array) is not np.ndarray or array.dtype.kind not in ("fciub" if is_blank else "fc"):
             return array
-        given = [x for x in (*args, *kwargs.values()) if isinstance(x, np.ndarray)]
-        if any(np.may_share_memory(array, x) for x in given):
+        given = [x for x in (*args, *kwargs.values()) if hasattr(type(x), "__array__")]
+        if any(np.may_share_memory(array, x) for x in given if not isinstance(x, ArrayLike)):
             return array  # no new array: a write must show in the argument
         if mode.transformed or (mode.recording and _is_for_a_graph(sys._getframe(1), is_blank)):
             return _as_an_array(node(array if array.shape else array[()]))
@@ -102,6 +102,13 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Array:
     return np.fromiter(items, dtype, count, **kwargs)
 
 
+def _ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """Each index with its element, as it is when its turn comes."""
+    if not isinstance(x := gathered(arr), ArrayLike):
+        return np.ndenumerate(x)
+    return ((index, x[index]) for index in np.ndindex(x.shape))
+
+
 class _Joiner:
     """`np.r_` or `np.c_`. NumPy arranges the positions of the elements, and we pick them."""
 
@@ -130,6 +137,7 @@ OURS: dict[str, Any] = {
     "asfortranarray": _converting(np.asfortranarray, order="F", ndmin=1),
     "full": _writable(_full, is_blank=True),
     "fromiter": _fromiter,
+    "ndenumerate": _ndenumerate,
     "r_": _Joiner(np.r_),
     "c_": _Joiner(np.c_),
 }

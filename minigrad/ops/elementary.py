@@ -133,7 +133,8 @@ def _sinc_derivative(x: Array, previous: Array, order: int) -> Array:
     found = ((wave if order % 4 < 2 else -wave) - order * previous) / y
     if type(found) is not np.ndarray:
         return np.where(near, _sinc_series(y, order), found)
-    found[near] = _sinc_series(y[near], order)
+    if near.any():
+        found[near] = _sinc_series(y[near], order)
     return found
 
 

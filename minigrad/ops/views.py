@@ -51,9 +51,13 @@ class Selection(Primitive):
     def is_view(self, root: Array, path: Path) -> bool:
         """Of indices, only slices and single integers give one."""
         indices = path[-1][1]
-        return not indices or all(
-            not i.shape and i.dtype.kind != "b" and type(i) is not np.ndarray for i in indices
-        )
+        return not indices or all(map(_is_integer, indices))
+
+
+def _is_integer(i: Array) -> bool:
+    """A scalar one. An array with no axes is an array of indices like any other."""
+    is_array = i.shape or type(i) is np.ndarray or getattr(i, "views", None) is not None
+    return not is_array and i.dtype.kind != "b"
 
 
 class Aliased(tuple[int, ...]):

@@ -1,5 +1,6 @@
 """NumPy's ways to write: `x[i] = y`, `x += y`, `out=`, `np.add.at`, `np.copyto` and the like."""
 
+import dis
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..arrays import (
     in_dtype,
     require_fit,
 )
-from ..frames import called_by_numpy
+from ..frames import called_by_numpy, users_frame
 from ..ops.arithmetic import copy
 from ..ops.indexing import getitem, pick, placed, split
 from ..ops.views import Path
@@ -26,6 +27,9 @@ from .successors import fitted, store
 
 SCALAR = "A scalar cannot change in place. Write `x = ...`, or use an array of shape (1,)."
 PLAIN_TARGET = f"A plain array cannot hold a graph, or a tracer. Make it with {IMPORT}."
+SHUFFLE = (
+    "NumPy's shuffle would repeat rows of this array. Write `x[:] = x[rng.permutation(len(x))]`."
+)
 INTO_PLAIN = "Writing to a plain array (out=, or `a += v` in place of `a = a + v`)"
 
 
@@ -61,6 +65,15 @@ def _is_at(values: Any, x: Array, path: Path) -> bool:
     return its_root is root and not (is_cut or has_arrays) and its_path == to_x + path
 
 
+def _is_numpys_shuffle() -> bool:
+    """It swaps the rows of what is no ndarray by `x[i], x[j] = x[j], x[i]`, which is wrong for
+    views. Being compiled, it shows only in that the user's line is making a call, not a store."""
+    frame = users_frame()
+    if frame is None or "shuffle" not in frame.f_code.co_names:
+        return False
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] != "STORE_SUBSCR"
+
+
 @implements("setitem")
 def _setitem(x: Array, index: Any, values: Any) -> None:
     key, arrays = split(index, x)
@@ -69,6 +82,8 @@ def _setitem(x: Array, index: Any, values: Any) -> None:
     path = ((getitem, tuple(arrays), {"key": key}),)
     if _is_at(values, x, path):
         return
+    if type(index) is int and getattr(values, "origin", None) and _is_numpys_shuffle():
+        raise TypeError(SHUFFLE + users_line())
     if key == (...,) or (key == (slice(None),) and x.shape):
         store(x, (), fitted(_own(values, x), x.shape))
     else:

@@ -162,3 +162,17 @@ mg.gradcheck(f, np.array([0.5, 2.0]))
     subprocess.run(
         [sys.executable, "-c", code], check=True, env=os.environ | {"SCIPY_ARRAY_API": "1"}
     )
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (linalg.norm, "use np.linalg.norm"),
+        (linalg.inv, "use np.linalg.inv"),
+        (lambda a: linalg.solve(a, np.ones(2)), "use np.linalg.solve"),
+        (stats.norm.ppf, "ppf, of which minigrad.scipy has no version"),
+    ],
+)
+def test_what_we_lack_gets_advice_that_helps(call, advice):
+    with pytest.raises(TypeError, match=advice):
+        call(mg.Value(np.eye(2)))

@@ -51,6 +51,7 @@ UNCHANGED = [
     "A.dot(x)",
     "y = np.array(x); y[0] = 5; y * x",
     "rosen(x)",
+    "y = np.outer(x, x); y[np.array(1)][0] = 0; y[np.argmax(x)][0] = 0; y",
     "y = np.outer(x, x); d = np.diag(y); e = y.T.diagonal(1); y *= 2; d[:2] * e",
     "y = np.outer(x, x + 1).T; np.einsum('ii->i', y)[:] += x; y",
     "y = x * 1; w = np.lib.stride_tricks.sliding_window_view(y, 2); y[1] *= x[0]; w",
@@ -81,6 +82,7 @@ WITH_THE_IMPORT = [
     "y = np.outer(x, x); z = np.ascontiguousarray(y.T); z[0] = 0; y",
     "a = np.asarray([1.0, 2.0]); np.asarray(a)[0] = x[0]; a",
     "a = np.concatenate([[0.0], np.arange(2)]); a += x; a",
+    "y = x * 1; [y.__setitem__(i, a * y[0]) for i, a in np.ndenumerate(y)]; y",
     "np.fromiter((a * a for a in x), float)",
 ]
 

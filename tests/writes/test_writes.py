@@ -292,3 +292,16 @@ def test_the_body_of_a_loop_has_its_own_carry_and_rows(compiles):
         pytest.importorskip("llvmlite")
     value, gradient = (mg.jit(both) if compiles else both)(X.copy())
     assert (value, gradient.tolist()) == (67.25, [12.25, 11, 11])
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+def test_numpys_shuffle_repeats_no_rows(generator):
+    rows = np.arange(12.0).reshape(6, 2)
+    v = Value(rows) * 1
+    with pytest.raises(TypeError, match="permutation"):
+        generator(0).shuffle(v)
+    assert_allclose(v.data, rows)
+    v[0] = v[1]
+    generator(0).shuffle(v[:, 0])
+    assert sorted(v[:, 0].tolist()) == [2, 2, 4, 6, 8, 10]

@@ -9,6 +9,8 @@ from .continuous import (  # noqa: F401
     chi2,
     expon,
     gamma,
+    halfcauchy,
+    halfnorm,
     invgamma,
     laplace,
     logistic,

@@ -58,6 +58,28 @@ class Cauchy(Symmetric):
         return np.arctan2(1, -z) / math.pi
 
 
+class HalfNorm(Positive):
+    def _logpdf(self, z: Array) -> Array:
+        return math.log(2) - _LOG_ROOT_TAU - 0.5 * np.square(z)
+
+    def _cdf(self, z: Array) -> Array:
+        return special.erf(z / math.sqrt(2))
+
+    def _logsf(self, z: Array) -> Array:
+        return special.log_ndtr(-z) + math.log(2)
+
+
+class HalfCauchy(Positive):
+    def _logpdf(self, z: Array) -> Array:
+        return math.log(2 / math.pi) - 2 * np.log(np.hypot(1, z))
+
+    def _cdf(self, z: Array) -> Array:
+        return np.arctan(z) * (2 / math.pi)
+
+    def _sf(self, z: Array) -> Array:
+        return np.arctan2(1, z) * (2 / math.pi)
+
+
 class Laplace(Symmetric):
     def _logpdf(self, z: Array) -> Array:
         return -abs(z) - math.log(2)
@@ -185,3 +207,4 @@ class Weibull_Min(Positive):
 norm, t, cauchy, laplace, logistic = Norm(), T(), Cauchy(), Laplace(), Logistic()
 uniform, beta, expon, gamma, chi2 = Uniform(), Beta(), Expon(), Gamma(), Chi2()
 invgamma, lognorm, weibull_min = InvGamma(), LogNorm(), Weibull_Min()
+halfnorm, halfcauchy = HalfNorm(), HalfCauchy()
