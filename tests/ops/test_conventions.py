@@ -270,7 +270,7 @@ def test_einsum_avoids_a_large_intermediate():
         (np.i0, "numpy.i0"),
         (np.hypot.reduce, "numpy.hypot.reduce"),
         (lambda v: np.linalg.qr(v[None], "raw"), "mode='raw'"),
-        (scipy.special.j0, r"support (scipy\S*)?j0"),
+        (scipy.special.ber, r"support (scipy\S*)?ber"),
         (lambda v: np.logaddexp.reduce(v, initial=1), "numpy.logaddexp.reduce with initial="),
         (lambda v: np.add.outer(v, v, dtype=float), "numpy.add.outer with dtype="),
         (lambda v: np.quantile(v, 0.5, weights=v), "numpy.quantile with weights="),
