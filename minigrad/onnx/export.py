@@ -39,6 +39,8 @@ OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, which runtimes have long suppor
 SMALL_BATCHES = (1, 2, 3, 8)
 # One large batch shows a model that works in chunks. It has fewer rows if they need much memory.
 LARGE_BATCH, LARGE_BYTES = 4099, 2**27
+# Where the index arrays start among the arguments.
+FIRST_INDEX = {indexing.getitem: 1, indexing.scatter: 1, indexing.assign: 2}
 
 CHANGES_STATE = (
     "In evaluation mode the model draws random numbers or changes a Value, which an ONNX file "
@@ -47,33 +49,44 @@ CHANGES_STATE = (
 TOO_LARGE = "{} holds a number above 3.4e38, which the file's float32 cannot. Rescale the model."
 
 
-def export_onnx(model: Module, example: Any, path: FilePath) -> None:
+def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_shapes: bool = False) -> None:
     """Write `model`, in evaluation mode and float32, as an ONNX file that takes any batch size.
 
     `example` is a batch of inputs, (N, ...), with at least one row: a tuple is the model's
     positional arguments, and a dict its keywords. The file's input is "input" and its result
     "output"; several are "input_0", "input_1" and so on, or have their keys for names. What cannot
     be exported raises an error, and nothing is written.
+
+    With `fixed_shapes`, the file takes the example's shapes alone. The inputs then need no batch
+    axis, as the nodes and edges of a graph have none.
     """
     onnx = require("onnx", "onnx")
     check_kinds(model)
-    rows = inputs(model, example, "example").checked()
+    rows = inputs(model, example, "example").checked(whole=fixed_shapes)
     given = count_rows(rows)
-    rows = each(lambda array: array[:LARGE_BATCH], rows)
+    rows = each(lambda array: array[: None if fixed_shapes else LARGE_BATCH], rows)
     with evaluating(model), np.errstate(all="ignore"):
-        program = _trace(model, rows, min(given, SMALL_BATCHES[-1]))[0].program([]).decomposed()
+        first = None if fixed_shapes else min(given, SMALL_BATCHES[-1])
+        program = _trace(model, rows, first)[0].program([]).decomposed()
         arrays = [
             array.astype(INT if array.dtype.kind == "i" and _looks_up(program, x) else FLOAT)
             for array, x in zip(trees.leaves(rows), program.inputs)
         ]
         rows = trees.rebuilt(rows, arrays)
-        row_bytes = sum(8 * node.size for node in program.equations) / program.inputs[0].shape[0]
-        large = int(np.clip(LARGE_BYTES / max(row_bytes, 1), 13, LARGE_BATCH))
-        sizes = sorted({*SMALL_BATCHES, min(given, large), large})
-        graph = merge({size: _graph(model, rows, size) for size in sizes})
+        if fixed_shapes:
+            graph = _graph(model, rows, None)
+        else:
+            graph = merge({size: _graph(model, rows, size) for size in _sizes(program, given)})
     message = _message(onnx, graph, type(model).__name__)
     onnx.checker.check_model(message, full_check=True)
     Path(path).expanduser().write_bytes(message.SerializeToString())
+
+
+def _sizes(program: Program, given: int) -> list[int]:
+    """The batch sizes to trace, for an example of `given` rows."""
+    row_bytes = sum(8 * node.size for node in program.equations) / program.inputs[0].shape[0]
+    large = int(np.clip(LARGE_BYTES / max(row_bytes, 1), 13, LARGE_BATCH))
+    return sorted({*SMALL_BATCHES, min(given, large), large})
 
 
 def _looks_up(program: Program, x: Var) -> bool:
@@ -81,7 +94,7 @@ def _looks_up(program: Program, x: Var) -> bool:
     reached = {x}
     for node in program.equations:
         used = [type(arg) is Var and arg in reached for arg in node.args]
-        if node.op is indexing.getitem and any(used[1:]):
+        if any(used[FIRST_INDEX.get(node.op, len(used)) :]):
             return True
         if any(used):
             reached.update(node.results)
@@ -104,15 +117,16 @@ def _named(tree: Tree, name: str) -> dict[str, Any]:
     return dict(found)
 
 
-def _trace(model: Module, rows: Tree, size: int) -> tuple[Trace, dict[str, Any]]:
-    """The trace of a batch of this size, whose inputs are its first, and its results."""
-    batch = each(lambda array: array[np.arange(size) % len(array)], rows)
+def _trace(model: Module, rows: Tree, size: int | None) -> tuple[Trace, dict[str, Any]]:
+    """The trace of a batch of this size, or of `rows` as they are, and its results."""
+    batch = each(lambda array: array[np.arange(size) % len(array)], rows) if size else rows
     try:
         captured = capture(partial(called, model), (batch,), {})
     except Exception as error:
         error.add_note(
             f"export_onnx traces the model as jit does, here on shape {each(np.shape, batch)}. The "
-            "first axis of the example is the batch, of any size. For one sample, pass [x]."
+            "first axis of the example is the batch, of any size. For one sample, pass [x]. "
+            "For a model that takes the example's shapes alone, pass fixed_shapes=True."
         )
         raise
     trace, result = captured.trace, captured.result
@@ -127,7 +141,7 @@ def _trace(model: Module, rows: Tree, size: int) -> tuple[Trace, dict[str, Any]]
     return trace, {str(name): trace.atom(x) for name, x in named.items()}
 
 
-def _graph(model: Module, rows: Tree, size: int) -> Graph:
+def _graph(model: Module, rows: Tree, size: int | None) -> Graph:
     trace, results = _trace(model, rows, size)
     graph = Graph(inputs=list(_named(rows, INPUT)))
     translation = Translation(graph)

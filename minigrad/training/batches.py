@@ -52,7 +52,8 @@ class Batches:
         for count, batch in enumerate(self.source, 1):
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
                 raise TypeError(NOT_BATCHES.format(self.name, batch))
-            yield dataset(self.model, *map(as_tuples, batch), prefix=f"In batch {count - 1}, ")
+            prefix = f"In batch {count - 1}, "
+            yield dataset(self.model, *map(as_tuples, batch), prefix=prefix, whole=True)
         if not count:
             raise ValueError(f"{self.name} gave no batch. It must give them anew on each pass.")
         self.steps = count

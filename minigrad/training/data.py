@@ -18,6 +18,12 @@ UNLIKE_PARTS = (
     "{} is a tuple of {} arrays that differ in shape. If they are inputs, forward needs an "
     "argument for each ({}). If they are rows that differ in length, pad them to one."
 )
+UNEQUAL = "{} has {} rows but {} has {}. Both need the same length: one row a sample."
+NEEDS_ARGUMENTS = " For several inputs, forward needs an argument for each."
+UNEQUAL_PARTS = (
+    " If they belong together, as a graph's nodes and edges do, keep them whole: give fit the "
+    "batches [(X, y)], predict batch_size=None, or export_onnx fixed_shapes=True."
+)
 
 
 class Dataset(NamedTuple):
@@ -29,7 +35,7 @@ class Dataset(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return count_rows(self.X)
+        return count_rows(self.y)
 
     @property
     def in_memory(self) -> bool:
@@ -37,7 +43,9 @@ class Dataset(NamedTuple):
         return Stored not in map(type, trees.leaves(self))
 
     def take(self, rows: np.ndarray) -> Dataset:
-        """A copy of these rows."""
+        """A copy of these rows. A batch that cannot be cut, such as a graph, comes whole."""
+        if len({len(array) for array in trees.leaves(self)}) > 1:
+            return Dataset(*map(copied, self))
         return Dataset(*(each(lambda array: array[rows], part) for part in self))
 
     def near(self, device: str) -> Dataset:
@@ -52,6 +60,10 @@ class Dataset(NamedTuple):
 def each(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """`trees.mapped`, but quick for the usual case of one array."""
     return function(tree) if hasattr(tree, "shape") else trees.mapped(function, tree)
+
+
+def copied(tree: Tree) -> Tree:
+    return each(lambda array: array[:].copy(), tree)
 
 
 def placed(tree: Tree, device: str) -> Tree:
@@ -77,12 +89,16 @@ class Tables(NamedTuple):
     named: dict[str, Any]
     nesting: Tree
 
-    def checked(self, prefix: str = "", gaps: bool = False) -> Tree:
-        """The same nesting of checked rows. `prefix` goes before the names in errors."""
-        found = {prefix + k: as_rows(v, prefix + k, gaps=gaps) for k, v in self.named.items()}
+    def checked(self, prefix: str = "", gaps: bool = False, whole: bool = False) -> Tree:
+        """The same nesting of checked rows. `prefix` goes before the names in errors.
+
+        Arrays that stay `whole` may differ in length.
+        """
+        found = {k: as_rows(v, prefix + k, gaps=gaps) for k, v in self.named.items()}
         if self.nesting is ...:
             return found.popitem()[1]
-        _check_lengths({name: len(rows) for name, rows in found.items()})
+        if not whole:
+            _check_lengths({name: len(rows) for name, rows in found.items()}, prefix, UNEQUAL_PARTS)
         return trees.rebuilt(self.nesting, found.values())
 
     def check_columns(self, trained: Columns, prefix: str = "") -> None:
@@ -148,24 +164,26 @@ def _is_number(item: Any) -> bool:
 
 
 def dataset(
-    model: Any, X: Any, y: Any, weight: Any = None, *, prefix: str = ""
+    model: Any, X: Any, y: Any, weight: Any = None, *, prefix: str = "", whole: bool = False
 ) -> tuple[Dataset, Tables]:
     """The checked data, and the tables as they were given. `y` may have gaps."""
     given = inputs(model, X)
     zipped = isinstance(X, tuple) and given.nesting is ...
-    rows = count_rows(X := given.checked(prefix))
+    whole = whole and given.nesting is not ...  # a lone array always has one row a sample
+    rows = count_rows(X := given.checked(prefix, whole=whole))
     wanted = targets(y, rows, zipped)
-    y = wanted.checked(prefix, gaps=True)
-    _check_lengths({f"{prefix}X": rows, f"{prefix}y": count_rows(y)})
+    y = wanted.checked(prefix, gaps=True, whole=whole)
+    if not whole:
+        _check_lengths({"X": rows, "y": count_rows(y)}, prefix, NEEDS_ARGUMENTS)
     if weight is not None:
-        weight = as_weights(weight, rows, prefix)
+        weight = as_weights(weight, count_rows(y), prefix)
     return Dataset(X, y, weight), Tables(given.named | wanted.named, None)
 
 
 def as_weights(weight: Any, rows: int, prefix: str = "", name: str = "sample_weight") -> np.ndarray:
     """One number a row, (N,), or one a step, such as (N, T)."""
     weight = as_rows(weight, prefix + name)[:].astype(np.float64)
-    _check_lengths({f"{prefix}X": rows, prefix + name: len(weight)})
+    _check_lengths({"X": rows, name: len(weight)}, prefix)
     if weight.min() < 0:
         row = np.unravel_index(weight.argmin(), weight.shape)[0]
         raise ValueError(f"{prefix}{name} is negative for row {row}. Weights start at 0.")
@@ -177,11 +195,8 @@ def check_some_weight(weight: np.ndarray | None, name: str = "sample_weight") ->
         raise ValueError(f"{name} is zero for every row, which leaves nothing to learn from.")
 
 
-def _check_lengths(lengths: dict[str, int]) -> None:
+def _check_lengths(lengths: dict[str, int], prefix: str, advice: str = "") -> None:
     (first, rows), *others = lengths.items()
     for name, length in others:
         if length != rows:
-            raise ValueError(
-                f"{first} has {rows} rows but {name} has {length}. Both need the same length: one "
-                "row a sample. For several inputs, forward needs an argument for each."
-            )
+            raise ValueError(prefix + UNEQUAL.format(first, rows, name, length) + advice)

@@ -1,6 +1,7 @@
 """A model's outputs for many rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,13 @@ from ..saving.states import check_kinds
 from ..tracing import trees
 from ..tracing.trees import Tree
 from .batches import as_tuples
-from .data import called, count_rows, each, inputs, placed
+from .data import called, copied, count_rows, each, inputs, placed
 from .rows import as_rows
 
 BATCH_SIZE = 512
 
 
-def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
+def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> Any:
     """The model's outputs, (N, ...), for the N rows of `X`: in evaluation mode, with no graph.
 
     `X` is as for `fit`: a tuple is the model's positional arguments and a dict its keywords.
@@ -30,9 +31,10 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     have the same columns in the same order. The model is left in the mode that it was in.
 
     `X` may also be a loader, though not a list, whose batches are `x` or `(x, ...)`.
+    With `batch_size=None` the model gets `X` whole, as a graph network must.
     """
     check_kinds(model)
-    if type(X) is np.ndarray:  # which has no names to check
+    if type(X) is np.ndarray and batch_size is not None:  # which has no names to check
         return outputs(model, as_rows(X, "X"), count("batch_size", batch_size))
     if _is_loader(X):
         found = (batch[0] if isinstance(batch, tuple | list) else batch for batch in X)
@@ -41,6 +43,9 @@ def predict(model: Module, X: Any, *, batch_size: int = BATCH_SIZE) -> Any:
         return joined(parts)
     tables = inputs(model, X)
     tables.check_columns(trained_columns(model))
+    if batch_size is None:
+        with evaluating(model):
+            return output(model, copied(tables.checked(whole=True)), input_device(model), None)
     return outputs(model, tables.checked(), count("batch_size", batch_size))
 
 
@@ -55,17 +60,17 @@ def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     with evaluating(model):
         for start in range(0, count_rows(X), batch_size):
             rows = slice(start, start + batch_size)
-            x = each(lambda a, rows=rows: a[rows].copy(), X)  # type: ignore[misc]
-            parts.append(output(model, x, device))  # a copy, since `forward` may write to it
+            x = copied(each(itemgetter(rows), X))  # since `forward` may write to it
+            parts.append(output(model, x, device, count_rows(x)))
     return joined(parts)
 
 
-def output(model: Module, x: Tree, device: str) -> Tree:
-    """The model's result for one batch, as plain arrays."""
-    rows = count_rows(x)
+def output(model: Module, x: Tree, device: str, rows: int | None) -> Tree:
+    """The model's result for one batch, as plain arrays of so many `rows`, or of any number."""
 
     def plain(out: Any) -> np.ndarray:
-        if (shape := getattr(out, "shape", ()))[:1] != (rows,):
+        shape = getattr(out, "shape", ())
+        if not shape or rows not in (None, shape[0]):
             found = f"shape {shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
             raise ValueError(
                 f"For an input of shape {each(np.shape, x)} the model gave {found}, not an array "
