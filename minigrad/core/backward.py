@@ -48,6 +48,7 @@ def propagate(
     gradients: dict[Value, Array] = {root: seed}
     patches: dict[Value, list[Patch]] = {}
     # Youngest first: by a node's turn, everything that used it has sent its share.
+    # `turns` is a heap of their births, negated because a heap gives its least first.
     turns, waiting = [-root.birth] if root.primitive else [], {-root.birth: root}
     while turns:
         node: Any = waiting.pop(heappop(turns))
@@ -76,6 +77,7 @@ def propagate(
             else:
                 share = rule(*arguments, **node.params) if node.params else rule(*arguments)
 
+            # A plain scalar is fit as it is, unless the rule made it NaN (which is not itself).
             if not (
                 type(share) is type(parent._data) is float64 and (share is g or share == share)
             ):

@@ -1,4 +1,9 @@
-"""`Value`, a number or array that remembers how it was made."""
+"""`Value`, a number or array that remembers how it was made.
+
+Its operators and methods come from `arrays/dispatch.py`: `a * b` calls the `Primitive` for
+`np.multiply`. On a first reading, take `interpreter` (a running transform) and `successor` (what
+an array became when it was written in place) to be None, as they are in a plain program.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +37,10 @@ NOTHING_TRAINABLE = (
     "or only from plain arrays, .data or Values with requires_grad=False? "
     "Within vmap or jvp, use mg.grad."
 )
+NO_CHILDREN = (
+    "A Value's second argument is its label, not micrograd's children. Operations record their "
+    "own inputs, and mg.primitive makes a new operation."
+)
 
 # A value is always younger than its inputs, so age gives the order of the backward pass.
 next_birth = itertools.count().__next__
@@ -64,6 +73,8 @@ class Value(Conversions):
         return node(None, scope=current().scope, kind=cls)
 
     def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
+        if type(label) is tuple and Value in map(type, label):
+            raise TypeError(NO_CHILDREN)
         self.label, self._needs_grad = label, bool(requires_grad)
         if type(data) is float:
             self._data = float64(data)

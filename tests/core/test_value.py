@@ -203,3 +203,8 @@ def test_copy_takes_numpys_orders(order):
     assert v.grad.tolist() == [[2, 4], [6, 8]]
     with pytest.raises(ValueError, match="order must be"):
         v.copy("rows")
+
+
+def test_micrograds_children_are_not_taken_for_a_label():
+    with pytest.raises(TypeError, match="second argument is its label"):
+        Value(2.0, (Value(1.0),))
