@@ -28,21 +28,30 @@ def browser():
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a value's page offline. Then checks that it loaded nothing else and never failed."""
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One for all tests, since opening it takes longer than most of them."""
     page = browser.new_page(offline=True, reduced_motion="reduce", has_touch=True)
     errors, requests = [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: requests.append(request.url))
+    return page, errors, requests
 
-    def visit(value, **options):
+
+@pytest.fixture
+def visit(tab, tmp_path):
+    """Opens a value's page offline. Then checks that it loaded nothing else and never failed."""
+    page, errors, requests = tab
+    errors.clear()
+    requests.clear()
+
+    def visit(value, screen=(1280, 720), **options):
         mg.draw(value, tmp_path / "steps.html", **options)
+        page.set_viewport_size(dict(zip(["width", "height"], screen)))
         page.goto((tmp_path / "steps.html").as_uri())
         return page
 
     yield visit
-    page.close()
     assert not errors and len(requests) == 1
 
 
@@ -54,13 +63,17 @@ def close(shown, exact):
     return np.allclose(np.ravel(shown), np.ravel(exact), rtol=3e-3, atol=3e-3)
 
 
+def at_each_step(page, read):
+    """What a function in JavaScript gives after each click on Next, all in one trip."""
+    return page.evaluate(f"""() => steps.slice(at + 1).map(() => {{
+      document.querySelector("#next").click();
+      return ({read})();
+    }})""")
+
+
 def backward_lines(page):
-    lines = []
-    while page.is_enabled("#next"):
-        page.keyboard.press("ArrowRight")
-        if page.text_content("#phase") == "backward":
-            lines += [line for line in page.evaluate(READ_LINES) if len(line) > 1]
-    return lines
+    read = f"() => document.body.matches('.backward') ? ({READ_LINES})() : []"
+    return [line for lines in at_each_step(page, read) for line in lines if len(line) > 1]
 
 
 def gradient_on(page, name):
@@ -109,6 +122,26 @@ def test_the_numbers_are_those_of_the_backward_pass(make, visit):
         assert close(added[name], leaf.grad)
         assert np.allclose(final[f"∂result/∂{name}"], leaf.grad, rtol=5e-4, atol=1e-12)
         assert np.allclose(matrix([gradient_on(page, name)]), np.ravel(leaf.grad), rtol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: np.sum(np.linalg.norm(x - x.data) ** 2 + 3 * x), 3),  # rerouted
+        (lambda x: np.sum(np.abs(x * x)), [0, 4]),  # rerouted
+        (lambda x: np.sum(np.exp(np.log(x))), [np.nan, 1]),  # undefined_slope
+        (lambda x: np.sum(mg.checkpoint(lambda a: a**3)(x) + x), [1, 13]),
+    ],
+)
+@np.errstate(all="ignore")
+def test_nodes_that_only_carry_derivatives_are_unseen_and_lose_nothing(f, slope, visit):
+    page = visit(f(Value([0.0, 2.0], "x")))
+    lines = [line for step in at_each_step(page, READ_LINES) for line in step]
+    terms = [term for line in lines for term in line if term[:2] == ["added", "to x"]]
+    ((final,),) = page.evaluate(READ_LINES)
+    for found in (sum(matrix(rows) for *_, rows in terms), matrix(final[2])):
+        assert np.allclose(found, slope, equal_nan=True)
+    assert "rerouted" not in page.content() and "undefined_slope" not in page.content()
 
 
 def test_a_layer_shows_its_matrices_and_not_a_jacobian(visit):
@@ -195,6 +228,14 @@ def test_folded_weights_have_their_steps_and_gradients(visit):
     assert page.locator(".equation").count() >= 7 and "tanh" in page.text_content(".heading")
 
 
+def test_a_folded_box_uses_a_projectors_width_and_scrolls_by_key(visit):
+    page = visit(neurons(), (1920, 1080))
+    for key in ["End", "PageUp", "ArrowDown"]:
+        page.keyboard.press(key)
+    assert max(h.bounding_box()["x"] for h in page.locator(".heading").all()) > 600
+    assert page.evaluate("panel.scrollTop") > 0
+
+
 def test_every_gradient_and_matrix_can_be_read(visit):
     weights = [Value(1.0) for _ in range(320)]
     matrix_ = Value(np.ones((2, 16)), "m")
@@ -208,8 +249,7 @@ def test_every_gradient_and_matrix_can_be_read(visit):
 
 @pytest.mark.parametrize(("width", "height", "text"), [(1920, 1080, 18), (390, 844, 11)])
 def test_a_step_is_legible_whatever_came_before(width, height, text, visit):
-    page = visit(neurons())
-    page.set_viewport_size({"width": width, "height": height})
+    page = visit(neurons(), (width, height))
     for key in ["0", "+", "End", "Home"]:
         page.keyboard.press(key)
         page.evaluate("document.querySelector('section').scrollTop = 99")
@@ -220,6 +260,33 @@ def test_a_step_is_legible_whatever_came_before(width, height, text, visit):
         assert page.evaluate("document.querySelector('section').scrollTop") == 0
 
 
+@pytest.mark.parametrize("screen", [(1920, 1080), (1366, 700), (390, 760)])
+def test_a_card_and_its_input_are_in_the_middle(screen, visit):
+    y = Value(0.5, "x")
+    for _ in range(20):
+        y = np.sin(y)
+    read = """() => {
+      const edge = document.querySelector(".edge.now");
+      const middle = (...elements) => {
+        const boxes = elements.map((element) => element.getBoundingClientRect());
+        return [(boxes[0].left + boxes.at(-1).right) / 2, (boxes[0].top + boxes[0].bottom) / 2];
+      };
+      return edge && [middle(...edge.id.split("-").map(byId)), middle(svg)];
+    }"""
+    found = np.array([pair for pair in at_each_step(visit(y, screen), read) if pair])
+    assert len(found) == 40 and np.allclose(found[:, 0], found[:, 1], atol=8)
+
+
+def test_a_phone_shows_each_equation_whole(visit):
+    loss = losses.mse(nn.MLP(2, [16, 1])(mg.random.normal((4, 2))), np.ones(4))
+    read = """() => [...document.querySelectorAll(".equation")].map((line) =>
+      [line.scrollWidth - line.clientWidth, parseFloat(getComputedStyle(line).fontSize)])"""
+    hidden, text = np.array(
+        [x for step in at_each_step(visit(loss, (390, 760)), read) for x in step]
+    ).T
+    assert hidden.max() <= 1 and text.min() >= 11
+
+
 def test_fingers(visit):
     page = visit(Value(3.0) * 2)
     assert all(b.bounding_box()["height"] >= 44 for b in page.locator("nav button").all())
@@ -228,15 +295,14 @@ def test_fingers(visit):
         points = [{"x": 300 + side * reach, "y": 200} for side in (-1, 1)]
         screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
     page.wait_for_function(f"Math.abs(camera.scale / {before} - 2) < 0.01", timeout=5000)
+    screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
 
 @np.errstate(all="ignore")
 def test_formulas_sums_and_zero_times_infinity(visit):
     x = Value(np.arctanh(0.5**0.5), "x")
-    page, text = visit(np.where(True, np.tanh(x), np.sqrt(x - x.data))), ""
-    while page.is_enabled("#next"):
-        page.keyboard.press("PageDown")
-        text += page.text_content("#lines")
+    page = visit(np.where(True, np.tanh(x), np.sqrt(x - x.data)))
+    text = "".join(at_each_step(page, "() => byId('lines').textContent"))
     assert "1 − 0.7071² = 0.5" in text and "0 × inf = 0" in text and "x is used 2 times" in text
 
 

@@ -59,10 +59,18 @@ function addLines(lines) {
       ? element("div", kind, ...items)
       : element("div", `line ${kind}`, ...items.map(term)),
   );
-  for (const line of made) byId("lines").append(line);
-  // An equation never breaks. Where it is too wide it shrinks a little, and past that it scrolls.
+  // A heading keeps its lines together, and such groups stand side by side where there is room.
+  let group = byId("lines");
+  for (const line of made) {
+    if (line.matches(".heading")) group = byId("lines").appendChild(element("div", "group"));
+    group.append(line);
+  }
+  // A line that is too wide shrinks a little. An equation that is still too wide runs downward.
   const room = made.map((line) => line.clientWidth / line.scrollWidth);
-  made.forEach((line, i) => room[i] < 1 && (line.style.fontSize = `${Math.max(0.65, room[i] - 0.04)}rem`));
+  made.forEach((line, i) => {
+    if (room[i] < 0.8 && line.matches(".equation")) line.classList.add("stacked");
+    else if (room[i] < 1) line.style.fontSize = `${Math.max(0.65, room[i] - 0.04)}rem`;
+  });
 }
 
 function explain(step) {
@@ -238,7 +246,9 @@ function go(index) {
   show(index);
 }
 
-// Each button's id, its keys, and what it does.
+const scrollPanel = (direction) => panel.scrollBy(0, (direction * panel.clientHeight) / 2);
+
+// Each control's button, if it has one, its keys, and what it does.
 const controls = [
   ["first", ["Home"], () => go(0)],
   ["back", ["ArrowLeft", "PageUp"], () => go(at - 1)],
@@ -246,12 +256,14 @@ const controls = [
   ["last", ["End"], () => go(Infinity)],
   ["play", [" "], () => (timer ? pause() : play())],
   ["speed", ["s", "S"], changeSpeed],
+  [null, ["ArrowUp"], () => scrollPanel(-1)],
+  [null, ["ArrowDown"], () => scrollPanel(1)],
   ["in", ["+", "="], () => zoom(1.3)],
   ["out", ["-"], () => zoom(1 / 1.3)],
   ["fit", ["0"], () => glideTo(framing([whole]))],
 ];
 for (const [id, keys, action] of controls) {
-  byId(id).addEventListener("click", action);
+  byId(id)?.addEventListener("click", action);
   addEventListener("keydown", (event) => {
     if (!keys.includes(event.key) || event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
     event.preventDefault();
