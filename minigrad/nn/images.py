@@ -15,7 +15,7 @@ from ..arrays import Array, in_dtype
 from ..ops.correlation import Margins, correlate, spread
 from ..ops.shapes import Shape
 from ..ops.windows import compact, windows
-from .inputs import as_value
+from .inputs import as_value, drawn_as
 from .module import Module
 from .parameters import filled, uniform_weight
 from .settings import count, flag
@@ -116,8 +116,7 @@ class _Convolution(_Sliding):
         # The primitives want one axis for the batch, and one for the groups.
         batch, groups = x.shape[: -axes - 1], self.groups
         images = x.reshape(prod(batch), groups, self.in_channels // groups, *x.shape[-axes:])
-        if images.op is None:  # a picture of the graph starts here
-            images.label = x.label or "images"
+        images = drawn_as(x, images)
         filters = self.weight.reshape(groups, -1, *self.weight.shape[1:])
         out = self._filtered(images, filters, stride=self.stride, dilation=self.dilation)
         out = out.reshape(*batch, self.out_channels, *out.shape[3:])

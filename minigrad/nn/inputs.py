@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, ArrayLike, in_dtype, require_fit
-from ..core import Value, current, node
+from ..core import DATA, Value, current, held, node
 from ..ops.arithmetic import copy, floats
 from ..ops.checks import check
 
@@ -21,6 +21,13 @@ def _constant(x: Array) -> Value:
     if isinstance(x, ArrayLike):
         return node(copy(x), scope=current().scope)
     return Value(x, requires_grad=False)
+
+
+def drawn_as(given: Value, rearranged: Value) -> Value:
+    """`rearranged`. Work on constants leaves no graph, so pictures are told what it came from."""
+    if rearranged.op is None and rearranged is not given:
+        rearranged.params = {"given": (given, held(given, DATA))}
+    return rearranged
 
 
 def as_rows(x: Any, weight: Value, width: int, module: Any) -> Array:

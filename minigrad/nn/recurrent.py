@@ -15,7 +15,7 @@ from ..arrays import Array, as_array, asarray_like, in_dtype
 from ..ops.activations import relu, sigmoid
 from ..transforms import scan
 from .dense import linear
-from .inputs import as_value, positions
+from .inputs import as_value, drawn_as, positions
 from .module import Module
 from .noise import dropout
 from .parameters import filled, uniform_weight
@@ -77,7 +77,7 @@ class _Recurrent(Module):
             shape = f"({'N, T' if self.batch_first else 'T, N'}, {self.input_size})"
             raise ValueError(f"{self} takes sequences of shape {shape}, not {x.shape}.")
         time = x.ndim - 2 if self.batch_first else 0
-        x = x.swapaxes(0, time)  # scan goes along the first axis
+        given, x = x, x.swapaxes(0, time)  # scan goes along the first axis
         if not len(x):
             raise ValueError(
                 f"{self} needs at least one step. For none, pad and give lengths of 0."
@@ -85,7 +85,7 @@ class _Recurrent(Module):
         first = self._first_state(state, x)
         last: list[list[Array]] = []
         live = None if lengths is None else _live_steps(lengths, x)
-        x = _masked(live, x)
+        x = drawn_as(given, _masked(live, x))
         for k in range(self.num_layers):
             x = dropout(x, self.dropout) if k and self.training else x
             outputs = []

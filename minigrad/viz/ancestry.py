@@ -55,6 +55,7 @@ class Ancestry:
         self.calls: dict[Value, tuple[Call, ...]] = {}
         self.parameter_names: dict[Value, str] = {}
         self._plain: set[Value] = set()
+        self._given: set[Value] = set()  # constants that are known to be a layer's input
 
         self.results = {self._met(root, read(root)): name for root, name in roots.items()}
         for operation in _operations(list(self.results)):
@@ -76,6 +77,9 @@ class Ancestry:
         value = source(argument)
         if argument.label and value is not argument:
             self.labels[value] = argument.label
+        if value.primitive is None and "given" in value.params:  # a layer has rearranged it
+            value, seen = value.params["given"]
+            self._given.add(value)
         if value.primitive is None:
             if value not in self.leaves or is_forgotten(self.leaves[value]):
                 self.leaves[value] = read(value) if is_forgotten(seen) else seen
@@ -156,7 +160,8 @@ class Ancestry:
                     made_here = any(item is call.scope for item in parent.scope)
                     if parent in self.parameter_names or call in self.calls.get(parent, ()):
                         continue
-                    if isinstance(parent, State) or made_here or parent in self._plain:
+                    own = isinstance(parent, State) or made_here or parent in self._plain
+                    if own and parent not in self._given:
                         constants[call] += [(parent, operation)] * (not parent.primitive)
                         fed.update([call] * bool(parent.primitive))
                     else:

@@ -206,9 +206,9 @@ class Outline:
 
     def _given_name(self, value: Value) -> str:
         path = self.ancestry.parameter_names.get(value, "")
-        # A layer's own label, "weight", says less than "layers.0.weight".
-        label = self.ancestry.labels.get(value, value.label)
-        return shorten(path if str(label) in ("", path.rpartition(".")[2]) else label)
+        # A layer's own label, "weight", says less than "layers.0.weight" or "weight_hh_l0".
+        label, last = self.ancestry.labels.get(value, value.label), path.rpartition(".")[2]
+        return shorten(path if str(label) in ("", last, *last.split("_")) else label)
 
     def _name(self, values: list[Value]) -> dict[Value, str]:
         """Labels and the models' names. The others are numbered: in1, p1, v1, v2."""

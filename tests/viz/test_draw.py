@@ -133,10 +133,27 @@ def test_a_derivative_has_a_graph_too():
     assert "x" in found and any("cos(" in title for title in found)
 
 
-def test_a_convolutions_first_input_says_what_it_is():
-    model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Conv2d(2, 1, 3))
-    titles = list(cards(mg.draw(model(np.ones((1, 1, 6, 6))), depth=1)))
-    assert titles == ["images", "v1 = layers.0(images)", "result = layers.1(v1)"]
+@pytest.mark.parametrize(
+    ("run", "shape"),
+    [
+        (lambda x: nn.Conv2d(2, 2, 3, groups=2)(x), (3, 2, 6, 6)),
+        (lambda x: nn.ConvTranspose2d(2, 1, 3)(x), (2, 6, 6)),
+        (lambda x: nn.Conv1d(2, 1, 3)(x), (3, 2, 6)),
+        (lambda x: nn.GRU(3, 4)(x)[0], (2, 5, 3)),
+        (lambda x: nn.LSTM(3, 4, bidirectional=True)(x, lengths=[5, 2])[0], (2, 5, 3)),
+    ],
+)
+def test_a_layer_shows_a_plain_input_as_it_was_given(run, shape, tmp_path):
+    out = run(np.ones(shape))
+    found = cards(mg.draw(out))
+    assert len(found) == 2 and str(shape) in found["in1"]
+    mg.draw(out, tmp_path / "steps.html", depth=2)
+
+
+def test_each_parameter_of_a_layer_has_a_name_of_its_own():
+    layer = nn.GRU(2, 2)
+    found = cards(mg.draw(layer(np.ones((1, 1, 2)))[0], depth=3))
+    assert set(layer.state_dict()) <= set(found)
 
 
 def test_numbered_names_avoid_labels():
