@@ -68,10 +68,10 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_shapes: bo
     with evaluating(model), np.errstate(all="ignore"):
         first = None if fixed_shapes else min(given, SMALL_BATCHES[-1])
         program = _trace(model, rows, first)[0].program([]).decomposed()
-        arrays = [
-            array.astype(INT if array.dtype.kind == "i" and _looks_up(program, x) else FLOAT)
-            for array, x in zip(trees.leaves(rows), program.inputs)
-        ]
+        # Whole numbers alone are often features, like pixels. Beside others they are like lengths.
+        arrays = trees.leaves(rows)
+        whole = len(arrays) > 1 or _looks_up(program, program.inputs[0])
+        arrays = [x.astype(INT if whole and x.dtype.kind == "i" else FLOAT) for x in arrays]
         rows = trees.rebuilt(rows, arrays)
         if fixed_shapes:
             graph = _graph(model, rows, None)

@@ -26,7 +26,7 @@ def test_each_input_has_its_name_and_type(by_name, tmp_path):
 
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     names = ["user", "counts"] if by_name else ["input_0", "input_1"]
-    found = session.run(["score", "parts_1"], dict(zip(names, [user, counts.astype("float32")])))
+    found = session.run(["score", "parts_1"], dict(zip(names, [user, counts])))
     expected = mg.predict(model, (user, counts))
     np.testing.assert_allclose(found[0], expected["score"], atol=1e-5)
     np.testing.assert_allclose(found[1], expected["parts"][1], atol=1e-5)
