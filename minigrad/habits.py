@@ -6,12 +6,16 @@ these names is an alias: each is missing, and its error says what to write.
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from inspect import getattr_static
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # By library: its names, separated by spaces, and ours. `v` is a Value and `model` a Module.
 HABITS = {
@@ -68,6 +72,12 @@ HABITS = {
         "nn.Identity": "`lambda x: x`",
         "nn.BatchNorm1d nn.BatchNorm2d": "`nn.BatchNorm`",
         "nn.AdaptiveAvgPool2d": "`x.mean(axis=(2, 3))` for one number a channel",
+        "nn.MaxPool1d nn.AvgPool1d": "`nn.MaxPool2d((1, k))` or `AvgPool2d`, on `x[:, :, None]`",
+        "nn.RNNCell nn.GRUCell nn.LSTMCell": "`nn.LSTM` and so on, on one step: `x[:, None]`",
+        "nn.Transformer nn.TransformerEncoder nn.TransformerEncoderLayer": (
+            "a module of `nn.MultiheadAttention`, `nn.LayerNorm` and `nn.MLP`"
+        ),
+        "nn.Unflatten": "`lambda x: x.reshape(len(x), *shape)`",
         "nn.ModuleList nn.ModuleDict nn.ParameterList": "a plain list or dict",
         "nn.MSELoss losses.mse_loss": "`losses.mse`",
         "nn.L1Loss losses.l1_loss": "`losses.mae`",
@@ -80,6 +90,8 @@ HABITS = {
         "nn.init": "`layer.weight.data = array`",
         "nn.utils": "`optim.clip_grad_norm` or `optim.clip_grad_value`",
         "optim.lr_scheduler": "a schedule as the rate: `lr=optim.CosineDecay(...)`, in steps",
+        "optim.clip_grad_norm_": "`optim.clip_grad_norm`",
+        "model.modules model.children model.apply": "a loop over `model.named_modules()`",
         "model.cpu model.cuda": '`model.to("cpu")` or `model.to("cuda")`',
         "model.float model.double": '`model.astype("float32")` or `"float64"`',
         "model.requires_grad_": "`model.freeze()` or `model.unfreeze()`",
@@ -111,6 +123,21 @@ def hint(name: str) -> str:
             if name in theirs.split():
                 return f" For {library}'s {name.rpartition('.')[2]}, use {ours}."
     return ""
+
+
+def hinting(function: Callable[P, R]) -> Callable[P, R]:
+    """`function`, with advice when it is given another library's keyword."""
+
+    @wraps(function)
+    def hinted(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            if advice := "".join(hint(f"{name}=") for name in kwargs):
+                raise TypeError(f"{error}.{advice}") from None
+            raise
+
+    return hinted
 
 
 def missing(module: str, name: str) -> AttributeError:

@@ -56,3 +56,36 @@ def test_a_model_may_use_such_a_name_for_itself(jit):
 def test_the_page_has_the_table(library):
     page = (Path(__file__).parents[1] / "docs" / "coming-from.md").read_text("utf-8")
     assert habits.table(library) in page, f"Paste in minigrad.habits.table({library!r})."
+
+
+@pytest.mark.parametrize(
+    ("habit", "ours"),
+    [
+        (lambda v: mg.softmax(v, dim=1), "axis="),
+        (lambda v: mg.log_softmax(v, dim=1), "axis="),
+        (lambda v: mg.logsumexp(v, 1, keepdim=True), "keepdims="),
+        (lambda v: v.flatten(1), "v.reshape(*v.shape[:1], -1)"),
+        (lambda v: v.transpose(1, 2), "v.swapaxes(1, 2)"),
+        (lambda v: v.to("float32"), "astype"),
+        (lambda v: nn.Layer(2, 2).to(np.float32), "astype"),
+        (lambda v: nn.Sequential(nn.GRU(4, 2), nn.Layer(2, 2))(v), "pair[0]"),
+    ],
+)
+def test_a_call_in_pytorchs_manner_names_ours(habit, ours):
+    with pytest.raises((TypeError, ValueError), match=re.escape(ours)):
+        habit(mg.Value(np.ones((2, 3, 4))))
+
+
+def test_a_loader_of_two_inputs_and_a_target_is_told_to_nest_them():
+    data = pytest.importorskip("torch.utils.data")
+
+    class Sum(nn.Sequential):
+        def forward(self, a, b):
+            return super().forward(a + b)
+
+    model, a = Sum(nn.Layer(3, 3)), pytest.importorskip("torch").ones(4, 3)
+    settings = {"loss": "mse", "optimizer": optim.SGD(model.parameters(), 0.1), "epochs": 1}
+    with pytest.raises(TypeError, match=re.escape("StackDataset(TensorDataset(a, b), y)")):
+        mg.fit(model, data.DataLoader(data.TensorDataset(a, a, a), 2), **settings)
+    mg.fit(model, data.DataLoader(data.StackDataset(data.TensorDataset(a, a), a), 2), **settings)
+    assert settings["optimizer"].t == 2

@@ -63,7 +63,7 @@ def device_name(name: Any) -> str:
         if device.is_named(name):
             return device.name
     if name != "cpu":
-        raise ValueError(f'A device is "cpu" or "cuda", not {name!r}.')
+        raise ValueError(f'A device is "cpu" or "cuda", not {name!r}. For a dtype, use astype.')
     return name
 
 

@@ -335,6 +335,8 @@ class ArrayLike:
 
     def flatten(self, order: str = "C") -> Any:
         """Like `ravel`, but never a view."""
+        if isinstance(order, int):
+            raise TypeError(f"flatten takes no axis. Use `v.reshape(*v.shape[:{order}], -1)`.")
         return _unshared(self.ravel(order), (), {})
 
     def fill(self, value: Any) -> None:
@@ -360,6 +362,8 @@ class ArrayLike:
 
     def transpose(self, *axes: Any) -> Any:
         """With its axes in the order of `axes`, a tuple or separate numbers, or else reversed."""
+        if len(axes) == 2 < self.ndim:
+            raise ValueError(f"transpose lists all axes. To swap two, use `v.swapaxes{axes}`.")
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
 

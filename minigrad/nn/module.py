@@ -21,6 +21,10 @@ from .settings import flag, float_type
 from .snapshots import restore, snapshot
 
 _ARRAYS = (np.ndarray, Value)  # quicker to rule out than to ask whether they are data frames
+GAVE_A_TUPLE = (
+    "{} gave a tuple, such as (outputs, state). To hand on its first part, follow it with "
+    "`lambda pair: pair[0]` in the Sequential."
+)
 
 
 class Module(Model):
@@ -203,8 +207,13 @@ class Sequential(Module):
         self.layers = list(modules)
 
     def forward(self, x: Any) -> Any:
-        for layer in self.layers:
-            x = layer(x)
+        for position, layer in enumerate(self.layers):
+            try:
+                x = layer(x)
+            except (TypeError, ValueError) as error:
+                if position and type(x) is tuple:
+                    error.add_note(GAVE_A_TUPLE.format(name_of(self.layers[position - 1])))
+                raise
         return x
 
     def _first_layer(self) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array, implements, is_complex
 from ..core import Primitive
+from ..habits import hinting
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
@@ -136,18 +137,21 @@ _logsumexp = Primitive(
 )
 
 
+@hinting
 def softmax(x: Any, axis: Any = -1) -> Array:
     """exp(x), scaled to sum to 1 along `axis`, in x's shape. A row of all -inf gives zeros."""
     x = floats(x)
     return _softmax(x, axis=axes_of(x, axis))
 
 
+@hinting
 def log_softmax(x: Any, axis: Any = -1) -> Array:
     """The logarithm of `softmax(x, axis)`, in x's shape, without its underflow."""
     x = floats(x)
     return _log_softmax(x, axis=axes_of(x, axis))
 
 
+@hinting
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Array:
     """log(sum(exp(x))) over `axis`, or over everything, without overflow. Shaped like a sum."""
     x = floats(x)

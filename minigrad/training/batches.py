@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
@@ -14,6 +15,10 @@ from .data import Dataset, Tables, check_some_weight, dataset
 NOT_BATCHES = (
     "{} must be arrays (X, y), or batches: a list, a DataLoader or any object whose __iter__ "
     "yields (x, y) or (x, y, sample_weight). Found {!r:.60}."
+)
+APART = (
+    "A batch is (x, y) or (x, y, sample_weight), and with that x alone forward is {}. Yield "
+    "several inputs together, as ((a, b), y): in PyTorch, StackDataset(TensorDataset(a, b), y)."
 )
 ONE_PASS = (
     "{} is an iterator, such as a generator, which would be empty after one pass. Pass a list of "
@@ -50,13 +55,25 @@ class Batches:
     def _pass(self) -> Iterator[tuple[Dataset, Tables]]:
         count = 0
         for count, batch in enumerate(self.source, 1):
-            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+            is_sequence = isinstance(batch, tuple | list)
+            if is_sequence and len(batch) > 2 and count == 1:
+                _check_inputs_are_together(self.model, batch)
+            if not is_sequence or len(batch) not in (2, 3):
                 raise TypeError(NOT_BATCHES.format(self.name, batch))
             prefix = f"In batch {count - 1}, "
             yield dataset(self.model, *map(as_tuples, batch), prefix=prefix, whole=True)
         if not count:
             raise ValueError(f"{self.name} gave no batch. It must give them anew on each pass.")
         self.steps = count
+
+
+def _check_inputs_are_together(model: Any, batch: Any) -> None:
+    """PyTorch's `TensorDataset(a, b, y)` yields what would be read as (x, y, sample_weight)."""
+    if hasattr(batch[0], "shape"):
+        try:
+            inspect.signature(model.forward).bind(batch[0])
+        except TypeError as error:
+            raise TypeError(APART.format(error)) from None
 
 
 def as_tuples(item: Any) -> Any:
