@@ -3,6 +3,8 @@
 The parameters have PyTorch's names and shapes. Layer k has `weight_ih_lk` for its input and
 `weight_hh_lk` for its state, each (gates * hidden_size, width), and `bias_ih_lk` and `bias_hh_lk`.
 Those of the backward direction end in `_reverse`.
+
+Each formula comes with its derivative, for `through_time.py`. The transforms need only the formula.
 """
 
 from functools import partial
@@ -12,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, in_dtype
+from ..core import current
 from ..ops.activations import relu, sigmoid
 from ..transforms import scan
 from .dense import linear
@@ -20,6 +23,7 @@ from .module import Module
 from .noise import dropout
 from .parameters import filled, uniform_weight
 from .settings import amount, choice, count, flag
+from .through_time import Step, masked, unrolled
 
 
 class _Recurrent(Module):
@@ -61,8 +65,8 @@ class _Recurrent(Module):
         lambda self: len(self._directions) == 2, doc="Whether each layer also reads backward."
     )
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> list[Array]:
-        """The next state. `x` and `h` are the input and the last output, times their weights."""
+    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
+        """The next state and its rule. `x` and `h` are the input and last output, times weights."""
         raise NotImplementedError
 
     def forward(self, x: Any, state: Any = None, lengths: Any = None) -> tuple[Array, Any]:
@@ -85,7 +89,7 @@ class _Recurrent(Module):
         first = self._first_state(state, x)
         last: list[list[Array]] = []
         live = None if lengths is None else _live_steps(lengths, x)
-        x = drawn_as(given, _masked(live, x))
+        x = drawn_as(given, masked(live, x))
         for k in range(self.num_layers):
             x = dropout(x, self.dropout) if k and self.training else x
             outputs = []
@@ -94,22 +98,25 @@ class _Recurrent(Module):
                 end, output = self._sweep(f"l{k}{direction}", x, start, live)
                 last.append(end)
                 outputs.append(output)
-            x = _masked(live, np.concatenate(outputs, -1) if self.bidirectional else outputs[0])
+            x = masked(live, np.concatenate(outputs, -1) if self.bidirectional else outputs[0])
         state = tuple(np.stack(parts) for parts in zip(*last))
         return x.swapaxes(0, time), state if self._states > 1 else state[0]
 
     def _sweep(self, name: str, x: Array, start: list[Array], live: Array) -> tuple[Any, Array]:
         """One layer, in one direction."""
         weight, bias = getattr(self, f"weight_hh_{name}").T, getattr(self, f"bias_hh_{name}")
+        # The input's share waits for no earlier step, so it is one product for all of them.
+        x = linear(x, getattr(self, f"weight_ih_{name}").T, getattr(self, f"bias_ih_{name}"))
+        reverse = name.endswith("reverse")
+        if not (current().interpreter or current().transformed):
+            return unrolled(self._step, start, x, weight, bias, live, reverse)
 
         def step(state: list[Array], now: tuple[Array, Array]) -> tuple[list[Array], Array]:
             x, live = now
-            new = self._step(x, linear(state[0], weight, bias), state)
-            return [_masked(live, *pair) for pair in zip(new, state)], new[0]
+            new, _ = self._step(x, linear(state[0], weight, bias), state)
+            return [masked(live, *pair) for pair in zip(new, state)], new[0]
 
-        # The input's share waits for no earlier step, so it is one product for all of them.
-        x = linear(x, getattr(self, f"weight_ih_{name}").T, getattr(self, f"bias_ih_{name}"))
-        return scan(step, start, (x, live), reverse=name.endswith("reverse"))
+        return scan(step, start, (x, live), reverse=reverse)
 
     def _first_state(self, state: Any, x: Array) -> list[Array]:
         shape = (self.num_layers * len(self._directions), *x.shape[1:-1], self.hidden_size)
@@ -160,8 +167,15 @@ class RNN(_Recurrent):
         settings = num_layers, bias, batch_first, dropout, bidirectional
         super().__init__(input_size, hidden_size, *settings, dtype=dtype)
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> list[Array]:
-        return [np.tanh(x + h) if self.nonlinearity == "tanh" else relu(x + h)]
+    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
+        is_tanh = self.nonlinearity == "tanh"
+        out = np.tanh(x + h) if is_tanh else relu(x + h)
+
+        def rule(g: Array) -> tuple[Array, ...]:
+            g_sum = g * (1 - out * out) if is_tanh else np.where(out <= 0, 0, g)
+            return g_sum, g_sum, 0
+
+        return [out], rule
 
     def describe(self) -> str:
         return super().describe() + ", nonlinearity='relu'" * (self.nonlinearity == "relu")
@@ -172,10 +186,18 @@ class GRU(_Recurrent):
 
     _gates = 3
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> list[Array]:
-        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = np.split(x, 3, -1), np.split(h, 3, -1)
+    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
+        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = _parts(x, 3), _parts(h, 3)
         reset, keep = sigmoid(x_reset + h_reset), sigmoid(x_keep + h_keep)
-        return [keep * state[0] + (1 - keep) * np.tanh(x_new + reset * h_new)]
+        new, change = np.tanh(x_new + reset * h_new), 1 - keep
+
+        def rule(g: Array) -> tuple[Array, ...]:
+            g_new, g_old = g * change * (1 - new * new), g * keep
+            g_h_new = g_new * reset
+            gates = g_h_new * h_new * (1 - reset), g_old * change * (state[0] - new)
+            return np.concatenate([*gates, g_new], -1), np.concatenate([*gates, g_h_new], -1), g_old
+
+        return [keep * state[0] + change * new], rule
 
 
 class LSTM(_Recurrent):
@@ -183,10 +205,26 @@ class LSTM(_Recurrent):
 
     _gates, _states = 4, 2
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> list[Array]:
-        write, keep, new, show = np.split(x + h, 4, -1)
-        cell = sigmoid(keep) * state[1] + sigmoid(write) * np.tanh(new)
-        return [sigmoid(show) * np.tanh(cell), cell]
+    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
+        write, keep, new, show = _parts(x + h, 4)
+        write, keep, new, show = sigmoid(write), sigmoid(keep), np.tanh(new), sigmoid(show)
+        cell = keep * state[1] + write * new
+        squashed = np.tanh(cell)
+
+        def rule(g_out: Array, g_cell: Array) -> tuple[Array, ...]:
+            g_squashed = g_out * show
+            g_cell = g_cell + g_squashed * (1 - squashed * squashed)
+            g_new, g_old = g_cell * write, g_cell * keep
+            gates = [
+                g_new * new * (1 - write),
+                g_old * state[1] * (1 - keep),
+                g_new * (1 - new * new),
+                g_squashed * squashed * (1 - show),
+            ]
+            g_sum = np.concatenate(gates, -1)
+            return g_sum, g_sum, 0, g_old
+
+        return [show * squashed, cell], rule
 
 
 def _live_steps(lengths: Any, x: Array) -> Array:
@@ -200,5 +238,7 @@ def _live_steps(lengths: Any, x: Array) -> Array:
     return asarray_like(asarray_like(times, lengths) < lengths[..., None], x)
 
 
-def _masked(live: Array, x: Array, otherwise: Array = 0) -> Array:
-    return x if live is None else np.where(live, x, otherwise)
+def _parts(x: Array, count: int) -> list[Array]:
+    """`np.split(x, count, -1)`, which takes as long as a gate does."""
+    n = x.shape[-1] // count
+    return [x[..., i * n : (i + 1) * n] for i in range(count)]

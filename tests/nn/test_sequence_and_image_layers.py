@@ -246,3 +246,17 @@ X = np.ones((2, 5, 4))
 def test_a_bad_shape_or_setting_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_backward_through_time_agrees_with_the_transforms(name):
+    layer, x = getattr(nn, name)(2, 3, bidirectional=True), Value(normal(3, 4, 2))
+    for pick in (0, -1):  # the other results get no gradient
+
+        def loss(x, pick=pick):
+            return np.sin(trees.leaves(layer(x, lengths=[4, 0, 2]))[pick]).sum()
+
+        x.grad, total = 0, loss(x)
+        total.backward()
+        total.backward()
+        assert_allclose(x.grad, 2 * mg.grad(loss)(x.data).data, atol=1e-12)
