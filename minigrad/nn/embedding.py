@@ -7,6 +7,7 @@ import numpy as np
 from .. import random
 from ..arrays import Array, as_array, asarray_like
 from ..core import Value
+from ..ops.tables import look_up
 from .inputs import positions
 from .module import Module
 from .settings import count, float_type
@@ -39,9 +40,10 @@ class Embedding(Module):
 
     def forward(self, indices: Any) -> Array:
         indices, n = as_array(indices), len(self.weight)
-        message = f"{self} takes whole numbers from 0 to {n - 1}; got {{}}."
+        name = f"{type(self).__name__}({self.describe()})"  # repr would search for submodules
+        message = f"{name} takes whole numbers from 0 to {n - 1}; got {{}}."
         indices = positions(indices, n, message, IndexError).astype(np.int64)
-        rows = self.weight[indices]
+        rows = look_up(self.weight, indices)
         if self.padding_idx is None:
             return rows
         is_padding = asarray_like(indices == self.padding_idx, rows)

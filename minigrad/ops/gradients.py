@@ -9,6 +9,7 @@ from ..arrays import Array, asarray_like, implements
 from ..core import DATA, Patch, Results, Value, held
 from .indexing import assemble
 from .precision import LONG, long_sum
+from .tables import deferred
 
 
 @implements("unbroadcast")
@@ -41,5 +42,7 @@ def _with_patches(node: Value, gradient: Array, patches: Sequence[Patch]) -> Arr
         for values, i in patches:
             parts[i] = values if parts[i] is None else parts[i] + values
         return tuple(parts)
+    if gradient is None and (sparse := deferred(node, patches)):
+        return sparse
     dense = asarray_like(assemble(patches, node.shape), node)
     return dense if gradient is None else gradient + dense

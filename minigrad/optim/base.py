@@ -8,12 +8,27 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array, ArrayLike, asarray_like, devices_in_use, in_dtype
-from ..core import DATA, GRAD, State, Value, current, hold, load, node, read, shaped_like, write
+from ..core import (
+    DATA,
+    GRAD,
+    Buffer,
+    State,
+    Value,
+    current,
+    held,
+    hold,
+    load,
+    node,
+    read,
+    shaped_like,
+    write,
+)
 from ..nn.assignment import NO_EFFECT
 from ..nn.members import is_ours
 from ..nn.results import how_to_make_a_leaf
 from ..nn.settings import running_amount
 from ..nn.snapshots import restore, snapshot
+from ..ops.tables import set_rows, used_rows
 from .groups import Group, split
 
 # A rate, or a function from the number of steps taken so far to the rate of the next one.
@@ -160,21 +175,34 @@ class Optimizer:
             if optimizer.schedule:
                 rates.append((optimizer._lr, running_amount("lr", optimizer.schedule(t))))
         changes: dict[Value, Array] = {self._t: count}
+        writes: list[Callable[[], None]] = []
         for optimizer in self._twins or (self,):
-            optimizer._plan(t, get, changes)
+            optimizer._plan(t, get, changes, writes)
         for state, rate in rates:
             state.data = rate
         for owner, array in changes.items():
             put(owner, DATA, array)
+        for write_rows in writes:
+            write_rows()
 
-    def _plan(self, t: Any, get: Callable[..., Array], changes: dict[Value, Array]) -> None:
-        """Add the next numbers of the parameters and their slots to `changes`."""
+    def _moves_only_used_rows(self) -> bool:
+        """Whether `update` ignores the slots, and leaves alone a weight whose gradient is zero."""
+        return False
+
+    def _plan(self, t: Any, get: Any, changes: dict[Value, Array], writes: list[Any]) -> None:
+        """Add the next numbers of parameters and slots to `changes`, or of rows to `writes`."""
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
         for missed, *owners in self._owners:
             parameter, count = owners[0], get(missed)
             if not parameter.requires_grad:
                 changes[missed] = count + 1
+                continue
+            is_sparse = get is load and type(held(parameter, GRAD)) is Buffer
+            if is_sparse and self._moves_only_used_rows() and (found := used_rows(parameter)):
+                rows, w, g = found
+                new = update(w, g, t - int(count), *[None] * len(self.slots))[0]
+                writes.append(partial(set_rows, parameter, rows, new.astype(w.dtype)))
                 continue
             w, g = get(parameter), get(parameter, GRAD)
             if owners[-1].dtype is not (dtype := w.dtype):

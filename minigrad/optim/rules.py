@@ -51,6 +51,10 @@ class SGD(Optimizer):
         moved += w
         return moved, velocity
 
+    def _moves_only_used_rows(self) -> bool:
+        is_ours = self.update == SGD.update.__get__(self)  # a subclass may have its own
+        return is_ours and not (self.momentum or self.weight_decay)
+
 
 class LaggedSGD(Optimizer):
     """`w -= lr * g + momentum * previous g`, the rule of many classic backpropagation listings.

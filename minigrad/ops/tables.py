@@ -1,0 +1,85 @@
+"""A large table of which an uncompiled step uses few rows, at the cost of those rows.
+
+Its gradient is made only if someone reads it, and its rows are updated in place. That is safe
+while the table is in a `Buffer`: whoever wants to keep the array takes it out of there first.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..core import DATA, GRAD, Buffer, Patch, Value, current, held, hold, node
+from .indexing import ARRAY, assemble, getitem
+from .precision import narrowed, widened
+
+FEW = 8  # rows are few if the table has this many times more
+
+
+def look_up(table: Value, rows: Array) -> Array:
+    """`table[rows]`, with a graph that does not keep the table. Nobody may write to `rows`."""
+    mode = current()
+    is_plain = type(table) is Value and not (table.successor or mode.interpreter)
+    array = stored.array if is_plain and type(stored := held(table, DATA)) is Buffer else None
+    if not (type(array) is type(rows) is np.ndarray and rows.ndim):
+        return table[rows]
+    out = array[rows]
+    if not (table.requires_grad and mode.recording):
+        return node(out, scope=mode.scope)
+    forgotten = np.broadcast_to(out.dtype.type(np.nan), table.shape)  # the rule does not read it
+    return node(out, getitem, (table, rows), (out, forgotten, rows), {"key": (ARRAY,)}, mode.scope)
+
+
+@dataclass
+class _Gradient:
+    """Makes a table's gradient. From then on, the array may be written to, and the patches lie."""
+
+    patches: Sequence[Patch]
+    shape: tuple[int, ...]
+    is_made: bool = False
+
+    def __call__(self) -> np.ndarray:
+        self.is_made = True
+        return assemble(self.patches, self.shape)
+
+
+def deferred(table: Value, patches: Sequence[Patch]) -> Buffer | None:
+    """What a leaf with no gradient yet can hold for these patches, if they are a few whole rows."""
+    if table.primitive or current().interpreter or held(table, GRAD) is not None:
+        return None
+    for values, (key, arrays) in patches:
+        if key != (ARRAY,) or not (type(values) is type(arrays[0]) is np.ndarray):
+            return None
+        if arrays[0].dtype.kind != "i" or values.dtype != table.dtype or values.dtype.kind != "f":
+            return None
+    if table.size <= FEW * max(1024, sum(values.size for values, _ in patches)):
+        return None
+    return Buffer.deferred(_Gradient(patches, table.shape), table)
+
+
+def used_rows(table: Value) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The rows outside which the gradient is zero, their numbers and their gradient, if known."""
+    gradient = getattr(held(table, GRAD), "make", None)
+    if type(gradient) is not _Gradient or gradient.is_made:
+        return None
+    named = np.concatenate([arrays[0].ravel() for _, (_, arrays) in gradient.patches], dtype=int)
+    values = np.concatenate([g.reshape(-1, *table.shape[1:]) for g, _ in gradient.patches])
+    rows, first, places = np.unique(named % len(table), return_index=True, return_inverse=True)
+    terms = widened(values, len(values))
+    total, is_repeat = terms[first], first[places] != np.arange(len(named))
+    np.add.at(total, places[is_repeat], terms[is_repeat])  # which is slow, so only for those
+    return rows, _array(table)[rows], narrowed(total, values)
+
+
+def set_rows(table: Value, rows: np.ndarray, new: np.ndarray) -> None:
+    """Replace these rows: in a copy, if a graph or the user may hold the table's array."""
+    is_ours = type(stored := held(table, DATA)) is Buffer and stored.loan() is None
+    array = stored.array if is_ours else _array(table).copy()
+    array[rows] = new
+    hold(table, DATA, Buffer(array))
+
+
+def _array(table: Value) -> Any:
+    return stored.array if type(stored := held(table, DATA)) is Buffer else stored
