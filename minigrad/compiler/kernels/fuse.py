@@ -164,7 +164,10 @@ def _describe(
     shape, depth, reduction = last.target.shape, (), ""
     for member in sorted(members, key=lambda member: type(member) is not Reduce):
         target = member.target
-        if type(member) is Map:
+        if type(member) is Map and member.op == "masked":
+            inside, source = value(member.operands[0], member.dtypes[0]), member.operands[1]
+            computed[target.memory] = step("load", target.dtype, operand(source), inside)
+        elif type(member) is Map:
             arguments = map(value, member.operands, member.dtypes)
             computed[target.memory] = step(member.op, target.dtype, *arguments)
         else:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..lowering.listing import INT
-from ..lowering.memory import ALIGNMENT, Memory, View, fresh
+from ..lowering.memory import ALIGNMENT, Memory, View, fresh, padded
 from ..lowering.statements import Block, Call, Kernel, Loop, Map, Row, Statement, Unrolled, targets
 from .fuse import Group, fuse, kernel_of, reads
 from .unrolling import across_batch, unrolled_loop, with_blocks
@@ -105,8 +105,9 @@ def _loop(loop: Loop) -> list[Step]:
             before = _steps([_copy(passed, fresh((), INT, np.zeros((), INT)))], set())
     else:
         body = _block(with_blocks(loop), loop.updates, atomic=False)
-        if loop.index and loop.rows:
-            body.insert(0, Step(Seek(loop.index, loop.rows), [], [loop]))
+        for number, rows in [(loop.index, loop.rows), (loop.turn, loop.turns)]:
+            if number and rows:
+                body.insert(0, Step(Seek(number, rows), [], [loop]))
     # Both jumps name all that the loop shares with the outside, which so lives from end to end.
     shared, n = [*loop.operands, *loop.targets, passed], len(body) + 1
     enter, repeat = Jump(loop.going, False, n), Jump(loop.going, True, -n)
@@ -190,4 +191,4 @@ def _bytes(memory: Memory) -> int:
     if size <= 8:
         return 8
     unit = max(ALIGNMENT, 1 << max(size.bit_length() - 4, 0))
-    return size + -size % unit
+    return padded(size + -size % unit)

@@ -16,12 +16,11 @@ from typing import Any, NamedTuple
 
 from ..llvm.elementary import FORMS
 from ..llvm.machine import Target
-from ..lowering.memory import ALIGNMENT, View
+from ..lowering.memory import ALIGNMENT, PAGE, View
 from ..lowering.statements import Kernel, Operand
 
 LATENCY = 4.5  # cycles before an accumulator can be added to again, and some slack
 NEAR = 4  # lanes that span up to this many vectors are read by one wide load and a shuffle
-PAGE = 4096  # addresses that are a multiple of this apart compete for one set of a cache
 TALLEST, WIDEST = 12, 4  # the rows of a reduction's tile, and the vectors in each
 ENOUGH_UNITS = 64  # to share evenly among threads
 STRIP = 8  # rows to read side by side: so few that the processor fetches ahead in each

@@ -146,7 +146,7 @@ class _Unroller:
                 return
         if not isinstance(statement, Map | Reduce) or not _is_small(statement, self.batch):
             raise _Misfit
-        if len(self.operations) > MOST_OPERATIONS:
+        if len(self.operations) > MOST_OPERATIONS or statement.op == "masked":
             raise _Misfit
         target, axis = statement.target, self._batch_axis(statement)
         columns = [self.elements(view, axis) for view in statement.operands]
@@ -306,7 +306,7 @@ def with_blocks(loop: Loop) -> list[Statement]:
     if (
         batch >= SMALLEST_BATCH
         and len(large) > len(body) / 3
-        and all(_is_small(s, batch) for s in large)
+        and all(_is_small(s, batch) and s.op != "masked" for s in large)  # a stencil is no batch
     ):
         body = _gathered(body, results, batch)
     return _gathered(body, results, 1)

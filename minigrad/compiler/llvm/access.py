@@ -27,6 +27,20 @@ def load(code: Code, pointer: str, dtype: np.dtype, offsets: Offsets) -> Vector:
     return code.value(text, stored, lanes).astype(dtype)
 
 
+def masked_load(
+    code: Code, pointer: str, dtype: np.dtype, offsets: Offsets, mask: Vector
+) -> Vector:
+    """Floats where the mask is true, and zeros elsewhere, whose addresses need not exist."""
+    zeros = code.constant(0, dtype, mask.lanes)
+    if isinstance(offsets, list) and _is_dense(offsets):
+        name, source = f"load.{zeros.suffix}.p0", [f"ptr {pointer}", f"i32 {dtype.itemsize}"]
+    else:
+        name = f"gather.{zeros.suffix}.v{mask.lanes}p0"
+        source = _addresses(code, pointer, dtype, offsets)[1][:2]
+    text = code.call(zeros.type, f"llvm.masked.{name}", [*source, str(mask), str(zeros)])
+    return code.value(text, dtype, mask.lanes)
+
+
 def store(code: Code, pointer: str, vector: Vector, offsets: Offsets | None = None) -> None:
     vector, alignment = vector.astype(_stored(vector.dtype)), vector.dtype.itemsize
     if offsets is None or (isinstance(offsets, list) and _is_dense(offsets)):

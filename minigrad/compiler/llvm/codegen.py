@@ -29,7 +29,7 @@ from ..kernels.tiling import (
 )
 from ..lowering.memory import ALIGNMENT
 from ..lowering.statements import Kernel
-from .access import Pointers, Writer, load, store
+from .access import Pointers, Writer, load, masked_load, store
 from .elementary import FORMS
 from .machine import Target
 from .tiles import pack_function, tile_function
@@ -138,8 +138,9 @@ class KernelWriter(Writer):
     def operand_address(self, number: int) -> str:
         code = self.code
         word = code.value(f"load i64, ptr {code.advance('%operands', INT, number)}", INT)
-        base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, word >> OFFSET_BITS)}")
-        return code.advance(base, BYTE, word & (2**OFFSET_BITS - 1))
+        slot = (word + 2 ** (OFFSET_BITS - 1)) >> OFFSET_BITS  # a masked view may start below 0
+        base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, slot)}")
+        return code.advance(base, BYTE, word - slot * 2**OFFSET_BITS)
 
     def load_scalars(self, pointers: Pointers) -> dict[int, Vector]:
         """The operands that are the same everywhere. LLVM would load them for each vector."""
@@ -166,7 +167,7 @@ class KernelWriter(Writer):
         pointers, width, fitted = self.columns(pointers, position)
         if self.factors:
             self.fill(pointers, position, fitted)
-        used = {i for op, _, args in kernel.body if op == "load" for i in args}
+        used = {args[0] for op, _, args in kernel.body if op == "load"}
         pointers = {i: p for i, p in pointers.items() if i in used or i not in self.factors}
         pointers = self.moved(pointers, row_axis, skipped)
         scratch = self.in_scratch(skipped, 0) if self.factors else ""
@@ -300,6 +301,9 @@ class KernelWriter(Writer):
             elif op == "load" and arguments[0] in self.scalars:
                 scalar, n = self.scalars[arguments[0]], lanes * size(self.kernel, inner_axis)
                 values.append(scalar if scalar.lanes == n else scalar.shuffle(range(n)))
+            elif op == "load" and len(arguments) == 2:
+                pointer, offsets = self.locate(pointers, arguments[0], axis, lanes)
+                values.append(masked_load(self.code, pointer, dtype, offsets, values[arguments[1]]))
             elif op == "load":
                 values.append(self.load(pointers, arguments[0], axis, lanes))
             elif op == "cast":

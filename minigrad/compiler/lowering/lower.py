@@ -39,6 +39,7 @@ from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
 from .memory import View, fresh
 from .products import lower_matmul
 from .recipes import RECIPES, expansion
+from .shifts import overlaid, resliced
 from .statements import Call
 from .sums import lower_sum
 
@@ -146,6 +147,8 @@ def _elementwise(ir: Listing, node: Equation) -> View:
 def _skip_unused(ir: Listing, node: Equation) -> View:
     """There is nothing to skip if the share is the gradient times a finite constant."""
     share, g = (ir.view(arg, node.dtype) for arg in node.args)
+    if ir.number(g) and share.shape == node.shape:  # nor if the gradient is known not to be zero
+        return share
     made = ir.definitions.get(share.memory)
     if made and made.target == share and made.op in ("negative", "multiply") and g in made.operands:
         others = [ir.number(x) for x in made.operands if x != g]
@@ -203,14 +206,18 @@ def _position_of(op: str, ir: Listing, node: Equation) -> View:
 def _join(ir: Listing, node: Equation) -> View:
     """`stack` and `concatenate`: each part is copied into its place."""
     result, axis, start = fresh(node.shape, node.dtype), node.params["axis"], 0
+    pieces = []
     for arg in node.args:
         part = ir.view(arg, node.dtype)
         if node.op is shapes.stack:
             part = part.with_axis(axis)
-        ir.store(
-            View(result.memory, start * result.strides[axis], part.shape, result.strides), part
-        )
+        place = View(result.memory, start * result.strides[axis], part.shape, result.strides)
+        pieces.append((place, part))
         start += part.shape[axis]
+    if shifted := overlaid(ir, result, pieces, None):
+        return shifted
+    for place, part in pieces:
+        ir.store(place, part)
     return result
 
 
@@ -223,13 +230,21 @@ def _filled(ir: Listing, node: Equation, source: Any) -> View:
 def _getitem(ir: Listing, node: Equation) -> View:
     x, *arrays = node.args
     found = ir.locate(ir.view(x), node.params["key"], arrays)
-    return ir.map("copy", node.dtype, found) if arrays else found
+    return (
+        ir.map("copy", node.dtype, found)
+        if arrays
+        else resliced(ir, ir.view(x), node.params["key"])
+    )
 
 
 def _scatter(ir: Listing, node: Equation) -> View:
     """A slice that is the first to touch its elements is stored, and needs no zeros to add to."""
     pieces = list(indexing.pieces(node.args, node.params["keys"]))
     result, unset, stored = fresh(node.shape, node.dtype), np.ones(node.shape, bool), 0
+    if not any(arrays for _, _, arrays in pieces):
+        slices = [(sliced(result, *key), ir.view(values)) for values, key, _ in pieces]
+        if shifted := overlaid(ir, result, slices, None, add=True):
+            return shifted
     for _, key, arrays in pieces:
         if arrays or not np.all(unset[key]):
             break
@@ -254,6 +269,11 @@ def _scatter_add(ir: Listing, node: Equation) -> View:
 
 def _assign(ir: Listing, node: Equation) -> View:
     x, values, *arrays = node.args
+    if not arrays:
+        like = fresh(node.shape, node.dtype)
+        piece = sliced(like, *node.params["key"]), ir.view(values, node.dtype)
+        if shifted := overlaid(ir, like, [piece], ir.view(x, node.dtype)):
+            return shifted
     result = _filled(ir, node, x)
     ir.store(ir.locate(result, node.params["key"], arrays), ir.view(values, node.dtype))
     return result

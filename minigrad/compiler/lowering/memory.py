@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 Shape = tuple[int, ...]
 ALIGNMENT = 64  # a cache line
+PAGE = 4096  # addresses that are a multiple of this apart compete for one set of a cache
 
 
 class Memory:
@@ -146,6 +147,15 @@ def merge_axes(shape: Shape, strides: list[Shape]) -> tuple[Shape, list[Shape]]:
             sizes.append(n)
             steps.append(column)
     return tuple(sizes), list(zip(*steps)) if steps else [()] * len(strides)
+
+
+def padded(size: int) -> int:
+    """The bytes from one array to the next: whole cache lines, but never whole pages.
+
+    A load waits for any recent store that is a whole number of pages away.
+    """
+    size += -size % ALIGNMENT
+    return size if size % PAGE else size + 21 * ALIGNMENT
 
 
 def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:

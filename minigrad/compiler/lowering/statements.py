@@ -66,6 +66,8 @@ class Loop(NamedTuple):
     index: View | None = None  # type: ignore[assignment]  # the carried integer that picks the rows
     rows: tuple[Row, ...] = ()
     as_calls: bool = False  # each step must give the very bits that the body would outside a loop
+    turn: View | None = None  # a carried 0 or 1, which picks the rows in `turns`
+    turns: tuple[Row, ...] = ()
 
 
 class Unrolled(NamedTuple):
@@ -111,7 +113,8 @@ class Kernel(NamedTuple):
     depth: Shape  # the axes that are reduced
     operands: tuple[Operand, ...]
     # What is computed for each element of `shape`, as (op, dtype, arguments). The arguments of
-    # "load" and of "reduce" are operands; those of other steps are earlier steps.
+    # "load" and of "reduce" are operands; those of other steps are earlier steps. A "load" may
+    # also name a step, its mask: it reads only where that is true.
     body: tuple[tuple[str, np.dtype, tuple[int, ...]], ...]
     stores: tuple[tuple[int, int], ...]  # (operand, step)
     reduction: str = ""  # the `op` of the Reduce, which is the first step, if there is one
