@@ -11,11 +11,9 @@ from ..arrays import Array, ArrayLike, asarray_like, devices_in_use, in_dtype
 from ..core import (
     DATA,
     GRAD,
-    Buffer,
     State,
     Value,
     current,
-    held,
     hold,
     load,
     node,
@@ -193,25 +191,25 @@ class Optimizer:
         """Add the next numbers of parameters and slots to `changes`, or of rows to `writes`."""
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
-        for missed, *owners in self._owners:
-            parameter, count = owners[0], get(missed)
+        by_rows = get is load and self._moves_only_used_rows()
+        for missed, parameter, *slots in self._owners:
             if not parameter.requires_grad:
-                changes[missed] = count + 1
+                changes[missed] = get(missed) + 1
                 continue
-            is_sparse = get is load and type(held(parameter, GRAD)) is Buffer
-            if is_sparse and self._moves_only_used_rows() and (found := used_rows(parameter)):
+            own_t = t - (int(get(missed)) if get is load else missed.data)  # a Python number
+            if by_rows and (found := used_rows(parameter)):
                 rows, w, g = found
-                new = update(w, g, t - int(count), *[None] * len(self.slots))[0]
+                new = update(w, g, own_t, *[None] * len(slots))[0]
                 writes.append(partial(set_rows, parameter, rows, new.astype(w.dtype)))
                 continue
             w, g = get(parameter), get(parameter, GRAD)
-            if owners[-1].dtype is not (dtype := w.dtype):
-                _follow_dtype(*owners)
+            dtype = w.dtype
+            if slots and slots[-1].dtype is not dtype:
+                _follow_dtype(parameter, *slots)
             if g is None:
                 g = asarray_like(np.zeros(w.shape, dtype)[()], w)
-            own_t = t - (int(count) if get is load else missed.data)  # a Python number
             apply = partial(_by_parts, update) if dtype.kind == "c" else update
-            for owner, new in zip(owners, apply(w, g, own_t, *map(get, owners[1:]))):
+            for owner, new in zip((parameter, *slots), apply(w, g, own_t, *map(get, slots))):
                 # A setting that is a NumPy float64 widens float32.
                 changes[owner] = new if new.dtype is dtype else in_dtype(new, dtype)
 

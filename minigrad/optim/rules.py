@@ -52,8 +52,8 @@ class SGD(Optimizer):
         return moved, velocity
 
     def _moves_only_used_rows(self) -> bool:
-        is_ours = self.update == SGD.update.__get__(self)  # a subclass may have its own
-        return is_ours and not (self.momentum or self.weight_decay)
+        is_plain = not (self.momentum or self.weight_decay)
+        return is_plain and self.update == SGD.update.__get__(self)  # a subclass may have its own
 
 
 class LaggedSGD(Optimizer):
