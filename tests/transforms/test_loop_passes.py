@@ -156,3 +156,17 @@ def test_writes_to_a_large_carry(step):
 
     rng = np.random.default_rng(0)
     assert_compiles_alike(f, rng.random(40), rng.integers(0, 9, 30))
+
+
+def test_the_gradient_of_an_inner_loop_stays_in_its_step():
+    def step(carry, row):
+        (_, g, total), (x, i) = carry, row
+        body = lambda c: (np.cos(c[0]), c[1] + 1)  # noqa: E731
+        y, _ = mg.while_loop(lambda c: c[1] < i[1] % 3, body, (x, 0), max_steps=3)
+        return (np.tanh(y), g, total + y * g), None
+
+    def f(h, xs, counts):
+        return np.sin(mg.scan(step, (h, h, np.eye(4)), (xs, counts))[0][0]).sum()
+
+    xs = np.random.default_rng(0).normal(size=(7, 4))
+    assert_compiles_alike(mg.grad(f, (0, 1)), xs[0], xs, np.arange(14).reshape(7, 2))

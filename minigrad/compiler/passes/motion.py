@@ -119,6 +119,8 @@ class _Mover:
             if (term := _term(self.makers[new], old)) and old.dtype.kind == "f"
         }
         chain = [new for i, new in enumerate(body.outputs[:count]) if i not in terms]
+        # Inner loops stay whole: under vmap, one would read rows that another never wrote.
+        chain += [var for e in body.equations if isinstance(e.op, Loop) for var in e.results]
         stuck = lambda node: not _can_move(node, self.may_raise) and not _is_row_scatter(node)  # noqa: E731
         needed = set(map(_first, replace(body, outputs=chain).pruned(stuck).equations))
         self.movable = {
