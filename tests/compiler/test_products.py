@@ -88,6 +88,12 @@ def test_an_update_in_place_is_made_once_by_any_number_of_threads(tilings, threa
     assert any(tiling.packed is not None for tiling in tilings)
 
 
+def test_no_room_for_packing_is_a_memory_error(monkeypatch):
+    monkeypatch.setattr(runner.codegen, "block_bytes", lambda kernel, tiling: 2**60)
+    with pytest.raises(MemoryError):
+        mg.jit(lambda a: a @ a)(np.ones((300, 300)))
+
+
 def test_a_huge_product_is_native():
     (a,) = whole_numbers("float32", (2048, 1024))
     gram = mg.jit(lambda a: a @ a.T)

@@ -9,8 +9,7 @@ of steps, and the same machine code serves another batch size.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from math import prod
 from typing import cast
@@ -20,6 +19,7 @@ from ..kernels.tiling import (
     STRIP,
     TALLEST,
     WIDEST,
+    Tiling,
     best_tiling,
     blocks,
     is_ordered,
@@ -62,11 +62,22 @@ def units(kernel: Kernel, target: Target) -> int:
     return prod(count for _, count in nest[:shared])
 
 
+def block_bytes(kernel: Kernel, tiling: Tiling) -> int:
+    """The room that each thread needs for packing, in whole cache lines."""
+    if tiling.packed is None:
+        return 0
+    elements = tiling.block * tiling.columns * kernel.depth[0]
+    return ALIGNMENT * blocks(elements * kernel.body[0][1].itemsize, ALIGNMENT)
+
+
 class KernelWriter(Writer):
     def write(self) -> list[int | Function]:
         """`function(operands, slots, begin, end)`, which does those units, and then its words."""
         code = self.code
         self.words: list[int | Function] = []
+        begin, end = (Vector(code, name, INT, 0) for name in ("%begin", "%end"))
+        if self.tiling.packed is not None:  # so the first word, which the runner fills in
+            self.packed_block = self.room_for_packing(begin)
         if self.factors:
             tile_bytes = TALLEST * WIDEST * self.tiling.lanes * self.dtype.itemsize
             code.do(f"%scratch = alloca i8, i64 {tile_bytes}, align 64")
@@ -102,42 +113,34 @@ class KernelWriter(Writer):
             else:
                 self.tile(pointers, position)
 
-        begin, end = (Vector(code, name, INT, 0) for name in ("%begin", "%end"))
-        with self.room_for_packing():
-            if outer:
-                code.loop(begin, end, unit)
-            else:
-                descend(inner, {})
+        if outer:
+            code.loop(begin, end, unit)
+        else:
+            descend(inner, {})
         parameters = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end"]
         return [code.function(parameters), *self.words]
 
-    @contextmanager
-    def room_for_packing(self) -> Iterator[None]:
-        """Memory for a block. Each thread needs its own, and a stack may be small."""
-        if self.tiling.packed is None:
-            yield
-            return
-        code, tiling, (depth,) = self.code, self.tiling, self.kernel.depth
-        needed = self.given(tiling.block * tiling.columns * depth * self.dtype.itemsize + ALIGNMENT)
-        memory = code.emit(code.call("ptr", "malloc", [str(needed)]))
-        address = code.value(f"ptrtoint ptr {memory} to i64", INT)
-        self.packed_block = code.advance(memory, BYTE, -address & (ALIGNMENT - 1))
-        yield
-        code.do(code.call("void", "free", [f"ptr {memory}"]))
+    def room_for_packing(self, begin: Vector) -> str:
+        """The block of the share that starts at this unit. It reads its step: see `driver`."""
+        units, threads = self.word(-2), self.word(-1)
+        share = (begin * threads + units - 1) // units
+        address = self.given(0) + share * self.given(block_bytes(self.kernel, self.tiling))
+        return self.code.emit(f"inttoptr {address} to ptr")
+
+    def word(self, number: int) -> Vector:
+        return self.code.value(f"load i64, ptr {self.code.advance('%operands', INT, number)}", INT)
 
     def given(self, word: int | Function) -> Vector:
         """A number, or a function's address, that the code reads as it runs."""
-        at = self.code.advance("%operands", INT, len(self.kernel.operands) + len(self.words))
         self.words.append(word)
-        return self.code.value(f"load i64, ptr {at}", INT)
+        return self.word(len(self.kernel.operands) + len(self.words) - 1)
 
     def along(self, axis: int | None, number: int) -> Index:
         """A number that depends on the length of this axis."""
         return self.given(number) if axis in self.open_axes else number
 
     def operand_address(self, number: int) -> str:
-        code = self.code
-        word = code.value(f"load i64, ptr {code.advance('%operands', INT, number)}", INT)
+        code, word = self.code, self.word(number)
         slot = (word + 2 ** (OFFSET_BITS - 1)) >> OFFSET_BITS  # a masked view may start below 0
         base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, slot)}")
         return code.advance(base, BYTE, word - slot * 2**OFFSET_BITS)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...tracing import TraceError
 from ..kernels.plan import Jump, Plan, Seek
-from ..kernels.tiling import effort
+from ..kernels.tiling import best_tiling, effort
 from ..llvm import codegen, registers
 from ..llvm.machine import Library, Target
 from ..lowering.memory import View, aligned
@@ -83,6 +83,12 @@ class Runner:
         limit = driver.thread_limit() if large else 1
         frames = {key: self._frame(k, efforts[key], target, limit) for key, k in kernels.items()}
         self.threads = max([head[-1] for head, _ in frames.values()], default=1)
+
+        nests = {key: k for key, k in kernels.items() if type(k) is Kernel}
+        rooms = {key: codegen.block_bytes(k, best_tiling(k, target)) for key, k in nests.items()}
+        self._room = aligned((self.threads, max(rooms.values(), default=0)), np.dtype(np.uint8))
+        for key in filter(rooms.get, rooms):  # the kernels that pack
+            frames[key][1][0] = self._room.ctypes.data
 
         self._stack_of = list(range(slots))  # the slot whose array each slot points into
         steps = [self._words(action, views, frames) for action, views, _ in plan.steps]
