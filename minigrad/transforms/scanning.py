@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Array, as_array
 from ..core import current, switched
 from ..ops.batching import Unbatched, with_batch
-from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, trees
+from ..tracing import NUMBERS, Loop, Program, Trace, innermost, reached_in_loop, trees
 from ..tracing.trees import Tree
 from .batching import vmap
 from .bodies import arrays_in, next_carry, run_traced
@@ -102,7 +102,13 @@ def _run(step: Any, carry: Any, stacks: Any, length: int, reverse: bool) -> tupl
         with switched(scope=(*current().scope, i)):
             carry, ys = step(carry, [stack[i] for stack in stacks])
         rows.append(ys)
-    return carry, [np.stack(column) for column in zip(*rows[order])]
+    return carry, [_stacked(column) for column in zip(*rows[order])]
+
+
+def _stacked(ys: Sequence[Array]) -> Array:
+    """A Python number, such as the first carry, takes the dtype of the other steps' arrays."""
+    dtype = np.result_type(*[y if type(y) in NUMBERS else y.dtype for y in ys])
+    return np.stack([dtype.type(y) if type(y) in NUMBERS else y for y in ys])
 
 
 def _split(

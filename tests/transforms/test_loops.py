@@ -357,3 +357,10 @@ def test_a_jitted_functions_scan_traces_few_lengths_and_keeps_the_steps_before_a
     with pytest.raises(IndexError):
         add.scan(places, shared=(H,))
     assert_allclose(total.data, H[places[:201]].sum())
+
+
+@pytest.mark.parametrize("start", [0, 0.0])
+@pytest.mark.parametrize("wrap", [lambda f: f, mg.jit])
+def test_a_python_number_among_the_ys_takes_their_dtype(start, wrap):
+    before = wrap(lambda xs: mg.scan(lambda c, x: (c + x, c), start, xs)[1])
+    np.testing.assert_array_equal(before(np.ones(3, "f4")), np.arange(3, dtype="f4"), strict=True)
