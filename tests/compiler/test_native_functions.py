@@ -167,3 +167,8 @@ def test_the_derivatives_of_scipys_functions():
     for function in (*functions, lambda x: special.xlogy(x, x * x) + special.xlog1py(x, x * x)):
         slope = mg.grad(lambda x: function(x).sum())  # noqa: B023
         np.testing.assert_allclose(natively(slope, x), slope(x), 1e-12)
+
+
+def test_an_inverse_root_of_either_zero_is_plus_infinity():
+    found = mg.jit(lambda x: x**-0.5)(np.array([0.0, -0.0, 4.0]))
+    np.testing.assert_array_equal(found, [np.inf, np.inf, 0.5])

@@ -168,7 +168,9 @@ def _power(ir: Listing, node: Equation) -> View:
     if type(exponent) not in (int, float) or not (node.dtype.kind == "f" or is_whole):
         return _elementwise(ir, node)
     x, one = ir.cast(ir.view(base), node.dtype), ir.view(1, node.dtype)
-    if exponent in (0.5, -0.5):
+    if exponent == -0.5:  # whose result is never negative, even for -0.0
+        result = ir.map("absolute", node.dtype, ir.map("sqrt", node.dtype, x))
+    elif exponent == 0.5:
         result = ir.map("sqrt", node.dtype, x)
     elif abs(exponent) in range(1, 9):
         result = x
