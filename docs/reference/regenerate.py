@@ -117,6 +117,7 @@ def pages() -> dict[str, str]:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Error parsing type annotation")  # we show none
+    warnings.filterwarnings("ignore", "Found .* but it does not resolve")  # SciPy's own names
     old, new = {file.name: file.read_text("utf-8") for file in HERE.glob("*.md")}, pages()
     stale = sorted(name for name in old | new if old.get(name) != new.get(name))
     if stale and "--check" in sys.argv:
