@@ -44,7 +44,7 @@ class Dataset(NamedTuple):
 
     def take(self, rows: np.ndarray) -> Dataset:
         """A copy of these rows. A batch that cannot be cut, such as a graph, comes whole."""
-        if len({len(array) for array in trees.leaves(self)}) > 1:
+        if len({array.shape[0] for array in trees.leaves(self)}) > 1:
             return Dataset(*map(copied, self))
         return Dataset(*(each(lambda array: array[rows], part) for part in self))
 
