@@ -62,7 +62,8 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     # These would hold NumPy's BLAS to another processor's kernels. It reads them as it loads.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    narrowed = "MINIGRAD_MAX_ISA" in os.environ  # then BLAS is held back on purpose
+    for name in ("OPENBLAS_L2_SIZE",) if narrowed else ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
     from .timing import Bench
 
