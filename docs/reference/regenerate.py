@@ -39,7 +39,7 @@ def modules(module: ModuleType) -> Iterator[Module]:
     # This also loads the lazy names, which pdoc would not see.
     exported = [getattr(module, name) for name in getattr(module, "__all__", [*vars(module)])]
     yield Module(module)
-    for inner in filter(inspect.ismodule, exported):
+    for inner in sorted(filter(inspect.ismodule, exported), key=lambda inner: inner.__name__):
         if inner.__name__.startswith(f"{module.__name__}."):
             yield from modules(inner)
 
