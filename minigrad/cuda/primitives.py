@@ -15,11 +15,11 @@ from ..core import Primitive
 from ..ops import arithmetic, elementary, indexing, linalg, reductions, shapes, sorting, special
 from ..ops.checks import check
 from ..ops.complexes import from_parts
-from ..ops.curves import convolve
 from ..ops.factorizations import cholesky, eig, eigh
 from ..ops.fourier import irfft
 from ..ops.indexing import Key, join
 from ..ops.least_squares import pinv
+from ..ops.signals import convolve
 
 FORWARDS: dict[Primitive, Callable[..., Array]] = {}
 

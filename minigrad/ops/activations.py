@@ -10,7 +10,7 @@ from ..habits import hinting
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
-from .masking import zeroed
+from .logic import zeroed
 from .precision import long_sum
 from .reductions import Axes, axes_of, kept
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, implements, in_dtype, require_fit
 from ..core import Primitive, stop_gradient, unchanged
-from .kinks import finite_or_nan, kinked
+from .singularities import finite_or_nan, kinked
 from .ufuncs import NotAnalytic, Revised, ufunc
 
 ONLY_REAL = (

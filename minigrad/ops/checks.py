@@ -1,11 +1,12 @@
-"""Checks on data that also run inside compiled code, where `if` cannot."""
+"""Checks on data. They also run inside compiled code, where `if` cannot."""
 
 from typing import Any
 
 import numpy as np
 
-from ..arrays import UNSUPPORTED, Array
-from ..core import Primitive, unchanged
+from ..arrays import UNSUPPORTED, Array, ArrayLike, as_array, to_numpy
+from ..core import Primitive, Value, current, read, unchanged
+from .arithmetic import detached
 from .batching import aligned, with_batch
 
 
@@ -24,6 +25,38 @@ def _batched_check(op: Primitive, batched: list[bool], x: Array, ok: Array, **pa
 
 
 check = Primitive(_check, unchanged, None, name="check", linear=True, batching_rule=_batched_check)
+
+
+def _check_finite(x: Array, *arrays: Array, names: tuple[str, ...], message: str) -> Array:
+    # A sum of squares is the quickest pass over an array, and the GPU is waited for just once.
+    if not sum(np.vdot(array, array).real for array in arrays) < np.inf:
+        for name, array in zip(names, arrays):
+            if not np.isfinite(array).all():
+                raise FloatingPointError(message.format(name, x))
+    return x
+
+
+finite = Primitive(_check_finite, name="check_finite")
+
+
+def check_finite(x: Array, arrays: dict[str, Array], message: str) -> None:
+    """Raise if an array holds NaN or inf. The first such array's name, and `x`, fill the `{}`s."""
+    run = finite if current().interpreter else _check_finite  # which takes several devices' arrays
+    run(x, *arrays.values(), names=tuple(arrays), message=message)
+
+
+def concrete(x: Any) -> np.ndarray:
+    """`x` as a plain array with no gradient. `jit` and `vmap` refuse this for their own data."""
+    x = detached(as_array(x))
+    if isinstance(x, ArrayLike):
+        x = x.__plain__("A function whose result has a shape that depends on the data")
+    return np.asarray(to_numpy(x))
+
+
+def is_traced(x: Any) -> bool:
+    """Whether `x` stands for numbers that are not known yet, or that differ within a batch."""
+    x = detached(x)
+    return isinstance(read(x) if isinstance(x, Value) else x, ArrayLike)
 
 
 def unsupported(what: str) -> TypeError:

@@ -12,7 +12,7 @@ import numpy as np
 from ..arrays import Array, conjugate, implements, is_complex
 from ..core import Primitive, Rule, unchanged
 from .arithmetic import absolute, copy, floats, sign
-from .kinks import nonzero_or_inf
+from .singularities import nonzero_or_inf
 from .views import Selection
 
 

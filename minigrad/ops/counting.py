@@ -11,14 +11,20 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, implements, in_dtype
+from ..core import current
 from .arithmetic import detached
-from .checks import check
-from .constants import is_recorded, is_traced, numbers
+from .checks import check, concrete, is_traced
 from .indexing import pick, placed
 from .selection import take
 from .shapes import joined
+from .singularities import needs_grad
 
 TOO_FEW_BINS = "Under jit or vmap, bincount has just minlength bins. Raise it to hold {}."
+
+
+def _is_recorded(x: Any) -> bool:
+    """Whether taking the bare numbers of `x` would lose a gradient."""
+    return needs_grad(x) and bool(current().recording)
 
 
 @implements(np.unique)
@@ -30,24 +36,26 @@ def _unique(
     axis: int | None = None,
     **more: Any,
 ) -> Any:
-    values, first, *rest = np.unique(numbers(ar), True, return_inverse, return_counts, axis, **more)
-    if is_recorded(ar):
+    values, first, *rest = np.unique(
+        concrete(ar), True, return_inverse, return_counts, axis, **more
+    )
+    if _is_recorded(ar):
         values = take(ar, first, axis)
     found = (values, *[first] * bool(return_index), *rest)
     return found if found[1:] else values
 
 
 def _unique_with(function: Callable[..., Any], x: Array) -> Any:
-    found = function(numbers(x))
+    found = function(concrete(x))
     return found._replace(values=_elements(found.values, x))
 
 
 def _elements(values: np.ndarray, *sources: Any) -> Array:
     """These `values`, each taken from its first place in the `sources` if they have a gradient."""
-    if not any(map(is_recorded, sources)):
+    if not any(map(_is_recorded, sources)):
         return values
     whole = joined(sources, None)
-    distinct, first = np.unique(numbers(whole), return_index=True)
+    distinct, first = np.unique(concrete(whole), return_index=True)
     return pick(whole, first[np.searchsorted(distinct, values)])
 
 
@@ -55,13 +63,13 @@ def _set_operation(
     function: Callable[..., Any], ar1: Any, ar2: Any, *args: Any, **more: Any
 ) -> Any:
     ar1, ar2 = as_array(ar1), as_array(ar2)
-    found = function(numbers(ar1), numbers(ar2), *args, **more)
+    found = function(concrete(ar1), concrete(ar2), *args, **more)
     if isinstance(found, tuple):
         return _elements(found[0], ar1, ar2), *found[1:]
     return _elements(found, ar1, ar2)
 
 
-implements(np.unique_values)(lambda x: _elements(np.unique_values(numbers(x)), x))
+implements(np.unique_values)(lambda x: _elements(np.unique_values(concrete(x)), x))
 for function in (np.unique_all, np.unique_counts, np.unique_inverse):
     implements(function)(partial(_unique_with, function))
 for operation in (np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d):
@@ -100,7 +108,7 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
         x = x.astype(np.intp, casting="safe")
         x, size = check(x, (x >= 0) & (x < minlength), message=TOO_FEW_BINS), minlength
     else:
-        size = len(counts := np.bincount(x := numbers(x), minlength=minlength))
+        size = len(counts := np.bincount(x := concrete(x), minlength=minlength))
         if weights is None:
             return counts
     weights = np.ones_like(x) if weights is None else in_dtype(weights, np.dtype(float))
@@ -112,11 +120,11 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
 @implements(np.histogram_bin_edges)
 def _bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
     if np.ndim(bins):
-        edges = np.histogram_bin_edges(numbers(a), numbers(bins))
-        return as_array(bins) if is_recorded(as_array(bins)) else edges
-    a, limits = as_array(a), None if range is None else numbers(range).tolist()
-    edges = np.histogram_bin_edges(numbers(a), bins, limits)
-    if not is_recorded(ends := a if range is None else as_array(range)) or not ends.size:
+        edges = np.histogram_bin_edges(concrete(a), concrete(bins))
+        return as_array(bins) if _is_recorded(as_array(bins)) else edges
+    a, limits = as_array(a), None if range is None else concrete(range).tolist()
+    edges = np.histogram_bin_edges(concrete(a), bins, limits)
+    if not _is_recorded(ends := a if range is None else as_array(range)) or not ends.size:
         return edges
     moving = np.linspace(ends.min(), ends.max(), len(edges))
     return asarray_like(edges, moving) + (moving - detached(moving))  # NumPy's numbers, exactly
@@ -126,15 +134,15 @@ def _bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, Array]:
-    edges, a = _bin_edges(a, bins, range), numbers(a)
-    fixed = numbers(edges)
-    counts = np.histogram(a, fixed, weights=None if weights is None else numbers(weights))[0]
-    if weights is not None and is_recorded(weights := as_array(weights)):
+    edges, a = _bin_edges(a, bins, range), concrete(a)
+    fixed = concrete(edges)
+    counts = np.histogram(a, fixed, weights=None if weights is None else concrete(weights))[0]
+    if weights is not None and _is_recorded(weights := as_array(weights)):
         inside = (a >= fixed[0]) & (a <= fixed[-1])
         counts = placed(counts.shape, (weights[inside], np.digitize(a[inside], fixed[1:-1])))
     if density:
         widths = np.diff(edges).astype(float)
-        like = counts if is_recorded(counts) else widths
+        like = counts if _is_recorded(counts) else widths
         counts, widths = asarray_like(counts, like), asarray_like(widths, like)
         counts = counts / widths / counts.sum()
     return counts, edges

@@ -1,4 +1,4 @@
-"""New arrays that take their shape or their ends from others."""
+"""New arrays that take their shape or their ends from others, and copies on other devices."""
 
 import operator
 from typing import Any
@@ -11,11 +11,14 @@ from ..arrays import (
     as_array,
     as_operand,
     asarray_like,
+    device_name,
+    device_of,
     implements,
     in_dtype,
+    moved,
     require_fit,
 )
-from ..core import Value, node
+from ..core import Primitive, State, Value, node, unchanged
 from .checks import check
 from .shapes import broadcast_arrays, broadcast_to
 from .views import constant_like
@@ -114,3 +117,15 @@ def _meshgrid(
     )
     grids = grids if sparse else broadcast_arrays(*grids)
     return tuple(grid.copy() for grid in grids) if copy else grids
+
+
+# The backward pass itself gives each gradient its value's device.
+transfer = Primitive(moved, unchanged, name="to", elementwise=True)
+
+
+@implements("to")
+def _to(x: Array, device: str) -> Array:
+    if device_of(x) == (device := device_name(device)):
+        return x
+    there = transfer(x, device=device)
+    return State(there, x.label) if isinstance(x, State) else there

@@ -9,7 +9,7 @@ from ..arrays import Array, implements, is_complex
 from ..core import Primitive, unchanged
 from .activations import sigmoid
 from .arithmetic import doubles, floats, inexact
-from .kinks import finite_or_nan, kinked, nonzero_or_inf
+from .singularities import finite_or_nan, kinked, nonzero_or_inf
 from .ufuncs import Revised, ufunc
 
 LN2, LN10, DEGREE = math.log(2), math.log(10), math.pi / 180

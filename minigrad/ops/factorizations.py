@@ -10,9 +10,9 @@ from .arithmetic import detached, inexact
 from .batching import leading_axes_rule
 from .checks import unsupported
 from .complexes import adjoint, on_gradients
-from .kinks import kinked, needs_grad
 from .linalg import identity_like, solve_triangular
 from .logic import spare_unused
+from .singularities import kinked, needs_grad
 
 
 def _lower_half(a: Array) -> Array:

@@ -8,8 +8,8 @@ from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from ..core import Primitive
 from .arithmetic import detached, doubles, inexact
 from .batching import elementwise_rule
+from .checks import is_traced
 from .complexes import adjoint, on_gradients
-from .constants import is_traced
 from .factorizations import mirrored, svd
 
 

@@ -9,10 +9,10 @@ from ..arrays import Array, implements, is_complex
 from ..core import Primitive
 from .arithmetic import inexact
 from .batching import axis_rule
-from .kinks import kinked, nonzero_or_inf
 from .linalg import identity_like
 from .logic import spare_unused
 from .reductions import Axes, axes_of, kept, summed_rule
+from .singularities import kinked, nonzero_or_inf
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:

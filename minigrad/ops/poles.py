@@ -13,8 +13,8 @@ from ..arrays import Array
 from ..core import Value
 from .arithmetic import add, divide, exp, log, multiply, negative, power, square, subtract
 from .elementary import reciprocal
-from .kinks import needs_grad, undefined_slope
 from .lineage import DEPTH, arguments, made_by, may_hold_zero, number
+from .singularities import needs_grad, undefined_slope
 
 Finder = Callable[[Any, tuple[Any, ...]], int | None]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, implements, is_complex
 from .arithmetic import inexact
-from .constants import numbers
+from .checks import concrete
 from .least_squares import lstsq
 
 
@@ -81,12 +81,12 @@ def _poly(seq_of_zeros: Any) -> Array:
 @implements(np.roots)
 def _roots(p: Any) -> Array:
     p = inexact(_vector(p))
-    p = p[len(p) - len(np.trim_zeros(numbers(p), "f")) :]
+    p = p[len(p) - len(np.trim_zeros(concrete(p), "f")) :]
     if len(p) < 2:
         return p[:0]
     shift = asarray_like(np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype), p)
     roots = np.linalg.eigvals(np.vstack([-p[1:] / p[0], shift]))
-    return roots[np.argsort(numbers(roots == 0), stable=True)]  # NumPy puts those at 0 last
+    return roots[np.argsort(concrete(roots == 0), stable=True)]  # NumPy puts those at 0 last
 
 
 @implements(np.vander)

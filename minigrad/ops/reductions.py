@@ -11,7 +11,7 @@ from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from ..core import Primitive, Rule
 from .batching import axis_rule
 from .checks import check
-from .masking import zeroed
+from .logic import zeroed
 from .precision import long_sum
 from .shapes import as_shape, broadcast
 

@@ -1,16 +1,17 @@
-"""Functions that pick, repeat or surround elements: indexing under other names."""
+"""Functions that pick, repeat, drop or insert elements: indexing under other names."""
 
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array, as_array, asarray_like, implements, in_dtype
-from .checks import unsupported
-from .indexing import pick, placed
+from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
+from .checks import check, concrete
+from .indexing import pick
 from .reductions import axes_of
-from .shapes import Shape, along, as_shape, broadcast_to, flat_or_along
+from .shapes import Shape, along, as_shape, broadcast_arrays, broadcast_to, flat_or_along, joined
 
 
 @implements(np.take)
@@ -98,83 +99,74 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     return a
 
 
-_STATISTICS: dict[str, Any] = {
-    "mean": np.mean,
-    "median": np.median,
-    "maximum": np.max,
-    "minimum": np.min,
-}
-_PAD_SETTINGS = {"constant": "constant_values", "linear_ramp": "end_values"}
-_PAD_SETTINGS |= dict.fromkeys(_STATISTICS, "stat_length")
+# Where elements only move, NumPy's own function moves their positions, and `take` follows.
 
 
-@implements(np.pad)
-def _pad(
-    array: Array,
-    pad_width: Any,
-    mode: Any = "constant",
-    *,
-    constant_values: Any = None,
-    end_values: Any = None,
-    stat_length: Any = None,
-) -> Any:
-    given = {
-        "constant_values": constant_values,
-        "end_values": end_values,
-        "stat_length": stat_length,
-    }
-    for name, setting in given.items():
-        if setting is not None and name != _PAD_SETTINGS.get(mode):
-            raise ValueError(f"{name} does not go with mode={mode!r}.")
-    if isinstance(pad_width, dict):
-        by_axis = {normalize_axis_index(i, array.ndim): w for i, w in pad_width.items()}
-        pad_width = [np.broadcast_to(by_axis.get(i, 0), 2) for i in range(array.ndim)]
-    widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad_width must hold integers that are not negative, not {pad_width}.")
-    if mode in ("constant", "empty"):
-        return _pad_with(array, widths.tolist(), constant_values)
-    if mode in _PAD_SETTINGS:
-        return _pad_from_edges(array, widths.tolist(), mode, given[_PAD_SETTINGS[mode]])
-    if mode not in ("edge", "reflect", "symmetric", "wrap"):
-        raise unsupported(f"numpy.pad with mode={mode!r}")
-    for axis, width in enumerate(widths):
-        array = take(array, np.pad(np.arange(array.shape[axis]), width, mode), axis)
-    return array
+def _plain_index(index: Any) -> Any:
+    is_ready = isinstance(index, slice | int) or (isinstance(index, list | tuple) and not index)
+    return index if is_ready else concrete(index)
 
 
-def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
-    if fill is None or (isinstance(fill, int | float) and fill == 0):
-        inside = tuple(slice(before, before + n) for (before, _), n in zip(widths, array.shape))
-        shape = tuple(n + sum(width) for width, n in zip(widths, array.shape))
-        return placed(shape, (array, inside))
-    fill = broadcast_to(asarray_like(in_dtype(fill, array.dtype), array), (array.ndim, 2))
-    for axis, width in enumerate(widths):
-        before, after = (
-            broadcast_to(fill[axis, side], (*array.shape[:axis], n, *array.shape[axis + 1 :]))
-            for side, n in enumerate(width)
-        )
-        array = np.concatenate([before, array, after], axis)
-    return array
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+    arr, axis = flat_or_along(arr, axis)
+    return take(arr, np.delete(np.arange(arr.shape[axis]), _plain_index(obj)), axis)
 
 
-def _pad_from_edges(array: Array, widths: list[list[int]], mode: str, setting: Any) -> Array:
-    def margin(inward: Array, width: int, axis: int, side: int) -> Array:
-        """What precedes the first axis of `inward`."""
-        own = (
-            setting
-            if setting is None
-            else np.broadcast_to(as_array(setting), (array.ndim, 2))[axis, side]
-        )
-        if mode == "linear_ramp":
-            end = 0 if own is None else asarray_like(own, array)
-            return np.linspace(end, inward[0], width, endpoint=False, dtype=array.dtype)
-        found = _STATISTICS[mode](inward[:own], 0)
-        found = found if array.dtype.kind in "fc" else np.rint(found)
-        return broadcast_to(found.astype(array.dtype), (width, *found.shape))
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+    arr, axis = flat_or_along(arr, axis)
+    values = asarray_like(in_dtype(values, arr.dtype), arr)
+    old, new = np.split(np.arange(arr.size + values.size), [arr.size])
+    places = np.insert(old.reshape(arr.shape), _plain_index(obj), new.reshape(values.shape), axis)
+    return take(joined([arr, values], None), places)
 
-    for axis, (before, after) in enumerate(widths):
-        rows = np.moveaxis(array, axis, 0)
-        parts = [margin(rows, before, axis, 0), rows, margin(rows[::-1], after, axis, 1)[::-1]]
-        array = np.moveaxis(np.concatenate(parts), 0, axis)
-    return array
+
+@implements(np.compress)
+def _compress(condition: Any, a: Any, axis: int | None = None) -> Array:
+    a, axis = flat_or_along(a, axis)
+    return take(a, np.compress(concrete(condition), np.arange(a.shape[axis])), axis)
+
+
+implements(np.extract)(lambda condition, arr: _compress(as_array(condition).ravel(), arr))
+
+
+@implements(np.trim_zeros)
+def _trim_zeros(filt: Array, trim: Any = "fb", **axis: Any) -> Array:
+    positions = np.arange(1, filt.size + 1).reshape(filt.shape)
+    marks = np.trim_zeros(np.where(concrete(filt), positions, 0), trim, **axis)
+    if not marks.any():
+        return filt[tuple(map(slice, marks.shape))]
+    corner = np.argwhere(positions == marks.max())[0] - np.argwhere(marks == marks.max())[0]
+    return filt[tuple(map(slice, corner, corner + marks.shape))]
+
+
+@implements(np.resize)
+def _resize(a: Array, new_shape: Any) -> Array:
+    shape = as_shape(new_shape)
+    if not a.size:
+        return np.zeros_like(a, shape=shape)
+    return take(a, np.resize(np.arange(a.size), shape))
+
+
+@implements(np.select)
+def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("select needs one condition or more, and one choice for each.")
+    for condition, choice in list(zip(condlist, choicelist))[::-1]:
+        if as_array(condition).dtype != bool:
+            raise TypeError("The conditions of select must be boolean. Write x != 0.")
+        default = np.where(condition, choice, default)
+    return default
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Array:
+    choices = list(map(as_operand, choices))
+    dtype = np.result_type(*choices)
+    a, *choices = broadcast_arrays(a, *[as_array(choice).astype(dtype) for choice in choices])
+    a, n = a.astype(np.intp, casting="safe"), len(choices)
+    if mode == "raise":
+        a = check(a, (a >= 0) & (a < n), message=f"There is no choice {{}} among {n}.")
+    which = take(asarray_like(np.arange(n), a), a, mode=mode)
+    return take_along_axis(np.stack(choices), which[None], 0)[0]

@@ -9,10 +9,10 @@ from ..arrays import Array, as_array, asarray_like, implements
 from ..core import Primitive
 from .batching import aligned, axis_rule
 from .indexing import pick, placed
-from .kinks import kinked, needs_grad
 from .precision import narrowed, widened
 from .selection import index_along, places, take_along_axis
 from .shapes import Shape, along, as_shape, flat_or_along
+from .singularities import kinked, needs_grad
 
 
 def _tied(ascending: Array, axis: int) -> Array:

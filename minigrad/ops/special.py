@@ -17,8 +17,7 @@ from .activations import sigmoid, softplus
 from .arithmetic import floats
 from .checks import unsupported
 from .gaussian import normal_cdf
-from .kinks import finite_or_nan
-from .tails import beta_slope, gamma_slope, student_slope
+from .singularities import finite_or_nan
 
 
 def _scipy(name: str) -> Callable[..., Array]:
@@ -26,7 +25,7 @@ def _scipy(name: str) -> Callable[..., Array]:
     return lambda *args: function()(*args)
 
 
-def _special(name: str, *rules: Rule) -> Primitive:
+def special(name: str, *rules: Rule) -> Primitive:
     op = Primitive(_scipy(name), *rules, name=name, elementwise=True)
     return implements(f"scipy.special.{name}")(op)
 
@@ -38,10 +37,6 @@ def _no_derivative(what: str) -> Rule:
     return refuse
 
 
-def _negated(rule: Rule) -> Rule:
-    return lambda g, *saved: rule(-g, *saved)
-
-
 # Gamma and beta functions
 
 polygamma: Primitive = Primitive(
@@ -51,11 +46,11 @@ polygamma: Primitive = Primitive(
     name="polygamma",
     elementwise=True,
 )
-digamma = _special("psi", lambda g, out, x: g * polygamma(1, x))
-gammaln = _special("gammaln", lambda g, out, x: g * digamma(x))
-_special("loggamma", lambda g, out, x: g * digamma(x))
-gamma = _special("gamma", lambda g, out, x: g * out * digamma(x))
-_special("gammasgn")
+digamma = special("psi", lambda g, out, x: g * polygamma(1, x))
+gammaln = special("gammaln", lambda g, out, x: g * digamma(x))
+special("loggamma", lambda g, out, x: g * digamma(x))
+gamma = special("gamma", lambda g, out, x: g * out * digamma(x))
+special("gammasgn")
 
 
 def _rgamma_rule(g: Array, out: Array, x: Array) -> Array:
@@ -64,52 +59,17 @@ def _rgamma_rule(g: Array, out: Array, x: Array) -> Array:
     return g * np.where(x > 0, -out * digamma(x), left)
 
 
-_special("rgamma", _rgamma_rule)
-betaln = _special(
+special("rgamma", _rgamma_rule)
+betaln = special(
     "betaln",
     lambda g, out, a, b: g * (digamma(a) - digamma(a + b)),
     lambda g, out, a, b: g * (digamma(b) - digamma(a + b)),
 )
-_special(
+special(
     "beta",
     lambda g, out, a, b: g * out * (digamma(a) - digamma(a + b)),
     lambda g, out, a, b: g * out * (digamma(b) - digamma(a + b)),
 )
-
-# The incomplete ones are distribution functions, so their slopes by x are densities.
-
-
-def gamma_logpdf(x: Array, a: Array) -> Array:
-    return xlogy(a - 1, x) - x - gammaln(a)
-
-
-def beta_logpdf(x: Array, a: Array, b: Array) -> Array:
-    return xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
-
-
-def student_logpdf(t: Array, df: Array) -> Array:
-    return -(df + 1) / 2 * np.log1p(t * t / df) - (np.log(df) / 2 + betaln(df / 2, 0.5))
-
-
-def _stdtr_rule(g: Array, out: Array, df: Array, t: Array) -> Array:
-    stretch = np.where(np.isinf(t), 0, t * np.exp(student_logpdf(t, df))) / (2 * df)
-    return g * (student_slope(df, t) - stretch)
-
-
-_GAMMAINC = (
-    lambda g, out, a, x: g * gamma_slope(a, x),
-    lambda g, out, a, x: g * np.where(x == np.inf, 0, np.exp(gamma_logpdf(x, a))),
-)
-_BETAINC = (
-    lambda g, out, a, b, x: g * beta_slope(a, b, np.log(x) - np.log1p(-x)),
-    lambda g, out, a, b, x: -g * beta_slope(b, a, np.log1p(-x) - np.log(x)),
-    lambda g, out, a, b, x: g * np.exp(beta_logpdf(x, a, b)),
-)
-_special("gammainc", *_GAMMAINC)
-_special("gammaincc", *map(_negated, _GAMMAINC))
-_special("betainc", *_BETAINC)
-_special("betaincc", *map(_negated, _BETAINC))
-_special("stdtr", _stdtr_rule, lambda g, out, df, t: g * np.exp(student_logpdf(t, df)))
 
 # Bessel functions. The slope of each is a sum of its neighbours in order.
 
@@ -119,7 +79,7 @@ def _bessel(name: str, below: float, above: float, scaling: Any = None) -> Primi
         slope = below * op(v - 1, x) + above * op(v + 1, x)
         return g * (slope + scaling(x) * out if scaling else slope)
 
-    op = _special(name, _no_derivative(f"{name} by its order"), rule)
+    op = special(name, _no_derivative(f"{name} by its order"), rule)
     return op
 
 
@@ -130,20 +90,18 @@ _bessel("kve", -0.5, -0.5, lambda x: 1)
 ive = _bessel("ive", 0.5, 0.5, lambda x: -np.sign(floats(x)))
 _bessel("yn", 0.5, -0.5)
 _bessel("kn", -0.5, -0.5)
-j0: Primitive = _special("j0", lambda g, out, x: -g * j1(x))
-j1: Primitive = _special("j1", lambda g, out, x: g * (j0(x) - jv(2, x)) / 2)
-y0: Primitive = _special("y0", lambda g, out, x: -g * y1(x))
-y1: Primitive = _special("y1", lambda g, out, x: g * (y0(x) - out / x))
-i0: Primitive = _special("i0", lambda g, out, x: g * i1(x))
-i1: Primitive = _special("i1", lambda g, out, x: g * (i0(x) + iv(2, x)) / 2)
-k0: Primitive = _special("k0", lambda g, out, x: -g * k1(x))
-k1: Primitive = _special("k1", lambda g, out, x: -g * (k0(x) + out / x))
-i0e: Primitive = _special("i0e", lambda g, out, x: g * (i1e(x) - np.sign(x) * out))
-i1e: Primitive = _special(
-    "i1e", lambda g, out, x: g * ((i0e(x) + ive(2, x)) / 2 - np.sign(x) * out)
-)
-k0e: Primitive = _special("k0e", lambda g, out, x: g * (out - k1e(x)))
-k1e: Primitive = _special("k1e", lambda g, out, x: g * (out - k0e(x) - out / x))
+j0: Primitive = special("j0", lambda g, out, x: -g * j1(x))
+j1: Primitive = special("j1", lambda g, out, x: g * (j0(x) - jv(2, x)) / 2)
+y0: Primitive = special("y0", lambda g, out, x: -g * y1(x))
+y1: Primitive = special("y1", lambda g, out, x: g * (y0(x) - out / x))
+i0: Primitive = special("i0", lambda g, out, x: g * i1(x))
+i1: Primitive = special("i1", lambda g, out, x: g * (i0(x) + iv(2, x)) / 2)
+k0: Primitive = special("k0", lambda g, out, x: -g * k1(x))
+k1: Primitive = special("k1", lambda g, out, x: -g * (k0(x) + out / x))
+i0e: Primitive = special("i0e", lambda g, out, x: g * (i1e(x) - np.sign(x) * out))
+i1e: Primitive = special("i1e", lambda g, out, x: g * ((i0e(x) + ive(2, x)) / 2 - np.sign(x) * out))
+k0e: Primitive = special("k0e", lambda g, out, x: g * (out - k1e(x)))
+k1e: Primitive = special("k1e", lambda g, out, x: g * (out - k0e(x) - out / x))
 
 # Error functions
 
@@ -154,17 +112,17 @@ inverse_mills_ratio = Primitive(
     name="inverse_mills_ratio",
     elementwise=True,
 )
-_special("log_ndtr", lambda g, out, x: g * inverse_mills_ratio(x))
-_special("erf", lambda g, out, x: g * np.exp(-x * x) * (2 / math.sqrt(math.pi)))
-_special("erfc", lambda g, out, x: g * np.exp(-x * x) * (-2 / math.sqrt(math.pi)))
-_special("erfinv", lambda g, out, x: g * np.exp(out * out) * (math.sqrt(math.pi) / 2))
-_special("erfcinv", lambda g, out, x: g * np.exp(out * out) * (-math.sqrt(math.pi) / 2))
-_special("ndtri", lambda g, out, x: g * np.exp(out * out / 2) * math.sqrt(2 * math.pi))
+special("log_ndtr", lambda g, out, x: g * inverse_mills_ratio(x))
+special("erf", lambda g, out, x: g * np.exp(-x * x) * (2 / math.sqrt(math.pi)))
+special("erfc", lambda g, out, x: g * np.exp(-x * x) * (-2 / math.sqrt(math.pi)))
+special("erfinv", lambda g, out, x: g * np.exp(out * out) * (math.sqrt(math.pi) / 2))
+special("erfcinv", lambda g, out, x: g * np.exp(out * out) * (-math.sqrt(math.pi) / 2))
+special("ndtri", lambda g, out, x: g * np.exp(out * out / 2) * math.sqrt(2 * math.pi))
 implements("scipy.special.ndtr")(lambda x: normal_cdf(floats(x)))
 
 # Logarithms
 
-_special("logit", lambda g, out, x: g / (x * (1 - x)))
+special("logit", lambda g, out, x: g / (x * (1 - x)))
 implements("scipy.special.expit")(sigmoid)
 implements("scipy.special.log_expit")(lambda x: -softplus(-floats(x)))
 
@@ -174,7 +132,7 @@ def _ratio(x: Any, y: Any) -> Array:
     return x / np.where(x == 0, y + (y == 0), finite_or_nan(y))
 
 
-xlogy = _special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))
-xlog1py = _special(
+xlogy = special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))
+xlog1py = special(
     "xlog1py", lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _ratio(x, 1 + y)
 )

@@ -11,12 +11,12 @@ from ..core import Primitive
 from .arithmetic import detached, floats, inexact
 from .batching import axis_rule
 from .checks import check, unsupported
-from .kinks import kinked, nonzero_or_inf
 from .logic import spare_unused
 from .norms import length
 from .precision import long_sum
 from .reductions import Axes, axes_of, count_of, kept, only, summed_rule
 from .shapes import broadcast_to
+from .singularities import kinked, nonzero_or_inf
 
 
 @implements(np.average)

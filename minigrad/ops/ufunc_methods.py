@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays import Array, as_array, as_operand, implements, in_dtype
 from .activations import logsumexp
-from .constants import numbers
+from .checks import concrete
 from .indexing import pick, placed
 from .shapes import reshaped
 
@@ -85,7 +85,7 @@ for associative in (np.maximum, np.minimum, np.logaddexp):
 
 @implements(np.add.reduceat)
 def _sums_between(array: Any, indices: Any, axis: int = 0) -> Array:
-    x, starts = np.moveaxis(as_array(array), axis, 0), numbers(indices)
+    x, starts = np.moveaxis(as_array(array), axis, 0), concrete(indices)
     counts = np.add.reduceat(np.ones(len(x), int), starts)
     segments = np.arange(len(starts)).repeat(counts)
     rows = np.arange(len(segments)) + (starts + counts - counts.cumsum())[segments]

@@ -31,7 +31,7 @@ from ..core import (
 )
 from ..cores import SMALL_PRODUCT, blas_on_one_core
 from ..ops import arithmetic, indexing, logic, products, shapes
-from ..ops.transfer import transfer
+from ..ops.creation import transfer
 from .errors import TraceError, refusal, users_line
 from .program import Atom, Equation, Loop, Program, Var
 from .tracer import NUMBERS, Tracer, example_of, innermost, number

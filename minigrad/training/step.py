@@ -16,8 +16,7 @@ from ..nn import Module
 from ..nn.inputs import as_value
 from ..nn.module import input_device, name_of
 from ..nn.settings import amount
-from ..ops.checks import check
-from ..ops.finite import check_finite
+from ..ops.checks import check, check_finite
 from ..optim import Optimizer, clip_grad_norm
 from ..saving.states import check_kinds
 from ..tracing.trees import Tree

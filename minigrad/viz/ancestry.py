@@ -12,8 +12,8 @@ from ..arrays import Array, moved
 from ..core import GRAD, Results, State, Value, node, read
 from ..nn import MLP, Module, Sequential
 from ..ops.arithmetic import copy
-from ..ops.kinks import undefined_slope
 from ..ops.lineage import alias, rerouted
+from ..ops.singularities import undefined_slope
 from .style import is_forgotten
 
 # These repeat their first argument, and are there only to carry derivatives.

@@ -24,7 +24,7 @@ from ...ops import (
     shapes,
     windows,
 )
-from ...ops.finite import finite
+from ...ops.checks import finite
 from ...tracing import Equation, Program, Var, number
 from ...transforms.looping import while_op
 from ...transforms.scanning import bounded_scan_op, partial_scan_op, scan_op

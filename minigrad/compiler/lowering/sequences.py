@@ -12,7 +12,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...core import Primitive
-from ...ops import curves, scans, sorting, windows
+from ...ops import scans, signals, sorting, windows
 from ...ops.selection import places
 from ...tracing import trees
 from ...transforms.scanning import scan
@@ -115,5 +115,5 @@ RECIPES: dict[Primitive, Callable[..., Any]] = {
     sorting.argsort: _by_counting(argsort),
     sorting.ranks: _by_counting(ranks),
     sorting.searchsorted: searchsorted,
-    curves.convolve: convolve,
+    signals.convolve: convolve,
 }

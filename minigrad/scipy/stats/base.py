@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from ...arrays import Array
-from ...ops.kinks import undefined_slope
+from ...ops.singularities import undefined_slope
 from ..borrowing import bare, in_float64, is_plain
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...ops.special import beta_logpdf, gamma_logpdf, student_logpdf
+from ...ops.distributions import beta_logpdf, gamma_logpdf, student_logpdf
 from .. import special
 from .base import Continuous
 

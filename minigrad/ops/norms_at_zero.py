@@ -27,12 +27,12 @@ from .arithmetic import (
 from .batching import leading_axes_rule
 from .elementary import hypot
 from .indexing import getitem
-from .kinks import kinked, needs_grad
 from .lineage import DEPTH, alias, arguments, made_by, maker, may_hold_zero, number, rerouted
 from .norms import length
 from .products import matmul
 from .reductions import Axes, mean_square, total
 from .shapes import reshape, transpose
+from .singularities import kinked, needs_grad
 from .statistics import deviation, variance
 
 # The square of a length.

@@ -1,4 +1,4 @@
-"""What rules use where a slope is a convention, or has been lost to an overflow."""
+"""What rules use at a kink, where a slope is a convention, and where an overflow has lost it."""
 
 from typing import Any
 
