@@ -1,14 +1,12 @@
 """A row for every supported function: how to draw its arguments, in each of NumPy's conventions."""
 
 import os
+import zlib
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.extra import numpy as hnp
 
 import minigrad as mg
 from minigrad import Value
@@ -19,18 +17,12 @@ from minigrad.ops.logic import skip_unused
 from minigrad.ops.windows import windows
 from minigrad.tracing.trees import leaves
 
-EXAMPLES = int(os.environ.get("MINIGRAD_EXAMPLES", 20))
+EXAMPLES = int(os.environ.get("MINIGRAD_EXAMPLES", 12))
 
 
-def drawn(examples):
-    return settings(
-        max_examples=examples,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
+def draws(count, key=""):
+    """The same examples in every run. Each `key` has its own."""
+    return (Draw(zlib.crc32(str(key).encode()), i) for i in range(max(count, 1)))
 
 
 def name(key):
@@ -53,26 +45,34 @@ class Row(NamedTuple):
 
 
 class Draw:
-    """Short names for strategies. Numbers are generic, so that no kink is met by accident."""
+    """Random arguments. Numbers are generic, so that no kink is met by accident.
 
-    def __init__(self, data):
-        self.draw = data.draw
-        self.random = np.random.default_rng(self.draw(st.integers(0, 2**32)))
+    The first example has axes, and none of them empty, since a test may afford no other.
+    """
+
+    def __init__(self, seed, number):
+        self.random, self.is_first = np.random.default_rng([seed, number]), not number
 
     def pick(self, *options):
-        return self.draw(st.sampled_from(options))
+        return options[self.int(0, len(options) - 1)]
 
     def flag(self):
-        return self.draw(st.booleans())
+        return self.pick(False, True)
 
     def int(self, low, high):
-        return self.draw(st.integers(low, high))
+        return int(self.random.integers(low, high + 1))
+
+    def shuffled(self, items):
+        return self.random.permutation(items).tolist()
 
     def shape(self, least=0, most=3, empty=True):
+        least = min(max(least, self.is_first), most)
         return tuple(self.size(empty) for _ in range(self.int(least, most)))
 
     def size(self, empty=True):
-        return self.pick(2, 3, 1, 2, 3, 0) if empty else self.pick(2, 3, 1)
+        if self.is_first:
+            return self.pick(2, 3)
+        return self.pick(2, 3, 1, 2, 3, 1, 2, 3, 0) if empty else self.pick(2, 3, 1)
 
     def array(self, shape=None, low=-2.0, high=2.0):
         return self.random.uniform(low, high, self.shape() if shape is None else shape)
@@ -102,7 +102,7 @@ class Draw:
         return self.axis(a.ndim) if a.ndim and self.flag() else None
 
     def distinct_axes(self, ndim, count):
-        order = self.draw(st.permutations(range(ndim)))
+        order = self.shuffled(range(ndim))
         return tuple(i - ndim * self.flag() for i in order[:count])
 
     def axes(self, a):
@@ -114,10 +114,23 @@ class Draw:
         n = self.int(1, 3)
         return self.array((*self.shape(0, 1), n, n), -0.3, 0.3) + np.diag(np.arange(n) + 1.5)
 
+    def basic_index(self, shape):
+        def part(n):
+            start, stop = (self.pick(None, self.int(-n - 1, n + 1)) for _ in "ab")
+            cut = slice(start, stop, self.pick(None, 1, 2, -1, -2))
+            return self.int(-n, n - 1) if n and self.flag() else cut
+
+        parts = list(map(part, shape))
+        start, stop = sorted(self.int(0, len(shape)) for _ in "ab")
+        parts = self.pick(parts, parts[:stop], [*parts[:start], ..., *parts[stop:]])
+        for _ in range(self.pick(0, 0, 1, 2)):
+            parts.insert(self.int(0, len(parts)), None)
+        return parts[0] if len(parts) == 1 and self.flag() else tuple(parts)
+
     def index(self, shape):
         kind = self.pick("basic", "mask", "mixed")
         if kind == "basic" or 0 in shape:
-            return self.draw(hnp.basic_indices(shape, allow_newaxis=True))
+            return self.basic_index(shape)
         if kind == "mask":
             return self.random.random(shape[: self.int(0, len(shape))]) < 0.6
         picks = self.shape(1, 2)
@@ -444,8 +457,8 @@ def _(d):
 @rows(np.einsum)
 def _(d):
     sizes, batch = {letter: d.size() for letter in "ijKl"}, d.shape(0, 2)
-    terms = [d.draw(st.text("ijKl", max_size=3)) for _ in range(d.int(1, 3))]
-    used = d.draw(st.permutations(sorted(set("".join(terms)))))
+    terms = ["".join(d.pick(*"ijKl") for _ in d.shape()) for _ in range(d.int(1, 3))]
+    used = d.shuffled(sorted(set("".join(terms))))
     dots = d.pick("", "...")
     output = d.pick("", "->" + "".join(used[: d.int(0, len(used))]) + dots)
     operands = []

@@ -38,7 +38,7 @@ def _average(
                     f"along axis={axis}. Give one for each element, or for each along the axis."
                 )
             spread = [n if i in axes else 1 for i, n in enumerate(a.shape)]
-            weights = weights.transpose(np.argsort(axes)).reshape(spread)
+            weights = weights.transpose(np.argsort(axes).tolist()).reshape(spread)
         weights = weights.astype(dtype)
         scale = weights.sum(axes, keepdims=keepdims)
         scale = check(scale, scale != 0, message="The weights sum to {}.", error=ZeroDivisionError)

@@ -12,9 +12,7 @@ import numpy as np
 import pretend_cupy
 import pytest
 from fit_cases import X, needs_compiler, network, numbers, train, y
-from function_table import EXAMPLES, TABLE, Draw, drawn, floats_in, name, sine_loss
-from hypothesis import given
-from hypothesis import strategies as st
+from function_table import EXAMPLES, TABLE, draws, floats_in, name, sine_loss
 from scipy.optimize import minimize
 from scipy_table import ON_GPU
 
@@ -94,15 +92,14 @@ def with_derivatives(row, arguments, device, dtype):
 
 
 @pytest.mark.parametrize("key", ON_GPU, ids=name)
-@drawn(EXAMPLES // 4)
-@given(st.data())
-def test_a_function_and_two_derivatives(key, data):
+def test_a_function_and_two_derivatives(key):
     row = TABLE[key]
-    arguments = row.arguments(Draw(data))
-    for dtype, tolerance, orders in ((np.float64, 1e-8, 3), (np.float32, 2e-3, 2)):
-        ours, wanted = (with_derivatives(row, arguments, d, dtype) for d in ("cuda", "cpu"))
-        assert_same(ours[:orders], wanted[:orders], tolerance)
-        assert devices(floats_in(ours[0])) <= {"cuda"}
+    for draw in draws(EXAMPLES // 4, name(key)):
+        arguments = row.arguments(draw)
+        for dtype, tolerance, orders in ((np.float64, 1e-8, 3), (np.float32, 2e-3, 2)):
+            ours, wanted = (with_derivatives(row, arguments, d, dtype) for d in ("cuda", "cpu"))
+            assert_same(ours[:orders], wanted[:orders], tolerance)
+            assert devices(floats_in(ours[0])) <= {"cuda"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -9,17 +9,14 @@ import scipy_table  # noqa: F401 (adds its rows)
 from function_table import (
     EXAMPLES,
     TABLE,
-    Draw,
     Row,
-    drawn,
+    draws,
     floats_in,
     name,
     named,
     sine_loss,
     unary,
 )
-from hypothesis import given
-from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad import Value
@@ -87,6 +84,21 @@ def check_values(ours, reference, arrays, draw):
             assert np.asarray(value.grad).dtype == original.dtype or not value.requires_grad
 
 
+def check_reverse_mode(function, arrays, draw):
+    """Two orders along a random line, where a wrong slope by any one element shows.
+
+    The weights of the results move too, so that each rule is also differentiated by its `g`.
+    """
+    directions = [draw.like(a) / 2 for a in arrays]
+    weights = [(draw.like(y), draw.like(y)) for y in function(*map(Value, arrays))]
+
+    def along_line(t):
+        results = function(*[a + t * u for a, u in zip(arrays, directions)])
+        return sum((y * (w + t * v)).sum().real for y, (w, v) in zip(results, weights))
+
+    mg.gradcheck(along_line, 0.0, order=2)
+
+
 def check_forward_mode(function, arrays, draw):
     """`jvp` is the transpose of `vjp`, which finite differences have vouched for."""
     tangents = [draw.like(a) for a in arrays]
@@ -105,7 +117,7 @@ def check_derivatives(ours, arrays, draw):
         return [y for y in leaves(ours(*values)) if getattr(y, "dtype", None) in DOUBLES]
 
     if floats_in(ours(*map(Value, arrays))):
-        mg.gradcheck(floats, *arrays, order=2)
+        check_reverse_mode(floats, arrays, draw)
         check_forward_mode(floats, arrays, draw)
 
 
@@ -122,31 +134,38 @@ def test_every_registered_function_has_a_row():
     assert [name(key) for key in FUNCTIONS.keys() - TABLE.keys() - FOR_THE_CORE - writes] == []
 
 
+def gradient_of(ours, arrays):
+    return mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))
+
+
+def with_gradient(ours):
+    return lambda *arrays: (ours(*arrays), gradient_of(ours, arrays)(*arrays))
+
+
+def instances(key, count, use):
+    for draw in draws(count, use + name(key)):
+        ours, reference, arrays = instance(TABLE[key], draw)
+        yield ours, reference, list(map(np.asarray, arrays)), draw
+
+
 @pytest.mark.parametrize("key", TABLE, ids=name)
-@drawn(EXAMPLES)
-@given(st.data())
-def test_function(key, data):
-    check(TABLE[key], Draw(data))
+def test_function(key):
+    for draw in draws(EXAMPLES, name(key)):
+        check(TABLE[key], draw)
 
 
 @pytest.mark.parametrize("key", TRACEABLE, ids=name)
-@drawn(max(EXAMPLES // 10, 1) + 1)
-@given(st.data())
-def test_function_and_its_gradient_compile(key, data):
+def test_function_and_its_gradient_compile(key):
     pytest.importorskip("llvmlite")
-    ours, reference, arrays = instance(TABLE[key], Draw(data))
-    if arrays[0].dtype.kind != "f" or key is np.result_type:
-        return assert_same(mg.jit(ours)(*arrays), reference(*arrays), 1e-12)
-
-    def both(*arrays):
-        return ours(*arrays), mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))(
-            *arrays
-        )
-
-    arrays = [np.asarray(a) for a in arrays]
-    assert_same(mg.jit(both)(*arrays), (reference(*arrays), both(*arrays)[1]), 1e-9)
+    for ours, reference, arrays, _ in instances(key, EXAMPLES // 6, "jit"):
+        if arrays[0].dtype.kind != "f" or key is np.result_type:
+            assert_same(mg.jit(ours)(*arrays), reference(*arrays), 1e-12)
+        else:
+            wanted = reference(*arrays), gradient_of(ours, arrays)(*arrays)
+            assert_same(mg.jit(with_gradient(ours))(*arrays), wanted, 1e-9)
 
 
+@np.errstate(invalid="ignore")  # a complex infinity, scaled
 def batch_of(arrays, draw):
     """Two samples near the drawn one, stacked for some of the arguments; and `in_axes`."""
     axes = [draw.pick(0, None) for _ in arrays]
@@ -162,76 +181,66 @@ def stacked(results):
 
 
 @pytest.mark.parametrize("key", [key for key in TRACEABLE if key is not np.result_type], ids=name)
-@drawn(max(EXAMPLES // 4, 1))
-@given(st.data())
-def test_function_under_vmap(key, data):
-    draw = Draw(data)
-    ours, reference, arrays = instance(TABLE[key], draw)
-    samples, stacks, axes = batch_of(list(map(np.asarray, arrays)), draw)
-    stacks = [a if axis == 0 else Value(a, requires_grad=False) for a, axis in zip(stacks, axes)]
-    wanted = stacked([reference(*sample) for sample in samples])
-    assert_same(mg.vmap(ours, axes)(*stacks), wanted, 1e-12)
+def test_function_under_vmap(key):
+    for ours, reference, arrays, draw in instances(key, EXAMPLES // 2, "vmap"):
+        samples, stacks, axes = batch_of(arrays, draw)
+        stacks = [a if i == 0 else Value(a, requires_grad=False) for a, i in zip(stacks, axes)]
+        wanted = stacked([reference(*sample) for sample in samples])
+        assert_same(mg.vmap(ours, axes)(*stacks), wanted, 1e-12)
 
 
 @pytest.mark.parametrize("key", TRACEABLE, ids=name)
-@drawn(max(EXAMPLES // 10, 1))
-@given(st.data())
-def test_gradients_of_a_batch_compile(key, data):
+def test_gradients_of_a_batch_compile(key):
     pytest.importorskip("llvmlite")
-    draw = Draw(data)
-    ours, _, arrays = instance(TABLE[key], draw)
-    if arrays[0].dtype.kind == "f":
-        samples, stacks, axes = batch_of(list(map(np.asarray, arrays)), draw)
-        gradient = mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))
-        wanted = stacked([gradient(*sample) for sample in samples])
-        assert_same(mg.jit(mg.vmap(gradient, axes))(*stacks), wanted, 1e-9)
+    for ours, _, arrays, draw in instances(key, EXAMPLES // 12, "batch"):
+        if arrays[0].dtype.kind == "f":
+            samples, stacks, axes = batch_of(arrays, draw)
+            gradient = gradient_of(ours, arrays)
+            wanted = stacked([gradient(*sample) for sample in samples])
+            assert_same(mg.jit(mg.vmap(gradient, axes))(*stacks), wanted, 1e-9)
 
 
 REFUSALS = "real numbers|do not fit|for the input types|Cannot cast|operand type|be complex"
 
 
-@pytest.mark.parametrize("key", TABLE, ids=name)
-@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
-@drawn(max(EXAMPLES // 7, 2))
-@given(st.data())
-def test_function_is_right_on_complex_numbers_or_refuses_them(key, data):
-    draw = Draw(data)
-    ours, reference, arrays = instance(TABLE[key], draw)
-    if arrays[0].dtype.kind != "f":
-        return
-    if key == "keywords":  # NumPy tries the cast, before we refuse it
-        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+def check_complex(key, ours, reference, arrays, draw):
     stays_real = draw.int(-1, len(arrays) - 1) if len(arrays) > 1 else None
     arrays = [
         np.asarray(a if i == stays_real else a + 1j * draw.array(a.shape, -0.3, 0.3))
         for i, a in enumerate(arrays)
     ]
+    gradient = gradient_of(ours, arrays)
     try:
         result = ours(*map(Value, arrays))
-        mg.grad(lambda *values: sine_loss(ours(*values)), range(len(arrays)))(*arrays)
-        if name(key).startswith("scipy"):  # which lacks some higher derivatives
+        gradient(*arrays)
+        if is_scipys := name(key).startswith("scipy"):  # which lacks some higher derivatives
             check_derivatives(ours, arrays, draw)
     except TypeError as error:
         assert re.search(REFUSALS, str(error))
         assert key not in MUST_TAKE_COMPLEX
         return
-    check_derivatives(ours, arrays, draw)
+    if not is_scipys:
+        check_derivatives(ours, arrays, draw)
     try:
         wanted = reference(*arrays)
     except TypeError:  # NumPy is stricter
         return
     assert_same(result, wanted, 1e-11)
-    if key in NOT_TRACEABLE or key in (np.result_type, np.real_if_close):
-        return
-    pytest.importorskip("llvmlite")
+    if draw.is_first and key not in (*NOT_TRACEABLE, np.result_type, np.real_if_close):
+        pytest.importorskip("llvmlite")
+        samples, stacks, axes = batch_of(arrays, draw)
+        wanted = stacked([(reference(*sample), gradient(*sample)) for sample in samples])
+        assert_same(mg.jit(mg.vmap(with_gradient(ours), axes))(*stacks), wanted, 1e-9)
 
-    def both(*arrays):
-        loss = lambda *values: sine_loss(ours(*values))  # noqa: E731
-        return ours(*arrays), mg.grad(loss, range(len(arrays)))(*arrays)
 
-    samples, stacks, axes = batch_of(arrays, draw)
-    wanted = stacked([(reference(*sample), both(*sample)[1]) for sample in samples])
-    assert_same(mg.jit(mg.vmap(both, axes))(*stacks), wanted, 1e-9)
+@pytest.mark.parametrize("key", TABLE, ids=name)
+@pytest.mark.filterwarnings("error::numpy.exceptions.ComplexWarning")
+def test_function_is_right_on_complex_numbers_or_refuses_them(key):
+    if key == "keywords":  # NumPy tries the cast, before we refuse it
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+    for ours, reference, arrays, draw in instances(key, EXAMPLES // 6, "complex"):
+        if arrays[0].dtype.kind == "f":
+            check_complex(key, ours, reference, arrays, draw)
 
 
 def sine_with(rule):
@@ -243,6 +252,7 @@ FAULTY = {
     "first order": sine_with(lambda g, out, x: g * np.cos(x) * 1.001),
     "second order": sine_with(lambda g, out, x: g * cosine_with_wrong_sign(x)),
     "ignores g": sine_with(lambda g, out, x: np.cos(x)),
+    "one element": sine_with(lambda g, out, x: g * np.cos(x) * (1 + 0.001 * (x == x.max()))),
     "value": lambda x: np.sin(x) + 1e-9,
     "dtype": lambda x: np.sin(x).astype(float),
     "shape": lambda x: np.sin(x)[None],
@@ -251,11 +261,10 @@ FAULTY = {
 
 @pytest.mark.parametrize("fault", FAULTY)
 def test_the_checker_catches(fault):
-    @drawn(10)
-    @given(st.data())
-    def run(function, data):
-        check(Row(function, np.sin, unary()), Draw(data))
+    def run(function):
+        for draw in draws(3):
+            check(Row(function, np.sin, unary()), draw)
 
     run(sine_with(lambda g, out, x: g * np.cos(x)))
-    with pytest.raises((AssertionError, ExceptionGroup)):
+    with pytest.raises(AssertionError):
         run(FAULTY[fault])

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from function_table import Draw, drawn
-from hypothesis import given
-from hypothesis import strategies as st
+from function_table import draws
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from test_loops import assert_same
@@ -60,10 +58,12 @@ def test_mistakes_are_named(call, error, message):
         call()
 
 
-@drawn(150)
-@given(st.data())
-def test_each_element_may_have_an_index_of_its_own(data):
-    draw = Draw(data)
+def test_each_element_may_have_an_index_of_its_own():
+    for draw in draws(150):
+        check_own_indices(draw)
+
+
+def check_own_indices(draw):
     x = draw.filled(1)
     index = index if type(index := draw.index(x.shape)) is tuple else (index,)
     places = [i for i, part in enumerate(index) if getattr(part, "dtype", None) == np.int64]
