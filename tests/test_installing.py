@@ -1,6 +1,5 @@
 """Where students work: Colab, slim containers, Pyodide, and systems that lack a wheel."""
 
-import builtins
 import os
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from minigrad.compiler.runtime.driver import thread_limit
+from minigrad import cores
 
 ROOT = Path(__file__).parents[1]
 
@@ -125,18 +124,7 @@ def test_threads_stay_within_a_containers_quota(files, threads, tmp_path, monkey
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text + "\n")
-
-    def redirected(function):
-        def call(path, *args, **kwargs):
-            if isinstance(path, str):
-                path = path.replace("/sys/fs/cgroup", str(tmp_path))
-            return function(path, *args, **kwargs)
-
-        return call
-
-    monkeypatch.setattr(builtins, "open", redirected(open))
-    monkeypatch.setattr(os.path, "exists", redirected(os.path.exists))
-    monkeypatch.setattr(os, "cpu_count", lambda: 6)
+    monkeypatch.setattr(cores, "CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert thread_limit() == threads
+    assert cores.thread_limit() == threads

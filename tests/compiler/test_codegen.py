@@ -233,7 +233,7 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
     a, b = rng.normal(size=(3000, 70)), rng.normal(size=(70, 130))
     results = []
     for threads in (1, 2, 3, 5):
-        monkeypatch.setattr(program.driver, "thread_limit", lambda n=threads: n)
+        monkeypatch.setattr(program, "thread_limit", lambda n=threads: n)
         function = mg.jit(lambda a, b: (np.tanh(a @ b), a.T @ np.tanh(a @ b), (a * a).sum()))
         results += [function(a, b) for _ in range(3)]
         assert f"on {threads} thread" in function.explain()

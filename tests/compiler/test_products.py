@@ -7,7 +7,7 @@ import minigrad as mg
 from minigrad.compiler.kernels.tiling import best_tiling
 from minigrad.compiler.llvm import machine
 from minigrad.compiler.llvm.machine import Cache
-from minigrad.compiler.runtime import driver, runner
+from minigrad.compiler.runtime import runner
 from minigrad.compiler.runtime.pacing import Pacer
 
 llvm = pytest.importorskip("llvmlite.binding")
@@ -73,7 +73,7 @@ def test_factors_may_be_reversed_or_have_gaps(tilings):
 
 @pytest.mark.parametrize("threads", [1, 3, 7])
 def test_an_update_in_place_is_made_once_by_any_number_of_threads(tilings, threads, monkeypatch):
-    monkeypatch.setattr(driver, "thread_limit", lambda: threads)
+    monkeypatch.setattr(runner, "thread_limit", lambda: threads)
     x, g, start = whole_numbers("float32", (60, 256), (60, 523), (256, 523))
     w = mg.State(start)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import minigrad as mg
 from minigrad import Value, losses, nn, optim
-from minigrad.compiler.runtime import driver
+from minigrad.compiler.runtime import runner
 from minigrad.tracing.trees import leaves
 
 rng = np.random.default_rng(0)
@@ -327,7 +327,7 @@ def test_threads_share_the_large_steps_of_a_loop(monkeypatch):
     def f(h, ws):
         return mg.scan(lambda h, w: (np.tanh(h @ w), h[0]), h, ws)
 
-    monkeypatch.setattr(driver, "thread_limit", lambda: 2)
+    monkeypatch.setattr(runner, "thread_limit", lambda: 2)
     compiled, ws = mg.jit(f), np.random.default_rng(0).normal(size=(40, 160, 160)) / 13
     assert_same(compiled(ws[0], ws), f(ws[0], ws))
     assert "on 2 thread" in compiled.explain()

@@ -37,7 +37,8 @@ from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
 
 # A step names an operand by one number: its slot in the high bits, its byte offset in the rest.
 OFFSET_BITS = 40
-
+# A kernel's function does the units from `begin` to `end`. Each thread's share has its own number.
+PARAMETERS = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end", "i64 %share"]
 
 # A kernel's function, and the words that it reads after its operands. A name stands for an address.
 Routine = list[int | str]
@@ -72,12 +73,13 @@ def block_bytes(kernel: Kernel, tiling: Tiling) -> int:
 
 class KernelWriter(Writer):
     def write(self) -> list[int | Function]:
-        """`function(operands, slots, begin, end)`, which does those units, and then its words."""
+        """The kernel's function, and then its words."""
         code = self.code
         self.words: list[int | Function] = []
-        begin, end = (Vector(code, name, INT, 0) for name in ("%begin", "%end"))
+        begin, end, share = (Vector(code, name, INT, 0) for name in ("%begin", "%end", "%share"))
         if self.tiling.packed is not None:  # so the first word, which the runner fills in
-            self.packed_block = self.room_for_packing(begin)
+            room = self.given(0) + share * self.given(block_bytes(self.kernel, self.tiling))
+            self.packed_block = code.emit(f"inttoptr {room} to ptr")
         if self.factors:
             tile_bytes = TALLEST * WIDEST * self.tiling.lanes * self.dtype.itemsize
             code.do(f"%scratch = alloca i8, i64 {tile_bytes}, align 64")
@@ -117,15 +119,7 @@ class KernelWriter(Writer):
             code.loop(begin, end, unit)
         else:
             descend(inner, {})
-        parameters = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end"]
-        return [code.function(parameters), *self.words]
-
-    def room_for_packing(self, begin: Vector) -> str:
-        """The block of the share that starts at this unit. It reads its step: see `driver`."""
-        units, threads = self.word(-2), self.word(-1)
-        share = (begin * threads + units - 1) // units
-        address = self.given(0) + share * self.given(block_bytes(self.kernel, self.tiling))
-        return self.code.emit(f"inttoptr {address} to ptr")
+        return [code.function(PARAMETERS), *self.words]
 
     def word(self, number: int) -> Vector:
         return self.code.value(f"load i64, ptr {self.code.advance('%operands', INT, number)}", INT)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..lowering.statements import Unrolled
 from .access import load, store
-from .codegen import OFFSET_BITS
+from .codegen import OFFSET_BITS, PARAMETERS
 from .elementary import FORMS
 from .machine import Target
 from .vector import BOOL, BYTE, INT, Code, Function, Index, Vector, least
@@ -39,7 +39,7 @@ def function(block: Unrolled, target: Target) -> Function:
         writer.repeat()
     else:
         writer.across_batch()
-    return writer.code.function(["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end"])
+    return writer.code.function(PARAMETERS)
 
 
 class _Writer:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -156,7 +157,7 @@ def least(a: Index, b: Index) -> Index:
 
 
 class Function(NamedTuple):
-    """All of a function's IR but its name, and the intrinsics that it calls. It returns nothing."""
+    """All of a function's IR but its name, and the intrinsics that it calls."""
 
     text: str
     declarations: dict[str, str]
@@ -171,14 +172,14 @@ class Module:
         self._definitions: list[str] = []
         self._declarations: dict[str, str] = {}
 
-    def define(self, function: Function) -> str:
+    def define(self, function: Function, returns: str = "void") -> str:
         """The function's name. An equal one is defined only once."""
         text, declarations = function
         digest = blake2b(text.encode(), digest_size=16).digest()
         if not (name := self._compiled.get(digest) or self.names.get(digest)):
             name = self.names[digest] = f"f{next(_serial_numbers)}"
             self._declarations |= declarations
-            self._definitions.append(f"define void @{name}{text}")
+            self._definitions.append(f"define {returns} @{name}{text}")
         return name
 
     def __str__(self) -> str:
@@ -194,8 +195,8 @@ class Code:
         self.lines, self.block = ["entry:"], "entry"
         self.declarations: dict[str, str] = {}
 
-    def function(self, parameters: list[str]) -> Function:
-        lines = [f"({', '.join(parameters)}) #0 {{", *self.lines, "  ret void", "}"]
+    def function(self, parameters: list[str], last: str = "ret void") -> Function:
+        lines = [f"({', '.join(parameters)}) #0 {{", *self.lines, f"  {last}", "}"]
         return Function("\n".join(lines), self.declarations)
 
     def do(self, text: str) -> None:
@@ -256,25 +257,40 @@ class Code:
         self.start(f"{head}.end", f"br {following < stop}, label %{head}, label %{head}.end")
         return results
 
-    def when(self, condition: Vector | bool, body: Callable[[], Any]) -> None:
-        if not isinstance(condition, Vector):
-            if condition:
-                body()
-            return
+    @contextmanager
+    def forever(self) -> Iterator[tuple[Callable[[], None], Callable[[], None]]]:
+        """An endless loop, with what writes its `continue` and its `break`."""
+        label = f"again{len(self.lines)}"
+
+        def go_to(goal: str) -> None:
+            self.start(f"dead{len(self.lines)}", f"br label %{goal}")
+
+        self.start(label, f"br label %{label}")
+        yield lambda: go_to(label), lambda: go_to(f"{label}.end")
+        self.start(f"{label}.end", f"br label %{label}")
+
+    @contextmanager
+    def only_if(self, condition: Vector) -> Iterator[None]:
         label = f"then{len(self.lines)}"
         self.start(label, f"br {condition}, label %{label}, label %{label}.end")
-        body()
+        yield
         self.start(f"{label}.end", f"br label %{label}.end")
+
+    def when(self, condition: Vector | bool, body: Callable[[], Any]) -> None:
+        """Like `only_if`, for a condition that may be known while compiling."""
+        if isinstance(condition, Vector):
+            with self.only_if(condition):
+                body()
+        elif condition:
+            body()
 
     def unless_all(self, usual: Vector, result: Vector, rare: Callable[[], Vector]) -> Vector:
         """`result` in the lanes that are `usual`. `rare()` runs only if there are others."""
-        before, inside = self.block, []
+        before = self.block
         all_usual = self.call("i1", f"llvm.vector.reduce.and.{usual.suffix}", [str(usual)])
-        self.when(
-            ~self.value(all_usual, BOOL),
-            lambda: inside.extend([where(usual, result, rare()).name, self.block]),
-        )
-        text = f"phi {result.type} [{result.name}, %{before}], [{inside[0]}, %{inside[1]}]"
+        with self.only_if(~self.value(all_usual, BOOL)):
+            mended, inside = where(usual, result, rare()), self.block
+        text = f"phi {result.type} [{result.name}, %{before}], [{mended.name}, %{inside}]"
         return self.value(text, result.dtype, result.lanes)
 
     def start(self, block: str, jump: str) -> None:

@@ -7,37 +7,45 @@ then we try the other way. Both give the same bits.
 
 from __future__ import annotations
 
-from collections.abc import Generator
-
 CYCLES_A_TRIAL = 2e6
 LEAST_GAIN = 1.1  # helpers also slow what runs next, which finds its data in their caches
 
 
 class Pacer:
-    """Do the next `left` cycles of work `shared` among threads or alone, and `report` the time."""
+    """Do the next `left` cycles of work `shared` among threads or alone, and `report` the time.
+
+    A round has four stints: a long and a short one the usual way, then two short ones the other
+    way, of which the first only wakes the threads or gathers the data in one cache.
+    """
 
     def __init__(self, cycles_a_run: float) -> None:
-        self._stints = _stints(trial=max(2 * cycles_a_run, CYCLES_A_TRIAL))
-        self.shared, self.left = next(self._stints)
-        self._cycles = self._seconds = 0.0
+        self._trial = max(2 * cycles_a_run, CYCLES_A_TRIAL)
+        self._usually_shared, self._patience = True, 4
+        self._paces: list[float] = []  # seconds a cycle, in this round's stints so far
+        self._start_stint()
 
     def report(self, cycles: float, seconds: float) -> None:
         self.left -= cycles
         self._cycles += cycles
         self._seconds += seconds
         if self.left < 1:
-            self.shared, self.left = self._stints.send(self._seconds / self._cycles)
-            self._cycles = self._seconds = 0.0
+            self._paces.append(self._seconds / self._cycles)
+            self._start_stint()
 
+    def _start_stint(self) -> None:
+        if len(self._paces) >= 4:
+            paces, self._paces = self._paces, []
+            self._choose(min(paces[:2]), paces[3])  # an interruption only ever adds time
+        stint = len(self._paces)
+        self.shared = self._usually_shared == (stint < 2)
+        self.left = self._trial * (self._patience, 1, 0.5, 1)[stint]
+        self._cycles = self._seconds = 0.0
 
-def _stints(trial: float) -> Generator[tuple[bool, float], float, None]:
-    """An interruption only ever adds time, and mostly to threads, which wait for one another."""
-    shared, patience = True, 4
-    while True:
-        usual = min((yield shared, patience * trial), (yield shared, trial))
-        yield not shared, trial / 2  # to wake the threads, or to gather the data in one cache
-        other = yield not shared, trial
-        together, alone = (usual, other) if shared else (other, usual)
-        was_shared, shared = shared, LEAST_GAIN * together < alone
-        longest = 200 if other > 1.3 * usual else 30
-        patience = 8 if shared != was_shared else longest if shared else min(4 * patience, longest)
+    def _choose(self, usual: float, other: float) -> None:
+        """Threads that lost are soon tried again, since interruptions hit them most."""
+        together, alone = (usual, other) if self._usually_shared else (other, usual)
+        shared, longest = LEAST_GAIN * together < alone, 200 if other > 1.3 * usual else 30
+        if shared != self._usually_shared:
+            self._usually_shared, self._patience = shared, 8
+        else:
+            self._patience = longest if shared else min(4 * self._patience, longest)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import ctypes
 from contextvars import copy_context
 from itertools import accumulate
+from math import inf, isqrt
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from ...cores import thread_limit
 from ...tracing import TraceError
 from ..kernels.plan import Jump, Plan, Seek
 from ..kernels.tiling import best_tiling, effort
@@ -18,12 +20,12 @@ from ..llvm.machine import Library, Target
 from ..lowering.memory import View, aligned
 from ..lowering.statements import Call, Kernel, Unrolled
 from . import driver
-from .driver import POOL_OF_THREADS
+from .driver import HEAD, HELPERS
 from .pacing import Pacer
 
-# Moving data to another core is slow. It pays only in a program with a step of many cycles; but
-# there, smaller steps are shared too, since their data is already spread over the cores.
-CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 80_000, 8_000
+# Each thread adds a cost, so a program gets n of them if a step takes n² times the first figure.
+# Its smaller steps are then shared too, since their data is already spread over the cores.
+CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 3000, 2000
 CYCLES_AT_ONCE = 10**8  # in a loop, between two chances for Ctrl-C
 MOST_KERNELS = 4096  # kept for later programs
 
@@ -77,12 +79,12 @@ class Runner:
             for key, k in kernels.items()
         }
         costs = [int(efforts.get(id(step.action), 0)) + 10 for step in plan.steps]
-        cycles = sum(costs)
         self.paused = False  # for Python code, which must not start this program again
-        large = max(efforts.values(), default=0) > CYCLES_FOR_THREADS
-        limit = driver.thread_limit() if large else 1
+        limit = isqrt(max(costs, default=0) // CYCLES_FOR_THREADS)
+        limit = min(limit, thread_limit()) if limit > 1 else 1
         frames = {key: self._frame(k, efforts[key], target, limit) for key, k in kernels.items()}
         self.threads = max([head[-1] for head, _ in frames.values()], default=1)
+        self._pacer = Pacer(sum(costs)) if self.threads > 1 else None
 
         nests = {key: k for key, k in kernels.items() if type(k) is Kernel}
         rooms = {key: codegen.block_bytes(k, best_tiling(k, target)) for key, k in nests.items()}
@@ -101,26 +103,21 @@ class Runner:
                 steps[i][4 if action.when else 1] = starts[i + 1 + action.distance] - starts[i]
                 body = slice(i + 1 + action.distance, i + 1)  # empty, unless it jumps back
                 steps[i][5], costs[body] = sum(costs[body]), [0] * len(costs[body])
+        steps.append([driver.JUMP, 6, 0, 0, 6, sum(costs)])  # to nowhere, to count what is left
         self._table = np.array([word for step in steps for word in step], np.int64)
-        self._cycles = sum(costs)  # of the steps outside loops, which burn no fuel
 
         self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
         self._slots = (ctypes.c_int64 * len(self._stack_of))()
-        self.point(0, aligned((plan.arena_bytes,), np.dtype(np.uint8)))
+        self.point(0, aligned((plan.arena_bytes + 1,), np.dtype(np.uint8)))
         for memory in plan.constants:
             self._array(View(memory, 0, (memory.size,), (1,)))[...] = np.ravel(memory.constant)  # type: ignore[arg-type]
 
         self._first = self._table.ctypes.data
         self._context = context = (ctypes.c_int64 * 5)()
-        context[driver.FUEL] = CYCLES_AT_ONCE
         context[driver.END] = self._first + self._table.nbytes
         context[driver.SLOTS] = ctypes.addressof(self._slots)
-        # Alone, it finds a pool of its own that is always taken.
-        self._no_pool = ctypes.c_int64(1)
-        self._pools = (ctypes.addressof(self._no_pool), POOL_OF_THREADS.memory.ctypes.data)
-        context[driver.POOL] = self._pools[False]
-        self._pacer = Pacer(cycles) if self.threads > 1 else None
         self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
+        self._refuel()
 
     def _words(self, action: Any, views: list[View], frames: Any) -> list[int]:
         """A step's row of the table. A jump's distance and cycles are filled in later."""
@@ -129,7 +126,7 @@ class Runner:
             places = map(_place, views)
             return [*head, *[(slot << codegen.OFFSET_BITS) + at for slot, at in places], *tail]
         if type(action) is Call:
-            return [driver.CALL, 4, *_place(action.skip_if)]
+            return [driver.CALL, HEAD, *_place(action.skip_if)]
         if type(action) is Jump:
             return [driver.JUMP, 6, *_place(action.flag), 6, 0]
         assert type(action) is Seek
@@ -140,7 +137,7 @@ class Runner:
             self._stack_of.append(self._stack_of[slot])
             first = offset - row.start * itemsize
             words += [row.memory.slot, slot, first, stack.strides[0] * itemsize]
-        return [driver.seek_kernel(), 4 + len(words), len(action.rows), 1, *words]
+        return [driver.addresses()["seek"], HEAD + len(words), len(action.rows), 1, *words]
 
     def _frame(
         self, kernel: Any, cycles: float, target: Target, limit: int
@@ -152,7 +149,7 @@ class Runner:
         else:
             operands, units = len(kernel.operands), codegen.units(kernel, target)
         threads = max(1, min(limit, units, int(cycles // CYCLES_PER_THREAD)))
-        return [address, 4 + operands + len(sizes), units, threads], sizes
+        return [address, HEAD + operands + len(sizes), units, threads], sizes
 
     def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
@@ -164,28 +161,33 @@ class Runner:
 
     def run(self) -> None:
         self._context[driver.POSITION] = self._first
-        while status := self._run_paced() if self._pacer else self._run(self._address):
+        while status := self._run_timed() if self._pacer else self._run(self._address):
             self.paused = True
             try:
                 if status == driver.AT_CALL:
                     copy_context().run(self._call_numpy)  # Ctrl-C cannot leave its modes on
                 else:
-                    self._context[driver.FUEL] = CYCLES_AT_ONCE
+                    if self._pacer:
+                        self._pacer.report(self._fuel - self._context[driver.FUEL], self._seconds)
+                    self._refuel()
             finally:
                 self.paused = False
 
-    def _run_paced(self) -> int:
-        """Run, with the threads or without as the pacer says, until it wants to choose again."""
-        context, pacer, started = self._context, self._pacer, perf_counter()
-        assert pacer
-        context[driver.POOL] = self._pools[pacer.shared]
-        context[driver.FUEL] = fuel = min(int(pacer.left), CYCLES_AT_ONCE)
-        if pacer.shared:
-            POOL_OF_THREADS.wake(self.threads)
+    def _run_timed(self) -> int:
+        started = perf_counter()
+        if not self._shares <= HELPERS.awake:
+            HELPERS.wake(self._shares)
         status = self._run(self._address)
-        cycles = fuel - context[driver.FUEL] + self._cycles * (status == driver.FINISHED)
-        pacer.report(cycles, perf_counter() - started)
+        self._seconds += perf_counter() - started
         return status
+
+    def _refuel(self) -> None:
+        """Go on with the threads or without, for as long as the pacer says."""
+        shared, left = (self._pacer.shared, self._pacer.left) if self._pacer else (False, inf)
+        self._shares = set(range(1, self.threads) if shared else ())  # those of the helpers
+        self._context[driver.POOL] = HELPERS.address(shared)
+        self._context[driver.FUEL] = self._fuel = int(min(left, CYCLES_AT_ONCE))
+        self._seconds = 0.0
 
     def release(self, slots: list[int]) -> None:
         """Let go of the arrays of these slots, which must be pointed again before the next run."""
@@ -204,7 +206,7 @@ class Runner:
                     f"{target.dtype}{list(target.shape)}. Under jit, data must not decide shapes."
                 )
             self._array(target)[...] = array
-        self._context[driver.POSITION] += 4 * 8
+        self._context[driver.POSITION] += HEAD * 8
 
     def _array(self, view: View) -> np.ndarray:
         (slot, offset), dtype = _place(view), view.memory.dtype
