@@ -11,9 +11,9 @@ import scipy.special
 import minigrad as mg
 from minigrad import Value
 from minigrad.arrays import device_of, moved
+from minigrad.core import skip_unused
 from minigrad.ops.indexing import placed
 from minigrad.ops.linalg import solve_triangular
-from minigrad.ops.logic import skip_unused
 from minigrad.ops.windows import windows
 from minigrad.tracing.trees import leaves
 

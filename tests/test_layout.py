@@ -57,9 +57,9 @@ def test_imports_point_downward(part):
 
 
 def test_only_the_core_touches_the_private_fields_of_a_value():
-    private = [name for name in Value.__slots__ if re.match("_[a-z]", name)]
+    private = [name for name in dir(Value) if re.fullmatch("_(data|grad|needs_grad)", name)]
     pattern = re.compile(rf"""(?<!self)[."']({"|".join(private)})\b""")
-    assert private
+    assert len(private) == 3
     for file in set(PACKAGE.rglob("*.py")) - set(CORE):
         assert not pattern.search(file.read_text("utf-8")), file
 

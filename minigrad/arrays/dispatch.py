@@ -19,7 +19,7 @@ from .scipy_calls import is_sparse, is_sparse_product, scipy_use
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # From a NumPy function, or the name of something that NumPy lacks, to our version of it.
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+FUNCTIONS: dict[Any, Any] = {}
 UFUNC_KEYWORDS = {"dtype", "casting", "order", "subok", "axis", "keepdims"}
 
 UNSUPPORTED = (
@@ -48,12 +48,15 @@ def implements(*keys: Any) -> Callable[[Function], Function]:
     return register
 
 
+# These name `__call__` because Python reaches a method sooner than it reaches a callable object.
+
+
 def _operator(key: Any) -> Callable[[Any, Any], Any]:
-    return lambda self, other: FUNCTIONS[key](self, other)
+    return lambda self, other: FUNCTIONS[key].__call__(self, other)
 
 
 def _reflected(key: Any) -> Callable[[Any, Any], Any]:
-    return lambda self, other: FUNCTIONS[key](other, self)
+    return lambda self, other: FUNCTIONS[key].__call__(other, self)
 
 
 def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -72,7 +75,8 @@ def _product(key: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
 
     def multiply(self: Any, other: Any) -> Any:
         try:  # which costs the usual operands nothing
-            return FUNCTIONS[key](other, self) if reflected else FUNCTIONS[key](self, other)
+            op = FUNCTIONS[key]
+            return op.__call__(other, self) if reflected else op.__call__(self, other)
         except TypeError:
             if not is_sparse(other):
                 raise
@@ -178,7 +182,7 @@ class ArrayLike:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in FUNCTIONS:
-            return FUNCTIONS[ufunc](*args)
+            return FUNCTIONS[ufunc].__call__(*args)
         if method == "__call__" and not kwargs and (name := _scipy_name(ufunc)) in FUNCTIONS:
             return FUNCTIONS[name](*args)
         if method == "__call__" and ufunc in FUNCTIONS and kwargs.keys() <= UFUNC_KEYWORDS:
@@ -260,11 +264,13 @@ class ArrayLike:
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
+    def __getitem__(self, index: Any) -> Any:
+        return FUNCTIONS["getitem"](self, index)
+
     def __setitem__(self, index: Any, values: Any) -> None:
         FUNCTIONS["setitem"](self, index, values)
 
     __hash__ = object.__hash__
-    __getitem__ = _operator("getitem")
     __add__, __radd__ = _operator(np.add), _reflected(np.add)
     __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
     __mul__, __rmul__ = _product(np.multiply), _product(np.multiply, reflected=True)

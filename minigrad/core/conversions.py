@@ -32,12 +32,16 @@ CUTS_GRAPH = (
 
 
 class Conversions(ArrayLike):
-    """The base of `Value`, and of nothing else."""
+    """A base of `Value`, and of nothing else."""
 
     __slots__ = ()
     _data: Array
     _needs_grad: bool
     label: str
+
+    def detach(self) -> Any:
+        """The same numbers, with no graph and no gradient."""
+        return FUNCTIONS["stop_gradient"](self)
 
     def item(self) -> Any:
         """The only element, as a Python number. Under a transform it keeps its gradient."""

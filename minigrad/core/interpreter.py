@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from ..arrays import Array, explain
+from ..arrays import Array, evaluate_elsewhere, explain
 from . import storage
 from .mode import MODE, Mode, current
 
@@ -50,3 +50,10 @@ class Interpreter:
 
     def requires_grad(self, value: Any) -> bool:
         return self.below.requires_grad(value) if self.below else value._needs_grad
+
+    def evaluate(self, op: Any, arrays: list[Array], params: dict[str, Any]) -> Array:
+        """The result for `op.record(args, params, self)`, from the numbers that `read` gave."""
+        return evaluate_elsewhere(op, arrays, params)
+
+
+BOTTOM = Interpreter()  # for numbers that are kept in anything but a NumPy array

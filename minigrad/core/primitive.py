@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from numpy import float32, float64, ndarray
 
-from ..arrays import FUNCTIONS, Array, as_operand, as_operands, evaluate_elsewhere
-from .backward import Patch
+from ..arrays import FUNCTIONS, Array, as_operand, as_operands, asarray_like, may_hold_nan
+from .interpreter import BOTTOM
 from .mode import current
-from .storage import DATA, load
+from .shares import Patch, Results, of_each_result, unbroadcast
+from .storage import DATA, with_own_copies
 from .value import Value, node
 
 Rule = Callable[..., Array]
 
 _NUMBERS = {float, int, bool, float64, float32}
-_USUAL = {ndarray, float64, float32}
+_NUMPYS = {ndarray, float64, float32}
 
 
 class Primitive:
@@ -59,45 +60,37 @@ class Primitive:
     def record(self, args: Sequence[Any], params: dict[str, Any], interpreter: Any = None) -> Any:
         """Compute the result, and make it a node of the graph if any argument is a `Value`.
 
-        NumPy computes it, unless an interpreter offers to `read` the arguments and `evaluate` it.
+        `forward` computes it, unless an interpreter is to `read` the arguments and `evaluate` it.
         """
         arrays = []
-        any_value = any_array = needs_grad = unusual = False
+        has_value = has_array = needs_grad = False
         for arg in args:
             if isinstance(arg, Value) and not arg.successor:
-                any_value, needs_grad, array = True, needs_grad or arg._needs_grad, arg._data
-                if interpreter or type(array) not in _USUAL:
-                    array = interpreter.read(arg, DATA) if interpreter else load(arg, DATA)
-                    unusual = True
+                has_value, needs_grad, array = True, needs_grad or arg._needs_grad, arg._data
+                if interpreter or type(array) not in _NUMPYS:
+                    array = (interpreter := interpreter or BOTTOM).read(arg, DATA)
             elif type(array := arg) not in _NUMBERS:
                 # A list that may hold Values, say, or an array that was written to in place.
                 if isinstance(arg, Value) or as_operand(arg) is not arg:
                     return self(*as_operands(args), **params)
-                any_array, unusual = True, unusual or type(arg) is not ndarray
+                has_array, interpreter = True, interpreter or (type(arg) is not ndarray and BOTTOM)
             arrays.append(array)
 
         mode = current()
         tracked = needs_grad and self.differentiable and mode.recording
-        if any_array and tracked:  # the graph keeps a plain array, and the user may refill theirs
-            for position, arg in enumerate(args):
-                if type(arg) is ndarray:
-                    arrays[position] = arg.copy("K")
-                elif not (isinstance(arg, Value) or type(arg) in _NUMBERS):
-                    arrays[position] = arg.copy()
+        if tracked and has_array:
+            arrays = with_own_copies(args, arrays)
         if interpreter:
             out = interpreter.evaluate(self, arrays, params)
-        elif unusual:
-            out = evaluate_elsewhere(self, arrays, params)
         else:
             out = self.forward(*arrays, **params) if params else self.forward(*arrays)
-        if not any_value:
+        if not has_value:
             return out
 
-        if type(out) is not float64:
-            if type(out) is tuple:
-                return self._record_several(out, args, arrays, params, tracked)
-            if type(out) is ndarray and not out.shape:
-                out = out[()]
+        if type(out) is tuple:
+            return self._record_several(out, args, arrays, params, tracked)
+        if type(out) is ndarray and not out.shape:
+            out = out[()]
         if tracked:
             return node(out, self, args, (out, *arrays), params, mode.scope)
         return node(out, scope=mode.scope)
@@ -113,18 +106,43 @@ class Primitive:
             for i, out in enumerate(outs)
         )
 
+    def conform(self, share: Array, g: Array, like: Array) -> Array:
+        """What a rule made of `g`, with the shape and dtype of its argument, `like`."""
+        if not (alike := type(share) is type(like)):
+            if type(share) is Patch:
+                return share
+            if share is None:
+                raise TypeError(f"A rule of {self.name} returned None instead of a gradient.")
+            share = share if hasattr(share, "shape") else np.asarray(share)
+        if share is not g and self.elementwise and not self.selects and may_hold_nan(share):
+            share = skip_unused(share, g)
+        if share.shape != like.shape:
+            share = unbroadcast(share, like.shape, self.name)
+        if share.dtype is not like.dtype and share.dtype != like.dtype:
+            share = (share if like.dtype.kind == "c" else share.real).astype(like.dtype)
+        if not alike:
+            share = asarray_like(share, like)
+        return share[()] if type(share) is ndarray and not share.shape else share
+
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
 
-class Results(tuple[Array, ...]):
-    """What the node of a primitive with several results holds."""
-
-    shape, dtype = (), np.dtype(object)
-
-
 result = Primitive(
-    lambda outs, index: outs[index], lambda g, out, outs, index: Patch(g, index), name="result"
+    lambda outs, index: outs[index],
+    lambda g, out, outs, index: Patch(g, index, of_each_result),
+    name="result",
 )
 stop_gradient = Primitive(lambda x: x, name="stop_gradient", elementwise=True)
 FUNCTIONS["stop_gradient"] = stop_gradient
+# The branch not taken: where the upstream gradient is exactly zero, an infinite or NaN slope
+# contributes zero. Other products stay, or second derivatives would be lost wherever g is zero.
+skip_unused = Primitive(
+    lambda share, g: np.where((g == 0) & np.isnan(share), 0, share),
+    lambda g, out, share, upstream: np.where((upstream == 0) & np.isnan(share), 0, g),
+    None,
+    name="skip_unused",
+    elementwise=True,
+    selects=True,
+    inline=True,
+)

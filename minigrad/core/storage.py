@@ -8,7 +8,7 @@ directly. Whoever does write in place, such as a user holding `v.data`, gets the
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -102,3 +102,13 @@ def loan(value: Any, field: str) -> Array:
     lent = view_of_memory(array)  # slices of it keep it alive, which a plain view's would not
     hold(value, field, Buffer(array, weakref.ref(lent)))
     return lent
+
+
+def with_own_copies(args: Sequence[Any], arrays: list[Array]) -> list[Array]:
+    """The numbers of these arguments, for a graph to keep: the user may refill a plain array."""
+    for position, arg in enumerate(args):
+        if type(arg) is np.ndarray:
+            arrays[position] = arg.copy("K")
+        elif arg is arrays[position] and not isinstance(arg, (int, float, np.generic)):
+            arrays[position] = arg.copy()
+    return arrays

@@ -1,33 +1,22 @@
 """`Value`, a number or array that remembers how it was made.
 
 Its operators and methods come from `arrays/dispatch.py`: `a * b` calls the `Primitive` for
-`np.multiply`. On a first reading, take `interpreter` (a running transform) and `successor` (what
-an array became when it was written in place) to be None, as they are in a plain program.
+`np.multiply`, which computes the product and makes a `node` of it.
 """
 
 from __future__ import annotations
 
 import itertools
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy import float64, ndarray
 
-from ..arrays import (
-    FUNCTIONS,
-    Array,
-    as_array,
-    asarray_like,
-    conjugate,
-    latest,
-    require_fit,
-    require_real_loss,
-)
+from ..arrays import Array, as_array, asarray_like, conjugate, latest, require_real_loss
 from .backward import propagate
-from .conversions import Conversions, without_gradient
+from .conversions import without_gradient
+from .fields import Fields, add_to_grads, as_stored, shaped_like
 from .mode import current
-from .storage import DATA, GRAD, lend, read, write
+from .storage import read
 
 if TYPE_CHECKING:
     from .primitive import Primitive
@@ -44,24 +33,17 @@ NO_CHILDREN = (
 
 # A value is always younger than its inputs, so age gives the order of the backward pass.
 next_birth = itertools.count().__next__
-_new, _NUMBERS = object.__new__, (int, float)
+_blank = object.__new__
 
 
-class Value(Conversions):
+class Value(Fields):
     """A scalar or an array that records the operations applied to it.
 
     `data` is a number, a nested list or an array, and is copied; a list of `Value`s is stacked.
     Integers become float64, unless `requires_grad` is false. `label` names it in pictures.
     """
 
-    __slots__ = (
-        *("_data", "_grad", "_needs_grad", "label"),
-        *("birth", "inputs", "params", "primitive", "saved", "scope"),
-    )
-    _data: Array
-    _grad: Array  # None stands for zero
-    _needs_grad: bool
-    label: str
+    __slots__ = ("birth", "inputs", "params", "primitive", "saved", "scope")
     primitive: Primitive | None  # the operation that made it: None for a leaf
     inputs: tuple[Any, ...]  # that operation's arguments: Values and constants
     params: dict[str, Any]  # its keyword arguments
@@ -77,105 +59,24 @@ class Value(Conversions):
             raise TypeError(NO_CHILDREN)
         self.label, self._needs_grad = label, bool(requires_grad)
         if type(data) is float:
-            self._data = float64(data)
+            self._data = np.float64(data)
             return
-        source = as_array(data)
-        if not requires_grad:
-            source = without_gradient(source)
-        elif isinstance(source, Value):
-            # Made from other Values: become one more step of their graph.
+        source = as_array(data) if requires_grad else without_gradient(as_array(data))
+        if isinstance(source, Value):  # made from other Values: become one more step of their graph
             step = source if source is not data else source.copy()
             self.primitive, self.inputs, self.params = step.primitive, step.inputs, step.params
             self.saved, self.birth, source = step.saved, next_birth(), read(step)
-        dtype = source.dtype.newbyteorder("=")
-        if dtype.kind == "f" or (requires_grad and dtype.kind != "c"):
-            dtype = np.dtype(np.float32 if dtype.char in "ef" else float64)
-        self._data = _own_copy(source, dtype)
+        self._data = as_stored(source, requires_grad)
 
     def backward(self, grad: Any = None) -> None:
         """Add this value's derivative to the `grad` of every leaf that it depends on.
 
         A value of more than one element needs `grad`, the gradient that arrives at it.
         """
-        if self.successor and latest(self) is not self:
-            return latest(self).backward(grad)
-        if not self._needs_grad:
+        root = latest(self)  # itself, unless it was written to in place
+        if not root._needs_grad:
             raise RuntimeError(NOTHING_TRAINABLE)
-        if grad is not None:
-            seed = conjugate(shaped_like(self, grad, "grad"))  # see arrays/complexes.py
-        elif type(self._data) is float64:
-            seed = float64(1)
-        elif self.size == 1:
-            require_real_loss(self._data)
-            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
-        else:
-            raise ValueError(
-                f"backward() on shape {self.shape} needs a gradient of that shape. "
-                "Pass one, or reduce the value first: v.sum().backward()."
-            )
-        # Finish the pass first, so that a rule which fails changes no leaf's gradient.
-        gradients = propagate(self, asarray_like(seed, self))
-        interpreter = current().interpreter
-        for value, gradient in gradients.items():
-            if type(gradient) is not float64 and value._data.dtype.kind == "c":
-                gradient = conjugate(gradient)
-            if not interpreter and (value._grad is None or value.primitive):
-                value._grad = gradient
-            else:
-                before = None if value.primitive else read(value, GRAD)
-                write(value, GRAD, gradient if before is None else before + gradient)
-
-    @property
-    def data(self) -> Any:
-        """The numbers: a float for a scalar, else an array. Writable."""
-        if type(self._data) is float64 and not (current().interpreter or self.successor):
-            return float(self._data)
-        return lend(self, DATA)
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        if type(data) is float and type(self._data) is float64 and not current().interpreter:
-            self._data = float64(data)
-        elif self.successor and self.origin:  # a view that is read from its root at each use
-            self[...] = shaped_like(self, data, "data")
-        else:
-            write(self, DATA, shaped_like(self, data, "data"))
-
-    @property
-    def grad(self) -> Any:
-        """The gradient that `backward()` left here, with this value's shape and dtype. Writable."""
-        if type(self._grad) is float64 and not current().interpreter:
-            return float(self._grad)
-        if (self._grad is None or current().interpreter) and read(self, GRAD) is None:
-            write(self, GRAD, shaped_like(self, 0, "grad"))
-        return lend(self, GRAD)
-
-    @grad.setter
-    def grad(self, grad: Any) -> None:
-        is_zero = (isinstance(grad, _NUMBERS) and grad == 0) or grad is None
-        if is_zero and not current().interpreter:
-            self._grad = None
-        else:
-            write(self, GRAD, None if is_zero else shaped_like(self, grad, "grad"))
-
-    @property
-    def requires_grad(self) -> bool:
-        """Whether `backward()` reaches this value. Set it to False to freeze a parameter."""
-        if self.successor and self.successor.needs_grad(self):
-            return True
-        interpreter = current().interpreter
-        return interpreter.requires_grad(self) if interpreter else self._needs_grad
-
-    @requires_grad.setter
-    def requires_grad(self, flag: bool) -> None:
-        if flag and (self.dtype.kind not in "fc" or isinstance(self, State)):
-            kind = f"{type(self).__name__} of {self.dtype}"
-            raise TypeError(f"A {kind} has no gradient. Use Value(v.data) instead.")
-        if self.requires_grad != bool(flag):
-            latest(self)._needs_grad = bool(flag)
-
-    shape: Any = property(attrgetter("_data.shape"), doc="The size of each axis: () for a scalar.")
-    dtype: Any = property(attrgetter("_data.dtype"), doc="The NumPy type of the elements.")
+        add_to_grads(propagate(root, asarray_like(_seed(root, grad), root)))
 
     @property
     def op(self) -> str | None:
@@ -186,10 +87,6 @@ class Value(Conversions):
     def parents(self) -> tuple[Value, ...]:
         """The `Value`s among that operation's arguments."""
         return tuple(parent for parent in self.inputs if isinstance(parent, Value))
-
-    def detach(self) -> Value:
-        """The same numbers, with no graph and no gradient."""
-        return FUNCTIONS["stop_gradient"](self)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         data, grad, label, requires_grad = state
@@ -204,6 +101,7 @@ class State(Value):
     """
 
     __slots__ = ()
+    _is_trainable = False
 
     def __init__(self, data: Any, label: str = "") -> None:
         super().__init__(data, label, requires_grad=False)
@@ -219,28 +117,23 @@ def node(
     kind: type[Value] = Value,
 ) -> Value:
     """Make a `Value` around an array that nobody writes to. With no primitive, it is a constant."""
-    value = _new(kind)
+    value = _blank(kind)
     value._data, value._grad, value.label = data, None, ""
     value.primitive, value.inputs, value.saved = primitive, inputs, saved
     value.params, value.scope, value.birth = params, scope, next_birth()
     value._needs_grad = primitive is not None
-    value.successor = value.origin = value.views = None
+    value.successor = value.origin = value.views = None  # for writes in place
     return value
 
 
-def shaped_like(value: Value, data: Any, name: str) -> Array:
-    """A copy of `data` that `value` could hold. A single number fills the shape."""
-    array = without_gradient(as_array(data))
-    require_fit(array, value.dtype)
-    if array.dtype.kind in "fc" and value.dtype.kind not in "fc":
-        raise TypeError(f"This Value holds {value.dtype}, not floats. Create it from a float.")
-    if array.shape != value.shape:
-        if array.shape:
-            raise ValueError(f"{name} must have shape {value.shape}, not {array.shape}.")
-        array = np.broadcast_to(array, value.shape)
-    return _own_copy(asarray_like(array, value), value.dtype)
-
-
-def _own_copy(array: Array, dtype: np.dtype) -> Array:
-    copy = array.astype(dtype)
-    return copy[()] if type(copy) is ndarray and not copy.shape else copy
+def _seed(root: Value, grad: Any) -> Array:
+    """The gradient with which the backward pass starts: the user's, or else 1."""
+    if grad is not None:
+        return conjugate(shaped_like(root, grad, "grad"))  # see arrays/complexes.py
+    if root.shape and root.size != 1:
+        raise ValueError(
+            f"backward() on shape {root.shape} needs a gradient of that shape. "
+            "Pass one, or reduce the value first: v.sum().backward()."
+        )
+    require_real_loss(root)
+    return np.ones(root.shape, root.dtype) if root.shape else root.dtype.type(1)

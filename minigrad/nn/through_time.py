@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..arrays.precision import long_product
 from ..core import Primitive, current
-from ..ops.precision import long_product
 from ..ops.products import as_matrix
 
 # What `step(x, h, state)` gives: the next state, and a rule from the gradients of that state's

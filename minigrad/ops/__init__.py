@@ -18,7 +18,6 @@ from . import (  # noqa: F401 (importing a family registers its functions)
     factorizations,
     fourier,
     functional,
-    gradients,
     indexing,
     joining,
     least_squares,

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, implements, is_complex
+from ..arrays.precision import long_sum
 from ..core import Primitive
 from ..habits import hinting
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
 from .logic import zeroed
-from .precision import long_sum
 from .reductions import Axes, axes_of, kept
 
 

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..arrays.precision import long_product, long_sum, narrowed, widened
 from ..core import Primitive
-from .precision import long_product, long_sum, narrowed, widened
 from .shapes import Shape
 from .windows import compact, overlap_add, windows
 

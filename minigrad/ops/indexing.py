@@ -6,6 +6,7 @@ and traced like any other. The rest is a static `key`, in which `ARRAY` marks th
 
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -22,9 +23,9 @@ from ..arrays import (
     library,
     require_fit,
 )
-from ..core import Patch, Primitive
+from ..arrays.precision import LONG, narrowed, widened
+from ..core import GRAD, Buffer, Patch, Primitive, Value, current, held
 from .batching import batch_size, with_batch, with_rank
-from .precision import LONG, narrowed, widened
 from .views import Selection
 
 Key = tuple[Any, ...]
@@ -33,6 +34,7 @@ MASK_DIFFERS = (
     "Under vmap, this mask would select another number of elements each time. "
     "Use np.where(mask, x, 0) instead."
 )
+FEW = 8  # rows are few if the table has this many times more
 _STATIC = {int, type(None)}
 
 
@@ -177,7 +179,7 @@ def _batched_assign(op: Primitive, batched: list[bool], *args: Array, key: Key) 
 
 getitem = Selection(
     lambda x, *arrays, key: x[join(key, arrays)],
-    lambda g, out, x, *arrays, key: Patch(g, (key, arrays)),
+    lambda g, out, x, *arrays, key: Patch(g, (key, arrays), _with_patches),
     name="getitem",
     linear=True,
     batching_rule=_batched_getitem,
@@ -198,23 +200,55 @@ def pick(x: Array, index: Any) -> Array:
     return getitem(x, *arrays, key=key)
 
 
+def _with_patches(patches: Sequence[Patch], gradient: Array, x: Value) -> Array:
+    if gradient is None and _are_few_rows(patches, x):
+        return Buffer.deferred(FewRows(patches, x.shape), x)
+    dense = asarray_like(assemble(patches, x.shape), x)
+    return dense if gradient is None else gradient + dense
+
+
+@dataclass
+class FewRows:
+    """Makes a large table's gradient if someone reads it, after which the patches are outdated."""
+
+    patches: Sequence[Patch]
+    shape: tuple[int, ...]
+    is_made: bool = False
+
+    def __call__(self) -> np.ndarray:
+        self.is_made = True
+        return assemble(self.patches, self.shape)
+
+
+def _are_few_rows(patches: Sequence[Patch], table: Value) -> bool:
+    """Whether these are a few whole rows of a leaf that has no gradient yet."""
+    if table.primitive or current().interpreter or held(table, GRAD) is not None:
+        return False
+    for values, (key, arrays), _ in patches:
+        if key != (ARRAY,) or not (type(values) is type(arrays[0]) is np.ndarray):
+            return False
+        if arrays[0].dtype.kind != "i" or values.dtype != table.dtype or values.dtype.kind != "f":
+            return False
+    return table.size > FEW * max(1024, sum(patch.values.size for patch in patches))
+
+
 def assemble(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     """The sum of some patches of a gradient, as an array of this shape."""
     first = patches[0].values
-    if first.dtype != np.float32 or (size := sum([values.size for values, _ in patches])) <= LONG:
+    if first.dtype != np.float32 or (size := sum([p.values.size for p in patches])) <= LONG:
         return _scattered(patches, shape)
     # The most terms that can fall on one place.
-    terms = sum([prod(np.broadcast_shapes(*map(np.shape, arrays))) for _, (_, arrays) in patches])
+    terms = sum([prod(np.broadcast_shapes(*map(np.shape, patch.index[1]))) for patch in patches])
     if 16 * size < prod(shape):
         terms //= 16  # they are spread thinly, and a float64 copy of the whole would be dear
-    wide = [Patch(widened(values, terms), index) for values, index in patches]
+    wide = [Patch(widened(values, terms), index) for values, index, _ in patches]
     return narrowed(_scattered(wide, shape), first)
 
 
 def _scattered(patches: Sequence[Patch], shape: tuple[int, ...]) -> Array:
     operands: list[Array] = []
     keys = []
-    for values, (key, arrays) in patches:
+    for values, (key, arrays), _ in patches:
         operands += (values, *arrays)
         keys.append(key)
     return scatter(*operands, keys=tuple(keys), shape=shape)

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, conjugate, implements, is_complex
-from ..core import Primitive
+from ..core import Primitive, skip_unused
 from .arithmetic import detached
 from .batching import aligned, elementwise_rule, leading_axes_rule
-from .logic import skip_unused
 from .scans import products_of_others
 
 

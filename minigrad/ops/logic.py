@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, implements, may_hold_nan
-from ..core import Primitive
+from ..core import Primitive, skip_unused
 from .arithmetic import floats
 from .complexes import from_parts
 from .ufuncs import ufunc
@@ -95,20 +95,6 @@ def _nan_to_num(
     finite = np.where(np.isnan(x), nan, x)
     finite = np.where(x == np.inf, largest if posinf is None else posinf, finite)
     return np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
-
-
-# The branch not taken: where the upstream gradient is exactly zero, an infinite or NaN slope
-# contributes zero. Other products stay, or second derivatives would be lost wherever g is zero.
-skip_unused = Primitive(
-    lambda share, g: np.where((g == 0) & np.isnan(share), 0, share),
-    lambda g, out, share, upstream: np.where((upstream == 0) & np.isnan(share), 0, g),
-    None,
-    name="skip_unused",
-    elementwise=True,
-    selects=True,
-    inline=True,
-)
-implements("skip_unused")(skip_unused)
 
 
 def spare_unused(share: Array, g: Array) -> Array:

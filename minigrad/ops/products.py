@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arrays import Array, as_array, conjugate, implements
+from ..arrays.precision import long_product
 from ..core import Primitive, unchanged
 from .batching import aligned
-from .precision import long_product
 from .shapes import reshaped
 
 

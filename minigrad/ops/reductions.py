@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import Array, as_array, asarray_like, implements, in_dtype
+from ..arrays.precision import long_sum
 from ..core import Primitive, Rule
 from .batching import axis_rule
 from .checks import check
 from .logic import zeroed
-from .precision import long_sum
 from .shapes import as_shape, broadcast
 
 Axes = tuple[int, ...]

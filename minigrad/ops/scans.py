@@ -12,10 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays.precision import narrowed, widened
 from ..core import Primitive
 from .batching import axis_rule, with_batch
 from .indexing import placed
-from .precision import narrowed, widened
 from .reductions import Axes, folded, kept, reduction
 from .shapes import along, broadcast_to, concatenate, flat_or_along, joined
 

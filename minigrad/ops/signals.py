@@ -15,10 +15,10 @@ from ..arrays import (
     in_dtype,
     require_fit,
 )
+from ..arrays.precision import narrowed, widened
 from ..core import Primitive
 from .arithmetic import doubles, floats, inexact
 from .indexing import pick
-from .precision import narrowed, widened
 from .reductions import axes_of
 from .shapes import along
 from .windows import windows

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, implements
+from ..arrays.precision import narrowed, widened
 from ..core import Primitive
 from .batching import aligned, axis_rule
 from .indexing import pick, placed
-from .precision import narrowed, widened
 from .selection import index_along, places, take_along_axis
 from .shapes import Shape, along, as_shape, flat_or_along
 from .singularities import kinked, needs_grad

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..arrays.precision import long_product, long_sum
 from ..core import Primitive
 from .batching import elementwise_rule
-from .precision import long_product, long_sum
 
 
 def standardized(x: Array, weight: Array, bias: Array, eps: Any) -> tuple[Array, Array, Array]:

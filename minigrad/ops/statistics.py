@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, conjugate, implements, in_dtype, is_complex
+from ..arrays.precision import long_sum
 from ..core import Primitive
 from .arithmetic import detached, floats, inexact
 from .batching import axis_rule
 from .checks import check, unsupported
 from .logic import spare_unused
 from .norms import length
-from .precision import long_sum
 from .reductions import Axes, axes_of, count_of, kept, only, summed_rule
 from .shapes import broadcast_to
 from .singularities import kinked, nonzero_or_inf

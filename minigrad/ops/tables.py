@@ -4,18 +4,14 @@ Its gradient is made only if someone reads it, and its rows are updated in place
 while the table is in a `Buffer`: whoever wants to keep the array takes it out of there first.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
-from ..core import DATA, GRAD, Buffer, Patch, Value, current, held, hold, node
-from .indexing import ARRAY, assemble, getitem
-from .precision import narrowed, widened
-
-FEW = 8  # rows are few if the table has this many times more
+from ..arrays.precision import narrowed, widened
+from ..core import DATA, GRAD, Buffer, Value, current, held, hold, node
+from .indexing import ARRAY, FewRows, getitem
 
 
 def look_up(table: Value, rows: Array) -> Array:
@@ -32,40 +28,13 @@ def look_up(table: Value, rows: Array) -> Array:
     return node(out, getitem, (table, rows), (out, forgotten, rows), {"key": (ARRAY,)}, mode.scope)
 
 
-@dataclass
-class _Gradient:
-    """Makes a table's gradient. From then on, the array may be written to, and the patches lie."""
-
-    patches: Sequence[Patch]
-    shape: tuple[int, ...]
-    is_made: bool = False
-
-    def __call__(self) -> np.ndarray:
-        self.is_made = True
-        return assemble(self.patches, self.shape)
-
-
-def deferred(table: Value, patches: Sequence[Patch]) -> Buffer | None:
-    """What a leaf with no gradient yet can hold for these patches, if they are a few whole rows."""
-    if table.primitive or current().interpreter or held(table, GRAD) is not None:
-        return None
-    for values, (key, arrays) in patches:
-        if key != (ARRAY,) or not (type(values) is type(arrays[0]) is np.ndarray):
-            return None
-        if arrays[0].dtype.kind != "i" or values.dtype != table.dtype or values.dtype.kind != "f":
-            return None
-    if table.size <= FEW * max(1024, sum(values.size for values, _ in patches)):
-        return None
-    return Buffer.deferred(_Gradient(patches, table.shape), table)
-
-
 def used_rows(table: Value) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The rows outside which the gradient is zero, their numbers and their gradient, if known."""
     gradient = getattr(held(table, GRAD), "make", None)
-    if type(gradient) is not _Gradient or gradient.is_made:
+    if type(gradient) is not FewRows or gradient.is_made:
         return None
-    named = np.concatenate([arrays[0].ravel() for _, (_, arrays) in gradient.patches], dtype=int)
-    values = np.concatenate([g.reshape(-1, *table.shape[1:]) for g, _ in gradient.patches])
+    named = np.concatenate([patch.index[1][0].ravel() for patch in gradient.patches], dtype=int)
+    values = np.concatenate([g.reshape(-1, *table.shape[1:]) for g, *_ in gradient.patches])
     rows, first, places = np.unique(named % len(table), return_index=True, return_inverse=True)
     terms = widened(values, len(values))
     total, is_repeat = terms[first], first[places] != np.arange(len(named))

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arrays import Array, device_of, implements, library
+from ..arrays.precision import narrowed, widened
 from ..core import Primitive, unchanged
 from .batching import leading_axes_rule
-from .precision import narrowed, widened
 from .shapes import Shape, as_shape
 from .views import Selection
 

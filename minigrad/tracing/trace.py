@@ -26,11 +26,12 @@ from ..core import (
     hold,
     next_birth,
     read,
+    skip_unused,
     stop_gradient,
     switched,
 )
 from ..cores import SMALL_PRODUCT, blas_on_one_core
-from ..ops import arithmetic, indexing, logic, products, shapes
+from ..ops import arithmetic, indexing, products, shapes
 from ..ops.creation import transfer
 from .errors import TraceError, refusal, users_line
 from .program import Atom, Equation, Loop, Program, Var
@@ -191,7 +192,7 @@ class Trace(Interpreter):
             if not (op.foreign or isinstance(op, Loop)):
                 return _computed(op, arrays, params)
         # `skip_unused` follows most rules, so it stays one step: scalar programs trace much faster.
-        if not op.inline or op is logic.skip_unused:
+        if not op.inline or op is skip_unused:
             return self._equation(op, arrays, params)
 
         args, outer = list(map(self.atom, arrays)), self.equations

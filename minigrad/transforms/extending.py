@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, is_complex
-from ..core import Primitive, Rule, Value, conform, switched
+from ..core import Primitive, Rule, Value, switched
 from ..ops.batching import batch_size
 from ..tracing import trees
 from .batching import Batched, vmap
@@ -96,7 +96,7 @@ def _on_whole_batch(
 
     def mapped(position: int, *given: Any, **params: Any) -> Array:
         def each(g: Any, out: Any, *args: Array) -> Array:
-            return conform(op.rules[position](g, out, *args, **params), g, op, args[position])
+            return op.conform(op.rules[position](g, out, *args, **params), g, args[position])
 
         return vmap(each, (0, 0, *axes))(*given)
 

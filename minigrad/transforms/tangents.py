@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, devices_in_use, may_hold_nan
-from ..core import Primitive, Value, conform, current, result
-from ..ops.logic import skip_unused
+from ..core import Primitive, Value, current, result, skip_unused
 from ..ops.shapes import broadcast
 from .results import needs_grad, zeros_like
 from .tape import Tape, as_graph
@@ -76,7 +75,7 @@ def _by_transposing(op: Primitive, tangents: Any, out: Any, args: Any, params: A
             if op.foreign and not needs_grad(share) and np.any(share):
                 raise TypeError("Its result does not depend on g.")
             moving.append(i)
-            found.append(conform(share, g, op, args[i]))
+            found.append(op.conform(share, g, args[i]))
         return found or [0.0]
 
     try:

@@ -28,7 +28,7 @@ NOT_TRACEABLE = {np.nonzero, np.flatnonzero, np.argwhere, np.allclose, np.array_
 NOT_TRACEABLE |= {*named("array_equiv extract trim_zeros piecewise roots histogram")}
 NOT_TRACEABLE |= {*named("unique unique_all unique_counts unique_inverse unique_values")}
 NOT_TRACEABLE |= {*named("union1d intersect1d setdiff1d setxor1d histogram_bin_edges")}
-FOR_THE_CORE = {"stop_gradient", "unbroadcast"}  # every gradient here goes through these
+FOR_THE_CORE = {"stop_gradient"}  # `detach`, which the core's tests cover
 MUST_TAKE_COMPLEX = {key for key in TABLE if getattr(key, "__module__", "") == "numpy.linalg"}
 MUST_TAKE_COMPLEX |= {*named("fft ifft irfft hfft fft2 fftn irfftn fftshift", np.fft)}
 MUST_TAKE_COMPLEX |= {*named("absolute angle sign exp log sqrt power sum mean var std corrcoef")}

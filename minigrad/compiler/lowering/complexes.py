@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import FUNCTIONS, Array, is_complex
-from ...core import Primitive, stop_gradient
+from ...core import Primitive, skip_unused, stop_gradient
 from ...ops import arithmetic, complexes, indexing, logic, products, reductions, shapes, windows
 from ...tracing import Equation, Loop, Program, Trace, Traced, Var
 from .memory import packed, packed_layout
@@ -56,7 +56,7 @@ FORMS: dict[Any, Callable[..., Any]] = {
     complexes.real: lambda z: z[0],
     complexes.imag: lambda z: z[1],
     complexes.conj: lambda z: (z[0], -z[1]),
-    logic.skip_unused: _skip_unused,
+    skip_unused: _skip_unused,
     FUNCTIONS[np.equal]: lambda z, w: (z[0] == w[0]) & (z[1] == w[1]),
     FUNCTIONS[np.not_equal]: lambda z, w: (z[0] != w[0]) | (z[1] != w[1]),
     FUNCTIONS[np.isnan]: lambda z: np.isnan(z[0]) | np.isnan(z[1]),

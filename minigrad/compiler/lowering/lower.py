@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import FUNCTIONS
-from ...core import Primitive, stop_gradient, switched
+from ...core import Primitive, skip_unused, stop_gradient, switched
 from ...ops import (
     arithmetic,
     checks,
@@ -319,12 +319,12 @@ def _same(ir: Listing, node: Equation) -> View:
 
 _NATIVE = [op for op in FUNCTIONS.values() if getattr(op, "name", "") in elementary.FORMS]
 LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
-    **dict.fromkeys([*_NATIVE, logic.where], _elementwise),  # type: ignore[list-item]
+    **dict.fromkeys([*_NATIVE, logic.where], _elementwise),
     **dict.fromkeys([arithmetic.copy, arithmetic.cast, arithmetic.truncate], _same),
     **dict.fromkeys([number, stop_gradient], _same),
     **dict.fromkeys([arithmetic.add, arithmetic.subtract], _add_or_subtract),
     arithmetic.power: _power,
-    logic.skip_unused: _skip_unused,
+    skip_unused: _skip_unused,
     reductions.total: partial(_reduction, "add"),
     reductions.largest: partial(_reduction, "maximum"),
     reductions.smallest: partial(_reduction, "minimum"),

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core import stop_gradient
-from ...ops import arithmetic, checks, logic, products
+from ...core import skip_unused, stop_gradient
+from ...ops import arithmetic, checks, products
 from ...tracing import Equation, Loop, Program, Var
 from ...transforms.scanning import bounded_scan_op, scan_op
 from ..llvm.elementary import FORMS
@@ -48,12 +48,12 @@ def merged(body: Program) -> Program:
 
 
 def _changes_nothing(node: Equation, makers: dict[Var, Equation]) -> bool:
-    if node.op not in (arithmetic.copy, stop_gradient, logic.skip_unused):
+    if node.op not in (arithmetic.copy, stop_gradient, skip_unused):
         return False
     x, y = node.args[0], node.results[0]
     if type(x) is not Var or str(x) != str(y) or x.is_number or y.is_number:
         return False
-    if node.op is not logic.skip_unused:
+    if node.op is not skip_unused:
         return True
     # It mends a NaN where the gradient is zero, which a finite constant cannot make of that.
     g, maker = node.args[1], makers.get(x)

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from ..arrays import Array, contents
+from .devices import Array, contents
 
 LONG = 4096  # terms, up to which the drift stays below 1e-4
 
