@@ -21,8 +21,8 @@ from ..core import Interpreter, Value, current, switched
 from ..tracing import OnGpu, TraceError, trees
 from ..tracing.arguments import NO_PINS, Pins
 from ..tracing.capture import capture
-from ..transforms.forgetting import Forgetting
 from ..transforms.modules import Substitution
+from ..transforms.residuals import ResidualFilter
 from .llvm import machine
 from .runtime.connect import Connector
 from .runtime.executable import Compiled, Executable
@@ -262,7 +262,7 @@ def _stand_ins(interpreter: Interpreter | None) -> dict[Value, Value] | None:
     if interpreter is None:
         return {}
     below = _stand_ins(interpreter.below)
-    if below is None or type(interpreter) is Forgetting:
+    if below is None or type(interpreter) is ResidualFilter:
         return below
     if type(interpreter) is not Substitution:
         return None

@@ -124,7 +124,7 @@ class Trace(Interpreter):
         # Whether the examples are numbers that the function really meets. No loop is run for them.
         self._is_real = not nested
         self._outer_tracers: dict[int, tuple[Var, Tracer]] = {}
-        self._loans: dict[Field, Traced] = {}
+        self._loans: dict[tuple[int, str], Traced] = {}  # by a Value's birth and field
         self._constants: dict[int, np.ndarray] = {}
 
     def __exit__(self, *error: Any) -> None:
@@ -271,7 +271,7 @@ class Trace(Interpreter):
 
     def write(self, value: Value, field: str, array: Array) -> None:
         if self._loans:
-            self._loans.pop((value, field), None)
+            self._loans.pop((value.birth, field), None)
         array = _unwrapped(latest(array))
         if self.is_older(value):
             self.writes[value, field] = array
@@ -282,9 +282,9 @@ class Trace(Interpreter):
         array = self.read(value, field)
         if not array.shape:
             return stop_gradient(array) if array.dtype.char in "fFD" else number(array)
-        if (value, field) not in self._loans:
-            self._loans[value, field] = self._equation(stop_gradient, [array], {})
-        return self._loans[value, field]
+        if (key := (value.birth, field)) not in self._loans:
+            self._loans[key] = self._equation(stop_gradient, [array], {})
+        return self._loans[key]
 
     def check_not_overwritten(self, arguments: Sequence[Any]) -> None:
         """Uncompiled, `x += ...` would have changed the caller's array, or a Value's."""

@@ -9,14 +9,21 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
+from ..core import Value
+
 Tree = Any
 _BRANCHES = (list, tuple, dict, type(None))
+_USUAL_LEAVES = {np.ndarray, Value, float, int, np.float64}
 
 
 def is_branch(item: Any) -> bool:
-    if issubclass(type(item), _BRANCHES):
-        return True
-    return hasattr(type(item), "__dataclass_fields__") and not callable(item)
+    if (kind := type(item)) in _USUAL_LEAVES:
+        return False
+    return issubclass(kind, _BRANCHES) or (
+        hasattr(kind, "__dataclass_fields__") and not callable(item)
+    )
 
 
 def children(branch: Tree) -> dict[Any, Tree]:
@@ -28,16 +35,22 @@ def children(branch: Tree) -> dict[Any, Tree]:
     return {field.name: getattr(branch, field.name) for field in dataclasses.fields(branch)}
 
 
-def with_children(branch: Tree, parts: Iterable[Tree]) -> Tree:
+def parts(branch: Tree) -> Iterable[Tree]:
+    return branch if type(branch) in (list, tuple) else children(branch).values()
+
+
+def with_children(branch: Tree, new_parts: Iterable[Tree]) -> Tree:
     """A copy of `branch` that holds these parts instead."""
+    if (kind := type(branch)) is dict:
+        return dict(zip(branch, new_parts))
+    if issubclass(kind, (list, tuple)):
+        return (kind._make if hasattr(branch, "_make") else kind)(new_parts)  # a named tuple
     if branch is None:
         return None
-    if isinstance(branch, list | tuple):
-        return getattr(type(branch), "_make", type(branch))(parts)  # a named tuple has `_make`
     twin = copy.copy(branch)
     # A dataclass may be frozen, and its `__init__` may check or convert what it is given.
     assign = type(twin).__setitem__ if isinstance(twin, dict) else object.__setattr__
-    for key, part in zip(children(branch), parts):
+    for key, part in zip(children(branch), new_parts):
         assign(twin, key, part)
     return twin
 
@@ -48,20 +61,26 @@ def mapped(
     """The same nesting, with `function` applied to each leaf."""
     if not is_branch(tree):
         return function(tree)
-    parts = [mapped(function, part, is_branch) for part in children(tree).values()]
-    return with_children(tree, parts)
+    return with_children(tree, [mapped(function, part, is_branch) for part in parts(tree)])
 
 
-def leaves(tree: Tree) -> list[Any]:
+def leaves(tree: Tree, on_branch: Callable[[Tree], Any] | None = None) -> list[Any]:
     if not is_branch(tree):
         return [tree]
-    return [leaf for part in children(tree).values() for leaf in leaves(part)]
+    if on_branch:
+        on_branch(tree)
+    found = []
+    for part in parts(tree):
+        found += leaves(part, on_branch)
+    return found
 
 
 def rebuilt(like: Tree, new_leaves: Iterable[Any]) -> Tree:
     """The nesting of `like` around other leaves."""
     remaining = iter(new_leaves)
-    return mapped(lambda _: next(remaining), like)
+    if not is_branch(like):
+        return next(remaining)
+    return with_children(like, [rebuilt(part, remaining) for part in parts(like)])
 
 
 def aligned(tree: Tree, like: Tree, name: str, spread: bool = False) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,13 +15,14 @@ from ..ops.batching import Unbatched, elementwise_rule
 from ..ops.shapes import broadcast
 from ..tracing import example_of, refusal, trees
 from ..tracing.trees import Tree
-from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
-from .results import is_module, needs_grad, released, require_function, require_only_fields
+from .conventions import checked_leaves, is_module, named_after, needs_grad, released
+from .unwrapping import Unwrapping, Wrapper, is_plain, outward, unless_constant
 
 DIFFERS = (
     "{} needs the numbers, but under vmap they differ from element to element. {}Choose with "
     "np.where, loop with mg.while_loop, or return the value and look at it outside."
 )
+UNEQUAL = "vmap needs axes of one length to map over, but {}."
 WRITES = (
     "Under vmap, each element would write other numbers to this one Value. Return them instead. "
     "For a BatchNorm, call eval() first."
@@ -36,33 +36,30 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     with an item for each argument, nested as it is. Keywords are mapped along axis 0. `out_axes`
     says where the new axis goes in the results. A random draw differs for each element.
     """
-    require_function(f)
 
-    @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    @named_after(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        given = trees.leaves((args, kwargs))
-        axes = trees.aligned(in_axes, args, "in_axes", spread=True)
-        for arg, axis in zip(args, trees.aligned(in_axes, [0] * len(args), "in_axes", spread=True)):
-            require_only_fields(None if axis is None else arg)
+        given, axes = [], []
+        for arg, arg_axes in zip(args, trees.aligned(in_axes, [0] * len(args), "in_axes", True)):
+            given += trees.leaves(arg) if arg_axes is None else checked_leaves(arg)
+            axes += trees.aligned(arg_axes, arg, "in_axes", spread=True)
+        given += checked_leaves(kwargs)
         axes += [0] * (len(given) - len(axes))
         stacks = {i: _first(given[i], axis) for i, axis in enumerate(axes) if axis is not None}
-        if len({len(stack) for stack in stacks.values()}) != 1:
-            names = [f"args{p}" for p in trees.paths(args)] + [
-                f"kwargs{p}" for p in trees.paths(kwargs)
-            ]
+        if len(sizes := {len(stack) for stack in stacks.values()}) != 1:
+            names = [f"args{p}" for p in trees.paths(args)]
+            names += [f"kwargs{p}" for p in trees.paths(kwargs)]
             found = ", ".join(f"{names[i]} has {len(stack)}" for i, stack in stacks.items())
-            raise ValueError(
-                f"vmap needs axes of one length to map over, but {found or 'has none'}."
-            )
+            raise ValueError(UNEQUAL.format(found or "has none"))
 
-        inner = {i: unless_constant(stack) for i, stack in stacks.items()}
-        with Batch(len(next(iter(stacks.values())))) as batch:
-            for i, stack in stacks.items():
-                tracer = Batched(batch, inner[i], True)
+        inner = list(map(unless_constant, stacks.values()))
+        with Batch(*sizes) as batch:
+            for (i, stack), numbers in zip(stacks.items(), inner):
+                tracer = Batched(batch, numbers, True)
                 given[i] = node(tracer) if isinstance(stack, Value) else tracer
             args, kwargs = trees.rebuilt((args, kwargs), given)
             result = f(*args, **kwargs)
-            parts = [batch.numbers(as_array(part)) for part in trees.leaves(result)]
+            parts = batch.results([as_array(part) for part in trees.leaves(result)])
         places = trees.aligned(out_axes, result, "out_axes", spread=True)
         return trees.rebuilt(result, map(batch.stacked, parts, places))
 
@@ -115,11 +112,11 @@ class Batched(Wrapper):
         return outward(self.inner, use)
 
 
-class Batch(Boundary):
+class Batch(Unwrapping):
     """The interpreter of `vmap`."""
 
     def __init__(self, size: int) -> None:
-        self.size, self._counter = size, random.counter()
+        self.batch_size, self._counter = size, random.counter()
         self._streams: Array = None
 
     def wrap(self, value: Array) -> Batched:
@@ -156,12 +153,9 @@ class Batch(Boundary):
         if axis is not None:
             if not isinstance(axis, int | np.integer):
                 raise TypeError(f"out_axes holds integers and None, not {axis!r}.")
-            x = x if varies else broadcast(x, shape=(self.size, *x.shape))
-            x = (
-                np.moveaxis(x, 0, normalize_axis_index(int(axis), x.ndim, "out_axes"))
-                if axis
-                else x
-            )
+            x = x if varies else broadcast(x, shape=(self.batch_size, *x.shape))
+            if axis:
+                x = np.moveaxis(x, 0, normalize_axis_index(int(axis), x.ndim, "out_axes"))
         return released(x, needs_grad(x))
 
     def read(self, value: Value, field: str) -> Array:
@@ -169,7 +163,7 @@ class Batch(Boundary):
             return super().read(value, field)
         if self._streams is None:  # each element gets a stream of random numbers of its own
             with switched(interpreter=self.below):
-                self._streams = Batched(self, random.split(self.size), True)
+                self._streams = Batched(self, random.split(self.batch_size), True)
         return self._streams
 
     def write(self, value: Value, field: str, array: Array) -> None:
@@ -200,11 +194,11 @@ class Batch(Boundary):
         return Batched(self, x, varies) if varies or isinstance(x, Value) else x
 
     def _one_by_one(self, function: Any, args: Any, varying: list[bool], params: Any) -> Tree:
-        if not self.size:
+        if not self.batch_size:
             raise ValueError(f"vmap runs {function} for each element, so it needs at least one.")
         results = [
             function(*[x[i] if varies else x for x, varies in zip(args, varying)], **params)
-            for i in range(self.size)
+            for i in range(self.batch_size)
         ]
         return (
             tuple(map(np.stack, zip(*results))) if type(results[0]) is tuple else np.stack(results)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from types import CellType, FunctionType
 from typing import Any
@@ -24,8 +23,9 @@ from ..core import (
 )
 from ..ops.arithmetic import copy
 from ..tracing import example_of, recomputed, trees
+from .ancestors import keeps_a_parameter
+from .conventions import as_value, named_after, needs_grad, own
 from .modules import Substitution
-from .results import as_value, needs_grad, own, require_function
 from .tape import pull_back
 
 NOT_REPEATED = (
@@ -40,9 +40,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
     It then sees the numbers that each `Value` had, and the same draws from `mg.random`.
     """
-    require_function(f)
 
-    @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    @named_after(f)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         kept = trees.mapped(own, (args, kwargs))  # the caller may refill an array
         if not current().recording:
@@ -53,16 +52,17 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             output = trees.mapped(settled, f(*args, **kwargs))
         parts = trees.leaves(output)
         made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
-        if not made:
+        if not made or keeps_a_parameter(witness.start, parts):  # a second run would not make it
             return output
         outs = Results(recomputed(read(parts[i])) for i in made)
         before, count = witness.before, len(parts)
 
         def again(*numbers: Array) -> list[Array]:
-            with Substitution(dict(zip(before, map(_stand_in, numbers)))):
+            def call() -> Any:
                 args, kwargs = trees.mapped(own, kept)
-                output = _with_own_closure(as_it_was)(*args, **kwargs)
-                found = trees.leaves(trees.mapped(settled, output))
+                return _with_own_closure(as_it_was)(*args, **kwargs)
+
+            found = trees.leaves(Substitution(dict(zip(before, map(_stand_in, numbers)))).run(call))
             if len(found) != count or not all(_agree(found[i], y) for i, y in zip(made, outs)):
                 raise RuntimeError(NOT_REPEATED.format(getattr(f, "__name__", f)))
             return [found[i] for i in made]

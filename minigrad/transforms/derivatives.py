@@ -4,7 +4,6 @@ Arguments and results may be trees. Derivatives are plain NumPy, unless an argum
 needs a gradient from outside: then they are `Value`s, with a graph.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +12,9 @@ import numpy as np
 from ..arrays import Array, conjugate, require_real_loss
 from ..tracing import trees
 from ..tracing.trees import Tree
-from .results import directions, needs_grad, released, require_function
+from .conventions import Function, directions, named_after, needs_grad, released, require_function
 from .tape import Tape
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
@@ -27,10 +25,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     `named_parameters()`. With `has_aux`, `f` returns (number, aux) and this gives (gradient, aux).
     """
 
-    def finish(tape: Tape) -> Tree:
-        return (gradient(tape), tape.aux) if has_aux else gradient(tape)
-
-    return taped(f, argnums, has_aux, finish)
+    return taped(f, argnums, has_aux, gradient)
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -40,7 +35,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
         found, value = gradient(tape), _result(tape)
         return (value, tape.aux) if has_aux else value, found
 
-    return taped(f, argnums, has_aux, finish)
+    return taped(f, argnums, has_aux, finish, adds_aux=False)
 
 
 def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
@@ -54,22 +49,22 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     def pull_back(cotangent: Tree) -> Tree:
         seeds = directions(cotangent, tape.result, "The cotangent")
         keep_graph = tape.is_nested or any(map(needs_grad, seeds))
-        found = map(conjugate, tape.pull(list(map(conjugate, seeds))))
-        return trees.rebuilt(tape.arguments, [released(g, keep_graph) for g in found])
+        return _for_arguments(tape, tape.pull(list(map(conjugate, seeds))), keep_graph)
 
     return (_result(tape), pull_back, tape.aux) if has_aux else (_result(tape), pull_back)
 
 
-def taped(f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape], Any]) -> Function:
+def taped(
+    f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape], Any], adds_aux: bool = True
+) -> Function:
     """A function that records `f` on its arguments, and returns what `finish` makes of that."""
-    require_function(f)
-    several = np.iterable(argnums)
+    several = type(argnums) is not int and np.iterable(argnums)
     chosen = list(argnums) if several else [argnums]
-    if not all(isinstance(i, int | np.integer) for i in chosen):
+    if not all(isinstance(i, (int, np.integer)) for i in chosen):
         raise TypeError(f"argnums gives positions of arguments, as 0 or (0, 1), not {argnums!r}.")
-    fewest = max((max(i + 1, -i) for i in chosen), default=0)
+    fewest = max([0, *[max(i + 1, -i) for i in chosen]])
 
-    @functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
+    @named_after(f)
     def derivative(*args: Any, **kwargs: Any) -> Any:
         if len(args) < fewest or (several and len({i % len(args) for i in chosen}) < len(chosen)):
             raise TypeError(
@@ -83,15 +78,16 @@ def taped(f: Function, argnums: Any, has_aux: bool, finish: Callable[[Tape], Any
                 arguments[i] = value
             return f(*arguments, **kwargs)
 
-        arguments = tuple(args[i] for i in chosen) if several else args[argnums]
-        return finish(Tape(call, arguments, has_aux))
+        tape = Tape(call, tuple([args[i] for i in chosen]) if several else args[argnums], has_aux)
+        return (finish(tape), tape.aux) if has_aux and adds_aux else finish(tape)
 
     return derivative
 
 
 def gradient(tape: Tape) -> Tree:
     """For a tape that ends in one number."""
-    output, shape = tape.root, tape.root.shape
+    output = tape.root
+    shape, dtype = output.shape, output.dtype
     if output is not tape.result or (shape and output.size != 1):
         found = f"shape {shape}" if output is tape.result else type(tape.result).__name__
         raise TypeError(
@@ -99,11 +95,14 @@ def gradient(tape: Tape) -> Tree:
             "Sum the result, use mg.jacobian, or return (number, aux) with has_aux=True."
         )
     require_real_loss(output)
-    seed = np.ones(shape, output.dtype) if shape else output.dtype.type(1)
-    gradients = list(map(conjugate, tape.pull([seed])))
-    if not _is_large_and_unshared(gradients, tape):
-        gradients = [released(g, tape.is_nested) for g in gradients]
-    return trees.rebuilt(tape.arguments, gradients)
+    gradients = tape.pull([np.ones(shape, dtype) if shape else dtype.type(1)])
+    if _is_large_and_unshared(gradients, tape):
+        return trees.rebuilt(tape.arguments, map(conjugate, gradients))
+    return _for_arguments(tape, gradients, tape.is_nested)
+
+
+def _for_arguments(tape: Tape, gradients: list[Array], keep_graph: bool) -> Tree:
+    return trees.rebuilt(tape.arguments, [released(conjugate(g), keep_graph) for g in gradients])
 
 
 def _result(tape: Tape) -> Tree:

@@ -9,20 +9,21 @@ from ..arrays import IMPORT, Array, settled
 from ..core import Mode, Primitive, Value, current, node, switched
 from ..ops.arithmetic import inexact
 from ..tracing import Loop, example_of, trees, users_line
-from .boundary import Boundary, Wrapper, is_plain, outward, unless_constant
-from .modules import Substitution, parameters_in, with_modules
-from .nans import watch_tangent
-from .results import (
+from .conventions import (
     as_value,
+    checked_leaves,
     directions,
+    is_module,
     needs_grad,
     released,
     require_function,
-    require_only_fields,
     split_aux,
     zeros_like,
 )
+from .modules import of_parameters
+from .nans import watch_tangent
 from .tangents import tangent_of
+from .unwrapping import Unwrapping, Wrapper, is_plain, outward, unless_constant
 
 CUTS_TANGENT = (
     "{} would cut this Value from its derivative. To keep it, use NumPy's functions, and make "
@@ -40,19 +41,19 @@ def jvp(
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
     require_function(f)
-    require_only_fields(primals)
-    point = trees.mapped(lambda x: as_value(inexact(x)), parameters_in(primals))
+    function, point = lambda args: f(*args), primals
+    if any(map(is_module, checked_leaves(primals))):
+        function, point = of_parameters(function, primals)
+    point = trees.mapped(lambda x: as_value(inexact(x)), point)
     pairs = zip(trees.leaves(point), directions(tangents, point, "The tangent"))
     seeds = [(unless_constant(x), unless_constant(t)) for x, t in pairs]
 
     with Forward() as forward, switched(recording=True):
         duals = trees.rebuilt(point, [node(Dual(forward, x, t)) for x, t in seeds])
-        arguments, stand_ins = with_modules(primals, duals)
-        with Substitution.of(stand_ins):
-            result, aux = split_aux(f(*arguments), has_aux)
-            result, aux = Substitution.resolved((result, trees.mapped(settled, aux)), stand_ins)
-        outputs = [forward.split(forward.numbers(as_value(y))) for y in trees.leaves(result)]
-        notes = [forward.numbers(x) for x in trees.leaves(aux)]
+        result, aux = split_aux(function(duals), has_aux)
+        parts, aux = list(map(as_value, trees.leaves(result))), trees.mapped(settled, aux)
+        found = forward.results([*parts, *trees.leaves(aux)])
+    outputs, notes = list(map(forward.split, found[: len(parts)])), found[len(parts) :]
 
     keep_graph = any(needs_grad(x) for pair in outputs for x in pair)
     ys = trees.rebuilt(result, [released(y, keep_graph) for y, _ in outputs])
@@ -104,7 +105,7 @@ class Dual(Wrapper):
         return bool(self != 0)
 
 
-class Forward(Boundary):
+class Forward(Unwrapping):
     """The interpreter of `jvp`."""
 
     def wrap(self, value: Array) -> Dual:

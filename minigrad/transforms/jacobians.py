@@ -12,8 +12,8 @@ from ..ops.shapes import reshaped
 from ..tracing import trees
 from ..tracing.trees import Tree
 from .batching import vmap
-from .derivatives import Argnums, Function, gradient, taped
-from .results import released, zeros_like
+from .conventions import Function, released, zeros_like
+from .derivatives import Argnums, gradient, taped
 from .tangents import NoForwardMode, push
 from .tape import Tape
 
@@ -34,11 +34,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     It goes by rows or by columns, whichever are fewer. With `has_aux`, it gives (Jacobian, aux).
     A real element has a gradient by a complex one. A complex element must be analytic in it.
     """
-
-    def finish(tape: Tape) -> Tree:
-        return (_blocks(tape), tape.aux) if has_aux else _blocks(tape)
-
-    return taped(f, argnums, has_aux, finish)
+    return taped(f, argnums, has_aux, _blocks)
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

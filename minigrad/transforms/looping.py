@@ -15,8 +15,8 @@ from ..ops.checks import check
 from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, refusal, trees
 from ..tracing.trees import Tree
 from .batching import vmap
-from .bodies import arrays_in, next_carry, run_traced
-from .results import own, require_function
+from .conventions import own, require_function
+from .loop_tracing import arrays_in, next_carry, run_traced
 from .scanning import bounded_scan, tangents_only, with_tangents
 from .tape import pull_back
 

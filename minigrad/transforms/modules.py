@@ -1,20 +1,27 @@
-"""A module as an argument of a transform: a dict of its parameters, for which others stand in."""
+"""A module as a function of its parameters, for which other `Value`s stand in while it runs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
-from ..arrays import Array
-from ..core import Interpreter, Primitive, Value
+import numpy as np
+
+from ..arrays import Array, as_array, asarray_like, settled, to_numpy
+from ..core import Interpreter, Primitive, Value, next_birth, read
+from ..ops.shapes import cut
 from ..tracing import trees
 from ..tracing.trees import Tree
-from .results import is_module
+from .ancestors import recorded_since
+from .conventions import as_value, is_module, released
 
 OTHER_THREAD = (
     "A module that is an argument of a transform ran in another thread, where the transform cannot "
     "follow it. Call it in the thread that calls the function."
+)
+SHARED = (
+    "Two of the modules share the parameter {}. Put them in one module, which then lists it once."
 )
 
 
@@ -24,17 +31,15 @@ class Substitution(Interpreter):
     def __init__(self, stand_ins: dict[Value, Value]) -> None:
         self.stand_ins = stand_ins
 
-    @classmethod
-    def of(cls, stand_ins: dict[Value, Value]) -> Any:
-        return cls(stand_ins) if stand_ins else nullcontext()
-
-    @staticmethod
-    def resolved(tree: Tree, stand_ins: dict[Value, Value]) -> Tree:
-        """For a result, which may be one of those `Value`s itself."""
-        if not stand_ins:
-            return tree
-        _require_none_missed(trees.leaves(tree), stand_ins)
-        return trees.mapped(lambda x: stand_ins.get(x, x) if isinstance(x, Value) else x, tree)
+    def run(self, function: Callable[..., Tree], /, *args: Any, **kwargs: Any) -> Tree:
+        start, stand_ins = next_birth(), self.stand_ins
+        with self:
+            result = trees.mapped(settled, function(*args, **kwargs))
+        # Another thread knows of no stand-ins, and the derivative of its work would count as zero.
+        for value in recorded_since(start, trees.leaves(result)):
+            if not stand_ins.keys().isdisjoint(value.parents):
+                raise RuntimeError(OTHER_THREAD)
+        return trees.mapped(lambda x: stand_ins.get(x, x) if isinstance(x, Value) else x, result)
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         find = self.stand_ins.get
@@ -53,35 +58,50 @@ class Substitution(Interpreter):
         return super().requires_grad(self.stand_ins.get(value, value))
 
 
-def _require_none_missed(results: list[Any], stand_ins: dict[Value, Value]) -> None:
-    """Another thread knows of no stand-ins, and the derivative of its work would count as zero."""
-    start = max(value.birth for value in stand_ins.values())
-    waiting = [y for y in results if isinstance(y, Value) and y.birth > start]
-    seen = set(waiting)
-    for value in waiting:
-        for parent in value.parents:
-            if parent in stand_ins:
-                raise RuntimeError(OTHER_THREAD)
-            if parent.birth > start and parent not in seen:
-                seen.add(parent)
-                waiting.append(parent)
+def of_parameters(function: Callable[[Tree], Tree], arguments: Tree) -> tuple[Any, Tree]:
+    """The same function and arguments, but with a dict of its parameters for each module."""
+
+    def call(point: Tree) -> Tree:
+        stand_ins: dict[Value, Value] = {}
+        parts = trees.aligned(point, arguments, "The arguments")
+        for i, original in enumerate(trees.leaves(arguments)):
+            if is_module(original):
+                for name, parameter in original.named_parameters():
+                    if parameter in stand_ins:
+                        raise ValueError(SHARED.format(name))
+                    stand_ins[parameter] = parts[i][name]
+                parts[i] = original
+        return Substitution(stand_ins).run(function, trees.rebuilt(arguments, parts))
+
+    return call, trees.mapped(
+        lambda x: dict(x.named_parameters()) if is_module(x) else x, arguments
+    )
 
 
-def parameters_in(tree: Tree) -> Tree:
-    """`tree`, with a dict of its parameters in place of each module."""
-    return trees.mapped(lambda x: dict(x.named_parameters()) if is_module(x) else x, tree)
+def flatten(model: Any) -> tuple[np.ndarray, Callable[..., Any]]:
+    """A model's parameters as one vector of shape (n,), and `call(vector, *args)`.
+
+    `call` gives what `model(*args)` would give with those parameters, and is differentiable by
+    `vector`. It leaves the parameters as they were. For a plain vector, its result is plain.
+    """
+    if not hasattr(model, "parameters"):
+        raise TypeError(f"flatten takes a model with parameters(), not {type(model).__name__}.")
+    parameters = list(dict.fromkeys(model.parameters()))
+    if not parameters:
+        raise ValueError(f"This {type(model).__name__} has no parameters to flatten.")
+    ends = list(accumulate((p.size for p in parameters), initial=0))
+
+    def call(vector: Any, *args: Any, **kwargs: Any) -> Any:
+        vector = as_array(vector)
+        if vector.shape != (ends[-1],):
+            raise ValueError(f"The vector must have shape ({ends[-1]},), not {vector.shape}.")
+        parts = zip(parameters, cut(as_value(vector), ends, 0))
+        pieces = {p: asarray_like(part.reshape(p.shape).astype(p.dtype), p) for p, part in parts}
+        result = Substitution(pieces).run(model, *args, **kwargs)
+        return result if isinstance(vector, Value) else trees.mapped(_plain_if_constant, result)
+
+    return np.concatenate([to_numpy(read(p)).ravel() for p in parameters]), call
 
 
-def with_modules(tree: Tree, changed: Tree) -> tuple[Tree, dict[Value, Value]]:
-    """`changed`, shaped like `parameters_in(tree)`, with the modules back; and their stand-ins."""
-    arguments, stand_ins = [], {}
-    for original, new in zip(trees.leaves(tree), trees.aligned(changed, tree, "The arguments")):
-        arguments.append(original if is_module(original) else new)
-        for name, parameter in original.named_parameters() if is_module(original) else ():
-            if parameter in stand_ins:
-                raise ValueError(
-                    f"Two of the modules share the parameter {name}. Put them in one module, "
-                    "which then lists it once."
-                )
-            stand_ins[parameter] = new[name]
-    return trees.rebuilt(tree, arguments), stand_ins
+def _plain_if_constant(y: Any) -> Any:
+    return released(y, False) if isinstance(y, Value) and not y.requires_grad else y

@@ -15,9 +15,9 @@ from ..ops.batching import Unbatched, with_batch
 from ..tracing import NUMBERS, Loop, Program, Trace, innermost, reached_in_loop, trees
 from ..tracing.trees import Tree
 from .batching import vmap
-from .bodies import arrays_in, next_carry, run_traced
+from .conventions import holds_floats, own, require_function, zeros_like
 from .forward import jvp
-from .results import holds_floats, own, require_function, zeros_like
+from .loop_tracing import arrays_in, next_carry, run_traced
 from .tape import pull_back
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array, as_array, asarray_like, devices_in_use, may_hold_nan
 from ..core import Primitive, Value, current, result, skip_unused
 from ..ops.shapes import broadcast
-from .results import needs_grad, zeros_like
+from .conventions import needs_grad, zeros_like
 from .tape import Tape, as_graph
 
 NOT_LINEAR = (

@@ -7,15 +7,16 @@ but the inner pass asks only about the node `y`, and the outer pass goes through
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, asarray_like, settled
+from ..arrays import Array, ArrayLike, asarray_like, settled
 from ..core import (
+    FLAG,
     Primitive,
     Results,
     Value,
@@ -28,21 +29,22 @@ from ..core import (
 )
 from ..ops.arithmetic import copy, detached, inexact
 from ..ops.lineage import as_seen
-from ..tracing import Trace, innermost, trees
+from ..tracing import trees
 from ..tracing.trees import Tree
-from .forgetting import Forgetting
-from .modules import Substitution, parameters_in, with_modules
-from .results import (
+from .ancestors import keeps_a_parameter
+from .conventions import (
     as_value,
+    checked_leaves,
     holds_floats,
     is_module,
     needs_grad,
     own,
     released,
-    require_only_fields,
     split_aux,
     zeros_like,
 )
+from .modules import of_parameters
+from .residuals import keeping_residuals
 
 # The root of a tape with several outputs: its gradient is a tuple of theirs.
 _outputs = Primitive(lambda *ys: ys, joint_rule=lambda g, *saved: g, name="outputs")
@@ -59,40 +61,35 @@ class Tape:
     __slots__ = ("arguments", "aux", "inputs", "is_nested", "nodes", "outputs", "result", "root")
 
     def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
-        start, mode = next_birth(), current()
-        require_only_fields(arguments)
-        has_modules = any(map(is_module, trees.leaves(arguments)))
-        point = parameters_in(arguments) if has_modules else arguments
-        self.arguments = trees.mapped(_entry, point)
-        self.inputs = trees.leaves(self.arguments)
-        # The function gets lists and dicts of its own, which it may change.
-        if has_modules:
-            given, stand_ins = with_modules(arguments, self.arguments)
-        else:
-            given, stand_ins = trees.rebuilt(point, self.inputs), {}
-        # A trace holds no arrays to begin with, and whoever watches the shares wants them all.
-        top = mode.interpreter
-        forgets = not (top and (type(top) is Forgetting or top.on_share or innermost(Trace)))
-        with (
-            nullcontext() if mode.recording else switched(recording=True),
-            Forgetting() if forgets else switched(transformed=True),
-            Substitution.of(stand_ins),
-        ):
-            result, aux = split_aux(Substitution.resolved(function(given), stand_ins), has_aux)
+        start, recording = next_birth(), current().recording
+        given = checked_leaves(arguments)
+        if any(map(is_module, given)):
+            function, arguments = of_parameters(function, arguments)
+            given = trees.leaves(arguments)
+        self.inputs = inputs = list(map(_entry, given))
+        self.arguments = trees.rebuilt(arguments, inputs)
+        with keeping_residuals() if recording else _recording_again():
+            # The function gets lists and dicts of its own, which it may change.
+            result, aux = split_aux(function(trees.rebuilt(arguments, inputs)), has_aux)
             self.result = trees.mapped(as_value, result)
-            aux = trees.mapped(settled, aux) if has_aux else None
-        self.outputs = trees.leaves(self.result)
-        self.root = self.outputs[0]
-        if len(self.outputs) > 1:
-            self.root = node(Results(), _outputs, self.outputs)
-        self.nodes, reaches_outside = _between(self.inputs, self.root, start)
-        self.is_nested = reaches_outside and bool(mode.recording)
-        self.aux = trees.mapped(lambda item: self._release_aux(item, start), aux)
+            self.aux = trees.mapped(settled, aux) if has_aux else None
+        self.outputs = ys = trees.leaves(self.result)
+        self.root = ys[0] if len(ys) == 1 else node(Results(), _outputs, ys)
+        self.nodes, self.is_nested = self._ancestry(self.root, start)
+        if has_aux:
+            self.aux = trees.mapped(lambda item: self._release_aux(item, start), self.aux)
 
     def _release_aux(self, item: Any, start: int) -> Any:
-        if not isinstance(item, Value):
-            return item
-        return released(item, _between(self.inputs, item, start)[1])
+        return released(item, self._ancestry(item, start)[1]) if isinstance(item, Value) else item
+
+    def _ancestry(self, root: Value, start: int) -> tuple[set[Any], bool]:
+        """The nodes on a path from an input to `root`, and whether `root` is nested."""
+        nodes, is_nested, has_dead_end = _between(self.inputs, root, start)
+        if not current().recording:
+            return nodes, False
+        if has_dead_end and not is_nested:
+            is_nested = keeps_a_parameter(start, [self.root, *trees.leaves(self.aux)])
+        return nodes, is_nested
 
     def pull(self, seeds: Sequence[Array]) -> list[Array]:
         """The gradient of each input, when these arrive at the outputs. None stands for zero."""
@@ -128,32 +125,42 @@ def pull_back(
     return [next(found) if f else None for f in is_float]
 
 
+@contextmanager
+def _recording_again() -> Iterator[None]:
+    with switched(recording=True), keeping_residuals():
+        yield
+
+
 def _entry(argument: Any) -> Value:
     x = np.float64(argument) if type(argument) is float else inexact(argument)
-    if not current().recording:
+    if isinstance(x, ArrayLike) and not current().recording:
         x = detached(x)
-    # An operation, and not a read, since an interpreter may know better what `x` is.
-    if isinstance(x, Value) and (x := copy(x)).primitive:
+    if not isinstance(x, Value):
+        numbers = own(x)
+    elif (x := copy(x)).primitive:  # not a read, since an interpreter may know better what `x` is
         return x if x.primitive is copy else node(read(x), copy, (x,), (read(x),) * 2)
-    numbers = read(x) if isinstance(x, Value) else own(x)
+    else:
+        numbers = read(x)
     # An inner node even so, since `deepcopy` and `jit` take a leaf for something with no graph.
-    return node(numbers, copy, (numbers,), (numbers, numbers), scope=current().scope)
+    return node(numbers, copy, (numbers,), (numbers, numbers), {}, current().scope)
 
 
-def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bool]:
-    """The nodes on a path from an input to `root`, and whether a Value older than `start` needs
-    the gradient of an input or of `root` too."""
-    entries, has_dead_end = set(inputs), False
-    is_outside = any(isinstance(entry.inputs[0], Value) for entry in inputs)
+def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bool, bool]:
+    """The nodes on a path from an input to `root`, whether a Value older than `start` needs the
+    gradient of an input or of `root` too, and whether any of its paths starts elsewhere."""
+    entries, reaches_older, has_dead_end = set(inputs), False, False
+    for entry in inputs:
+        reaches_older = reaches_older or isinstance(entry.inputs[0], Value)
     found = {root} if root.requires_grad else set()
     waiting = list(found)
     for value in waiting:
         if value.birth < start:
-            is_outside = has_dead_end = True
+            reaches_older = has_dead_end = True
         elif value not in entries:
             leads_on = False
             for parent in value.inputs:
-                if isinstance(parent, Value) and _passes_gradient(parent):
+                # As it was recorded, whatever has been written to it since.
+                if getattr(parent, FLAG, False):
                     leads_on = True
                     if parent not in found:
                         found.add(parent)
@@ -164,12 +171,7 @@ def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bo
         for value in sorted(waiting, key=attrgetter("birth")):
             if value.birth > start and not found.isdisjoint(value.parents):
                 found.add(value)
-    return found, is_outside
-
-
-def _passes_gradient(parent: Value) -> bool:
-    """As it was recorded, whatever has been written to it since."""
-    return parent.successor.recorded is not None if parent.successor else parent.requires_grad
+    return found, reaches_older, has_dead_end
 
 
 def _as_constants(value: Value) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..transforms.forgetting import LARGE
+from ..transforms.residuals import LARGE
 from .picture import Picture
 
 INK, GREY, PAPER, PALE = "#1f2328", "#757575", "#ffffff", "#e8eaed"

@@ -16,7 +16,13 @@ import numpy as np
 from ...arrays import Array
 from ...core import DATA, FLAG, Buffer, Primitive, Results, Value, current, held, node, read, result
 from ...tracing import Equation, Loop, Program, Trace, Var, peek
+from ...transforms.ancestors import KEEPS_PARAMETER, keeps_a_parameter, recorded_since
 from ...transforms.tape import pull_back
+
+NO_GRAPH = (
+    "A jitted function keeps no graph, so no gradient can be taken through its result, if it "
+    "updates parameters. Move backward() or mg.grad inside the jitted function."
+)
 
 Owner = int  # a `Value` or an array: `i` is a call's leaf, and `~i` one that the function reaches
 
@@ -33,15 +39,12 @@ class Source(NamedTuple):
     written: bool = False
 
 
-def _no_gradient(*args: Any) -> NoReturn:
-    raise RuntimeError(
-        "A jitted function keeps no graph, so no gradient can be taken through its result, if it "
-        "updates parameters. Move backward() or mg.grad inside the jitted function."
-    )
+def _no_gradient(reason: str, *args: Any) -> NoReturn:
+    raise RuntimeError(reason)
 
 
 # For the result of a training step, whose old parameters are gone when it returns.
-UPDATES = Primitive(_no_gradient, joint_rule=_no_gradient, name="jit")
+UPDATES = Primitive(_no_gradient, joint_rule=partial(_no_gradient, NO_GRAPH), name="jit")
 
 
 class Derivative:
@@ -78,6 +81,8 @@ class Derivative:
                 self.kept += equation.results
         program = Program(inputs, equations, outputs)
         rule = partial(_rule, jit(partial(_pull, program, foreign_in(equations))), self._reaches)
+        if keeps_a_parameter(trace.start, results):  # by returning it
+            rule = partial(_no_gradient, KEEPS_PARAMETER.format("jit"))
         self._op = Primitive(program, joint_rule=rule, name="jit")
 
     def record(self, run: Any, leaves: Any, values: Any, boxes: list[np.ndarray]) -> list[Value]:
@@ -147,14 +152,10 @@ def _needed(equations: Sequence[Equation], outputs: list[Any]) -> tuple[list[Equ
 
 def _reaches(results: list[Value], places: dict[Value, int], start: int) -> list[int]:
     """For each result, a bit for each input that its graph leads to. The others get no gradient."""
-    graph, bits = list(results), dict.fromkeys(results, 0)
-    for value in graph:
-        for parent in value.parents if value.birth > start else ():
-            if parent not in bits and held(parent, FLAG):
-                bits[parent] = 1 << places[parent] if parent in places else 0
-                graph.append(parent)
-    for value in sorted(graph, key=attrgetter("birth")):
-        for parent in value.parents if value.birth > start else ():
+    bits = {value: 1 << place for value, place in places.items() if held(value, FLAG)}
+    for value in sorted(recorded_since(start, results), key=attrgetter("birth")):
+        bits[value] = 0
+        for parent in value.parents if held(value, FLAG) else ():
             bits[value] |= bits.get(parent, 0)
     return [bits[y] for y in results]
 

@@ -1,6 +1,7 @@
-"""What the transforms take from their callers, and what they hand back."""
+"""Calling conventions: what the transforms take from their callers, and what they hand back."""
 
-from dataclasses import is_dataclass
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..core import Value, current, node, read, stop_gradient
 from ..ops.arithmetic import copy
 from ..tracing import is_number, trees
 from ..tracing.trees import Tree
+
+Function = Callable[..., Any]
 
 NOT_A_FIELD = (
     "{}.{} holds numbers but is no field of the dataclass, so it would not follow the fields under "
@@ -22,18 +25,25 @@ def require_function(f: Any) -> None:
         raise TypeError(f"Expected a function to transform, but got {type(f).__name__}.")
 
 
-def require_only_fields(tree: Tree) -> None:
-    """A transform replaces a dataclass's fields, which would leave what it derived stale."""
-    if not trees.is_branch(tree):
-        return
-    parts = trees.children(tree)
-    for name, extra in (
-        vars(tree).items() if is_dataclass(tree) and hasattr(tree, "__dict__") else ()
-    ):
-        if name not in parts and (isinstance(extra, float | complex) or hasattr(extra, "dtype")):
-            raise TypeError(NOT_A_FIELD.format(type(tree).__name__, name))
-    for part in parts.values():
-        require_only_fields(part)
+def named_after(f: Any) -> Callable[[Function], Function]:
+    """A decorator for what a transform makes of `f`."""
+    require_function(f)
+    return functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
+
+
+def checked_leaves(tree: Tree) -> list[Any]:
+    """The leaves of a tree in which a transform will replace them."""
+    return trees.leaves(tree, _require_only_fields)
+
+
+def _require_only_fields(branch: Tree) -> None:
+    """What a dataclass has derived from its fields would be left stale."""
+    if hasattr(branch, "__dataclass_fields__"):
+        for name, extra in getattr(branch, "__dict__", {}).items():
+            if name not in trees.children(branch) and (
+                isinstance(extra, float | complex) or hasattr(extra, "dtype")
+            ):
+                raise TypeError(NOT_A_FIELD.format(type(branch).__name__, name))
 
 
 def is_module(x: Any) -> bool:
@@ -59,11 +69,11 @@ def as_value(x: Any) -> Value:
 
 def own(array: Array) -> Array:
     """A copy, if anyone could write to `array`."""
+    if type(array) is np.ndarray:
+        return array.copy() if array.shape else array[()]
     if isinstance(array, ArrayLike):
         return copy(array) if array.shape or array.views is not None else array
-    if type(array) is not np.ndarray:
-        return array.copy() if is_on_device(array) else array
-    return array.copy() if array.shape else array[()]
+    return array.copy() if is_on_device(array) else array
 
 
 def zeros_like(x: Array) -> Array:
@@ -95,12 +105,11 @@ def directions(given: Tree, like: Tree, name: str) -> list[Array]:
 
 def released(x: Array, keep_graph: bool) -> Array:
     """`x` for the caller: a `Value` if anything may differentiate it, else their own array."""
-    recording = current().recording
-    if keep_graph and recording:
+    if keep_graph and current().recording:
         return own(as_value(x))  # two gradients may be one node
     numbers = read(x) if isinstance(x, Value) else x
     if isinstance(numbers, ArrayLike):  # an enclosing transform's tracer
-        if not recording:
+        if not current().recording:
             return stop_gradient(numbers)
         return node(numbers) if numbers.has_derivative else own(numbers)  # type: ignore[attr-defined]
     # A single number goes to the CPU, as `v.data` gives it and SciPy wants it.

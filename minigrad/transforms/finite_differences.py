@@ -10,8 +10,8 @@ from ..core import node
 from ..ops.arithmetic import doubles
 from ..recording import no_grad
 from ..tracing.trees import Tree, leaves, paths, rebuilt
+from .conventions import released, require_function
 from .derivatives import vjp
-from .results import released, require_function
 
 # Of a larger array, this many elements are checked, and then all together along random directions.
 _MOST_ELEMENTS = 50

@@ -25,6 +25,7 @@ from ..core import (
     stop_gradient,
 )
 from ..tracing import Tracer, refusal, running
+from .ancestors import KEEPS_PARAMETER, keeps_a_parameter
 
 ELSEWHERE = (
     "This array belongs to a vmap or jvp that has ended, or that runs in another thread. Return it "
@@ -40,9 +41,9 @@ class Wrapper(Tracer):
     """A tracer around `inner`: an array, another tracer, or a `Value` of the world outside."""
 
     __slots__ = ("inner",)
-    interpreter: Boundary
+    interpreter: Unwrapping
 
-    def __init__(self, interpreter: Boundary, inner: Array, shape: tuple[int, ...]) -> None:
+    def __init__(self, interpreter: Unwrapping, inner: Array, shape: tuple[int, ...]) -> None:
         super().__init__(interpreter, shape, inner.dtype)
         self.inner = inner
 
@@ -59,7 +60,7 @@ class Wrapper(Tracer):
         return isinstance(self.inner, Value) or getattr(self.inner, "has_derivative", False)
 
 
-class Boundary(Interpreter):
+class Unwrapping(Interpreter):
     """The graph that counts is recorded below it. Inside, an older `Value` is a mere constant.
 
     So a `grad` inside records a graph of its own, whose numbers are tracers.
@@ -95,6 +96,12 @@ class Boundary(Interpreter):
         if x.birth < self.start and self.requires_grad(x):
             return self.wrap(x)
         return self.read(x, DATA)
+
+    def results(self, leaves: list[Any]) -> list[Array]:
+        """The `numbers` of the function's results. The graph in here ends with them."""
+        if self.outside.recording and keeps_a_parameter(self.start, leaves):
+            raise refusal(KEEPS_PARAMETER.format("vmap or jvp"))
+        return list(map(self.numbers, leaves))
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         start = self.start

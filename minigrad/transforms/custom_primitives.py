@@ -11,7 +11,7 @@ from ..core import Primitive, Rule, Value, switched
 from ..ops.batching import batch_size
 from ..tracing import trees
 from .batching import Batched, vmap
-from .results import own, zeros_like
+from .conventions import own, zeros_like
 
 NOT_ANALYTIC = (
     "The primitive {} meets complex numbers, where a rule for real ones may be wrong. If it has a "

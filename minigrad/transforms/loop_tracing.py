@@ -14,7 +14,8 @@ from ..ops.arithmetic import copy
 from ..tracing import Loop, Program, Trace, Var, example_of, is_number, number, refusal, trees
 from ..tracing.guards import changing_nothing
 from ..tracing.trees import Tree
-from .results import as_value, is_module, needs_grad, require_only_fields, zeros_like
+from .ancestors import KEEPS_PARAMETER, keeps_a_parameter
+from .conventions import as_value, checked_leaves, is_module, needs_grad, zeros_like
 
 CHANGES_DTYPE = "The carry{} goes in as {} and comes out as {}. Convert it to one of those."
 BACKWARD_LEAVES_STEP = (
@@ -27,8 +28,7 @@ Step = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 
 def arrays_in(tree: Tree, name: str) -> list[Array]:
     """The leaves of a loop's carry or results: arrays, `Value`s and Python numbers."""
-    require_only_fields(tree)
-    found = trees.leaves(tree)
+    found = checked_leaves(tree)
     if any(map(is_module, found)):
         raise TypeError(f"{name} holds a module. Call it from the body without passing it.")
     return [x if is_number(x) else as_array(x) for x in found]
@@ -120,6 +120,8 @@ def run_traced(
             carry, ys = step(given[: len(init)], given[len(init) :])
             if any(isinstance(x, Value) and held(x, GRAD) is not None for x in given):
                 raise refusal(BACKWARD_LEAVES_STEP)
+            if keeps_a_parameter(trace.start, [*carry, *ys]):
+                raise refusal(KEEPS_PARAMETER.format("a compiled loop"))
             wider = [kind.widened(Kind.of(x), path) for kind, x, path in zip(kinds, carry, paths)]
             if wider == kinds:
                 carry = [kind.array(x) for kind, x in zip(kinds, carry)]

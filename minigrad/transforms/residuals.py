@@ -1,4 +1,4 @@
-"""Under a transform, the graph keeps only the large arrays that its rules will read.
+"""Under `grad`, the graph keeps only its residuals: the large arrays that its rules will read.
 
 A `Value` holds its inputs, and they hold their numbers. So the node of a large result is made
 hollow, and the function gets an `alias` of it that has the numbers. Later nodes link to the hollow
@@ -11,30 +11,35 @@ import dis
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
-from math import prod
 from types import CodeType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, device_of, moved
-from ..core import GRAD, Interpreter, Primitive, Value, node
+from ..core import GRAD, Interpreter, Primitive, Value, current, node, switched
 from ..ops.lineage import alias, maker
-from ..tracing import running
-from .batching import Batch
+from ..tracing import Trace, innermost, running
 
 LARGE = 512  # elements
 _LAYOUT = ("shape", "ndim", "size", "dtype")
 
 
-class Forgetting(Interpreter):
-    is_transform = True
+def keeping_residuals() -> Any:
+    """The context in which a function is recorded."""
+    if not (top := current().interpreter):
+        return ResidualFilter()
+    # A trace holds no arrays to begin with, and whoever watches the shares wants them all.
+    if type(top) is ResidualFilter or top.on_share or innermost(Trace):
+        return switched(transformed=True)
+    interpreter = ResidualFilter()
+    for each in running():  # under vmap, an array stands for a whole batch of them
+        interpreter.large = max(1, interpreter.large // (getattr(each, "batch_size", 1) or 1))
+    return interpreter
 
-    def __enter__(self) -> Self:
-        # Under vmap, an array stands for a whole batch of them.
-        batches = [each.size for each in running() if isinstance(each, Batch)]
-        self.large = max(1, LARGE // max(1, prod(batches)))
-        return super().__enter__()
+
+class ResidualFilter(Interpreter):
+    is_transform, large = True, LARGE
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         value = self.below.apply(op, args, params) if self.below else op.record(args, params)
@@ -56,7 +61,7 @@ class Forgetting(Interpreter):
             else _hollow(array, large)
             for position, array in enumerate(saved, 1)
         ]
-        inputs = tuple(map(_link, value.inputs, wanted, kept[1:]))
+        inputs = tuple(maker(x) if w else k for x, w, k in zip(value.inputs, wanted, kept[1:]))
         if value.size <= large:
             return node(saved[0], op, inputs, tuple(kept), params, value.scope)
         inner = node(kept[0], op, inputs, tuple(kept), params, value.scope)
@@ -76,10 +81,6 @@ def _holder(value: Value, field: str) -> Value:
     """A `backward()` within the function passes the alias by, and leaves `grad` at the node."""
     is_ours = value.primitive is alias and value.inputs[1] is None
     return maker(value) if is_ours and field == GRAD else value
-
-
-def _link(source: Any, needs_grad: bool, kept: Array) -> Any:
-    return maker(source) if needs_grad else kept
 
 
 def _hollow(array: Array, large: int) -> Array:
