@@ -60,14 +60,7 @@ def _reflected(key: Any) -> Callable[[Any, Any], Any]:
 
 
 def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
-    """`x += y` changes an array. A scalar is immutable, as NumPy's are, so the name is rebound."""
-
-    def operator(self: Any, other: Any) -> Any:
-        if self.shape or self.views is not None:
-            return FUNCTIONS["in place"](key, self, other)
-        return FUNCTIONS[key](self, other)
-
-    return operator
+    return lambda self, other: FUNCTIONS["in place"](key, self, other)
 
 
 def _product(key: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:

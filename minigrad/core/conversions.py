@@ -46,7 +46,7 @@ class Conversions(ArrayLike):
     def item(self) -> Any:
         """The only element, as a Python number. Under a transform it keeps its gradient."""
         if current().transformed and not self.__is_plain__():
-            return self.reshape(()) if self.shape else self
+            return self.reshape(())[()] if self.shape else self
         return without_gradient(self).item()
 
     def tolist(self) -> Any:

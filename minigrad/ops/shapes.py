@@ -14,7 +14,7 @@ from ..arrays import FUNCTIONS, Array, ArrayLike, as_array, implements, in_dtype
 from ..core import Primitive, unchanged
 from .batching import axis_rule, with_rank
 from .checks import unsupported
-from .views import Reshaping, Selection, is_contiguous
+from .views import Aliased, Reshaping, Selection, is_contiguous
 
 Shape = tuple[int, ...]
 NO_BYTES = np.dtype([])
@@ -34,8 +34,10 @@ def flat_or_along(a: Any, axis: int | None) -> tuple[Array, int]:
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
-    """`x` in this shape, with no step added to the graph if it has it already."""
-    return x if x.shape == shape else x.reshape(shape)
+    """`x` in this shape, with no step added to the graph if it has it already. () is a scalar."""
+    if x.shape == shape:
+        return x
+    return reshape(x, shape=shape) if isinstance(x, ArrayLike) else x.reshape(shape)
 
 
 def transposed(x: Array, axes: Shape) -> Array:
@@ -131,7 +133,7 @@ def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
         return reshape(a.T, shape=as_shape(shape)[::-1]).T
     if order != "C":
         raise unsupported(f"numpy.reshape or numpy.ravel with order={order!r}")
-    return reshape(a, shape=as_shape(shape))
+    return reshape(a, shape=as_shape(shape) or Aliased())
 
 
 @implements(np.ravel)
@@ -189,7 +191,7 @@ def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
 
 def _shaped_by(function: Any, a: Array, *args: Any) -> Array:
     """`a` in the shape that NumPy's function gives to a stand-in which takes no memory."""
-    return reshaped(a, function(np.empty(a.shape, NO_BYTES), *args).shape)
+    return reshaped(a, function(np.empty(a.shape, NO_BYTES), *args).shape or Aliased())
 
 
 def _for_each(function: Any, *arrays: Any) -> Any:

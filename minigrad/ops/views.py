@@ -37,9 +37,12 @@ class Selection(Primitive):
             out = mode.interpreter.apply(self, args, params)
         else:
             out = self.record(args, params)
-        # `x[0]` may be a scalar, but `x[..., 0]` is always an array.
-        is_array = is_ours and x.shape and (out.shape or ... in params.get("key", ()))
-        if is_array and self.is_view(root, path):
+        if (
+            is_ours
+            and x.shape
+            and (out.shape or _is_no_scalar(**params))
+            and self.is_view(root, path)
+        ):
             out = out if isinstance(out, ArrayLike) else constant_like(x, out)
             is_cut = is_cut or (not mode.recording and getattr(root, "requires_grad", False))
             out.origin, out.views = (root, path, is_cut), None if out.shape else {}
@@ -52,6 +55,11 @@ class Selection(Primitive):
         """Of indices, only slices and single integers give one."""
         indices = path[-1][1]
         return not indices or all(map(_is_integer, indices))
+
+
+def _is_no_scalar(key: Any = (), shape: Any = (), **others: Any) -> bool:
+    """`x[0]` may be a scalar, but `x[..., 0]` and `x.squeeze()` are arrays even with no axes."""
+    return ... in key or type(shape) is Aliased
 
 
 def _is_integer(i: Array) -> bool:

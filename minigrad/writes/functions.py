@@ -18,6 +18,7 @@ from ..arrays import (
     in_dtype,
     require_fit,
 )
+from ..core import Value, current
 from ..frames import called_by_numpy, users_frame
 from ..ops.arithmetic import copy
 from ..ops.indexing import getitem, pick, placed, split
@@ -26,6 +27,10 @@ from ..tracing import Tracer, refusal, users_line
 from .successors import fitted, store
 
 SCALAR = "A scalar cannot change in place. Write `x = ...`, or use an array of shape (1,)."
+SCALAR_UPDATE = (
+    "A scalar cannot change in place, so this would not update the parameter. Write "
+    "`p.data -= ...` to update it, or `x = x - ...` for a new value."
+)
 PLAIN_TARGET = f"A plain array cannot hold a graph, or a tracer. Make it with {IMPORT}."
 SHUFFLE = (
     "NumPy's shuffle would repeat rows of this array. Write `x[:] = x[rng.permutation(len(x))]`."
@@ -90,10 +95,21 @@ def _setitem(x: Array, index: Any, values: Any) -> None:
         store(x, path, _own(values, x))
 
 
+def _looks_like_an_update(x: Array) -> bool:
+    """As in `p -= lr * p.grad`, which would leave the parameter as it was."""
+    mode = current()
+    is_parameter = isinstance(x, Value) and not x.primitive and x.requires_grad
+    return is_parameter and not (mode.recording or mode.scope)
+
+
 @implements("in place")
 def _in_place(ufunc: np.ufunc, x: Array, other: Any) -> Array:
-    """`x += other`, for an array."""
+    """`x += other` changes an array. A scalar is immutable, as NumPy's are: its name is rebound."""
     result = FUNCTIONS[ufunc](x, other)
+    if not x.shape and x.views is None:
+        if type(other) is not Value and _looks_like_an_update(x):
+            raise TypeError(SCALAR_UPDATE + users_line())
+        return result
     _check_cast(result, x)
     if result.shape != x.shape:
         raise ValueError(

@@ -126,6 +126,35 @@ def test_scalars_are_immutable():
         act[...] = 0
 
 
+def test_an_update_of_a_scalar_parameter_is_not_lost():
+    p = act = bias = Value(1.0)
+    (p * p).backward()
+    with mg.no_grad():
+        with pytest.raises(TypeError, match=r"p\.data -="):
+            p -= 0.25 * p.grad
+        act += bias * 2  # as a neuron adds up its inputs
+        p.data -= 0.25 * p.grad
+    assert (act.data, bias.data) == (3, 0.5)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, mg.jit])
+@pytest.mark.parametrize("part", [lambda y: y[1:2].reshape(()), lambda y: np.squeeze(y[None, 1:2])])
+def test_a_reshape_to_no_axes_is_a_view(run, part):
+    def f(x):
+        y = 2 * x
+        view, number, product = part(y), y[1:2].item(), np.einsum("i,i", y, y)
+        view += x[0]
+        y *= y
+        other = product
+        other += 1
+        return y.sum() * view + number * product
+
+    differences = [(f(X + h) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    value, gradient = run(mg.value_and_grad(f))(X)
+    assert_allclose(value, f(X))
+    assert_allclose(gradient, differences, rtol=1e-6)
+
+
 @pytest.mark.parametrize("part", [lambda p: p, lambda p: p[1:], lambda p: p.reshape(1, 3).T])
 def test_a_trainable_leaf_is_not_written_to_while_recording(part):
     with pytest.raises(RuntimeError, match="no_grad"):
