@@ -87,19 +87,6 @@ def members(root: Any, enter: Callable[[Any], bool] | None = None) -> list[Membe
     return found
 
 
-def modules_in(root: Model) -> list[Any]:
-    """The modules among `members(root)`: several times as fast if all is held directly."""
-    found, seen = [root], {id(root)}
-    for item in found:
-        if any(type(part) not in _ATOMS for _, part in _other_parts(item)):
-            return [member.item for member in members(root) if isinstance(member.item, Model)]
-        for _, part in _items(item):
-            if type(part) not in _ATOMS and not isinstance(part, Value) and id(part) not in seen:
-                seen.add(id(part))
-                found.append(part)
-    return [item for item in found if isinstance(item, Model)]
-
-
 def is_numbers(item: Any) -> bool:
     """Whether this is a plain NumPy array or scalar, of numbers."""
     return (type(item) is np.ndarray or isinstance(item, np.generic)) and item.dtype.kind in "fiubc"

@@ -14,6 +14,7 @@ from . import copies
 from .arrays import MARK, arrays_of, put_arrays, take_draws
 from .assignment import WATCHED, check_has_effect, check_replacement
 from .columns import check_columns, trained_columns
+from .evaluation import TrainingFlag
 from .layouts import in_our_layout
 from .members import Member, Model, is_numbers, members, replace
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
@@ -33,13 +34,15 @@ class Module(Model):
     `Value`s and other modules are found in attributes, and in whatever those hold.
     """
 
-    training = True
+    training = TrainingFlag(True)
     _input_dtype: str | None = None  # set by `astype`
     # A layer's settings, each with the function of (name, setting) that checks and converts it.
     _checked: ClassVar[Mapping[str, Callable[[str, Any], Any]]] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if isinstance(default := vars(cls).get("training"), bool):
+            cls.training = TrainingFlag(default)
         for name in CONSTRUCTORS:
             if name in vars(cls):
                 setattr(cls, name, noting_results(vars(cls)[name]))
@@ -108,7 +111,7 @@ class Module(Model):
         """Switch on dropout, noise and batch statistics, here and in every module within."""
         mode = flag("mode", mode)
         for _, module in self.named_modules():
-            vars(module)["training"] = mode
+            object.__setattr__(module, "training", mode)
         return self
 
     def eval(self) -> Self:

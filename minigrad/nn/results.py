@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ..core import State, Value, current, next_birth
+from .evaluation import note_built
 from .members import Member, Model, members
 
 NEVER_TRAINS = (
@@ -37,6 +38,7 @@ def noting_results(constructor: Callable[..., None]) -> Callable[..., None]:
     @wraps(constructor)
     def construct(self: Model, /, *args: Any, **kwargs: Any) -> None:
         if current().scope:  # built within a forward, and so anew each time
+            note_built(self)
             return constructor(self, *args, **kwargs)
         start = next_birth()
         constructor(self, *args, **kwargs)

@@ -141,7 +141,7 @@ def fit(
         if size == 1 and data.weight is not None:
             check_weights_count(step, data, data.weight)
         if sample is not None:
-            with evaluating(model):
+            with evaluating():
                 rehearse(step, sample, size, "validation y")
         if shuffled:
             run.seed = int(random.integers(2**53))

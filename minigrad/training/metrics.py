@@ -71,7 +71,7 @@ class Measures:
         if isinstance(data, Dataset):
             y = each(lambda rows: rows[:], data.y)
             return [Dataset(outputs(model, data.X, self.batch_size), y, data.weight)]
-        with evaluating(model):
+        with evaluating():
             parts = [b._replace(X=output(model, b.X, self.step.device, b.rows)) for b in data]
         shapes = {tuple(array.shape[1:] for array in trees.leaves(part)) for part in parts}
         return [joined(parts)] if len(shapes) == 1 else parts

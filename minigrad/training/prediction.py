@@ -44,7 +44,7 @@ def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> An
     tables = inputs(model, X)
     tables.check_columns(trained_columns(model))
     if batch_size is None:
-        with evaluating(model):
+        with evaluating():
             return output(model, copied(tables.checked(whole=True)), input_device(model), None)
     return outputs(model, tables.checked(), count("batch_size", batch_size))
 
@@ -57,7 +57,7 @@ def _is_loader(X: Any) -> bool:
 def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     """`predict` on rows that have been checked."""
     parts, device = [], input_device(model)
-    with evaluating(model):
+    with evaluating():
         for start in range(0, count_rows(X), batch_size):
             rows = slice(start, start + batch_size)
             x = copied(each(itemgetter(rows), X))  # since `forward` may write to it

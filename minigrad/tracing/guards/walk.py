@@ -254,6 +254,14 @@ class Walk:
             self._run_descriptor(declared, constant(kind, owner.path))
             return None
         is_hidden = is_own and not inspect.isdatadescriptor(declared)
+        if name == "training" and hasattr(declared, "evaluation") and not is_class:
+            place = facts.attribute(value, name, path)
+            if declared.evaluation() is not None:
+                return place
+            # The same, and quicker to test: no evaluation is running, and the module's own mode.
+            self._guard(Place(None, path, "{0}()", (declared.evaluation,)))
+            own = vars(value), declared.default
+            return place._replace(template='{0}.get("training", {1})', operands=own)
         if is_class or is_hidden or kinds.is_stored(declared):
             with suppress(Exception):
                 return facts.attribute(value, name, path)
