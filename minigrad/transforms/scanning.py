@@ -19,6 +19,7 @@ from .conventions import holds_floats, own, require_function, zeros_like
 from .forward import jvp
 from .loop_tracing import arrays_in, next_carry, run_traced
 from .tape import pull_back
+from .unused import Usage
 
 
 def scan(
@@ -152,19 +153,23 @@ def _rule(
     """
     constants, init, xs = _split(args, fixed, carried)
     history = list(out[len(out) - carried :])
+    usage = Usage(body, fixed, carried, g)
 
-    def zeros(x: Array, given: Array = None) -> Array:
-        return given if given is not None or not holds_floats(x) else zeros_like(x)
+    def zeros(x: Array, given: Array = None, used: bool = True) -> Array:
+        return zeros_like(x) if given is None and used and holds_floats(x) else given
 
     def step(carry: Any, rows: Any) -> tuple[Any, list[Array]]:
-        (stop, totals, g_carry), (state, x, g_ys) = carry, rows
-        found = pull_back(body, [*constants, *state, *x], [*g_carry, *g_ys])
-        shares, g_carry, g_x = _split(found, fixed, carried)
+        (stop, flags, totals, g_carry), (state, x, g_ys) = carry, rows
+        inputs = [*constants, *state, *x]
+        found = pull_back(usage.body, [*inputs, *flags], [*g_carry, *g_ys])
+        shares, g_carry, g_x = _split(found[: len(inputs)], fixed, carried)
         totals = [t if t is None else t + share for t, share in zip(totals, shares)]
-        return (stop, totals, g_carry), g_x
+        g_carry = [share if used else None for share, used in zip(g_carry, usage.ever)]
+        return (stop, usage.earlier(flags), totals, g_carry), g_x
 
-    start = init[: op.steered], list(map(zeros, constants)), list(map(zeros, init, g))
-    (_, totals, g_init), g_xs = _scan(
+    g_last = list(map(zeros, init, g, usage.ever))
+    start = init[: op.steered], usage.flags, list(map(zeros, constants)), g_last
+    (*_, totals, g_init), g_xs = _scan(
         op, step, start, (history, xs, list(g[carried:])), length, not reverse
     )
     return [*totals, *g_init, *g_xs]

@@ -42,9 +42,19 @@ def test_sums_over_outer_products(name):
     assert not is_skipped or size < 8 * 20 * 30 * 40 / 4
 
 
-def test_factors_whose_own_squares_overflow():
-    a, b = (np.full(100, size, "float32") for size in (1e25, 1e-25))
-    scratch_bytes(lambda a, b: (np.outer(a, b) ** 2).sum(), a, b, tolerance=1e-5)
+@pytest.mark.parametrize(("dtype", "huge"), [("float32", 1e25), ("float64", 1e200)])
+def test_factors_whose_own_products_leave_the_range(dtype, huge):
+    def sums(a, b, s):
+        g = a[:, :, None] * b[:, None]
+        return (g**2).sum((1, 2)), np.tensordot(s, g, 1), (huge * a.T.repeat(300, 0)) @ s
+
+    a, b, s = (rng.uniform(1, 2, shape).astype(dtype) for shape in [(20, 30), (20, 40), 20])
+    jitted = mg.jit(sums)
+    for scale in 1 / huge, 1:
+        for args in (a * scale, b / scale, s * scale), (a * scale, b / scale, s / scale):
+            with np.errstate(all="ignore"):
+                for found, expected in zip(jitted(*args), sums(*args)):
+                    np.testing.assert_allclose(found, expected, 1e-5)
 
 
 def test_sums_of_squares_counts_and_multiples():

@@ -57,15 +57,30 @@ def test_a_deferred_gradient_is_its_own_steps():
     np.testing.assert_allclose(found.grad, wanted.grad + 2 * wanted.data)
 
 
-@pytest.mark.parametrize("scale", [2.0, np.float64(np.nan)])
-def test_adding_a_scatter_leaves_its_argument_alone(scale):
-    def f(table, indices, scale):
-        return table - scale * mg.grad(lambda t: (t[indices] ** 2).sum())(table)
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_any_rate_gives_the_eager_result_and_leaves_the_table_alone(kind):
+    def f(table, indices, rate):
+        return table - rate * mg.grad(lambda t: (t[indices] ** 2).sum())(table)
 
-    table = np.random.default_rng(0).normal(size=(ROWS, WIDTH))
-    with mg.no_grad():
-        found = mg.jit(f)(table, -BATCHES[0], scale)
-        np.testing.assert_allclose(found, f(table, -BATCHES[0], scale))
+    table, jitted = np.random.default_rng(0).normal(size=(ROWS, WIDTH)).astype("float32"), mg.jit(f)
+    with mg.no_grad(), np.errstate(all="ignore"):
+        for rate in map(kind, [np.nan, np.inf, 1e300, 2.0]):
+            args = table, -BATCHES[0], rate
+            np.testing.assert_allclose(jitted(*args), f(*args), 1e-6)
+
+
+def test_a_rate_that_becomes_infinite_spoils_every_row_of_a_parameter():
+    def step(table, rate):
+        table.grad = None
+        (table[BATCHES[0]] ** 2).sum().backward()
+        table.data -= rate * table.grad
+
+    wanted, found = (mg.Value(np.ones((ROWS, WIDTH))) for _ in "ab")
+    jitted = mg.jit(step)
+    with np.errstate(all="ignore"):
+        for rate in 0.1, np.inf:
+            step(wanted, rate), jitted(found, rate)
+            np.testing.assert_allclose(found.data, wanted.data)
 
 
 def test_fit_updates_as_it_does_eagerly():

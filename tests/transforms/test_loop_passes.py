@@ -170,3 +170,44 @@ def test_the_gradient_of_an_inner_loop_stays_in_its_step():
 
     xs = np.random.default_rng(0).normal(size=(7, 4))
     assert_compiles_alike(mg.grad(f, (0, 1)), xs[0], xs, np.arange(14).reshape(7, 2))
+
+
+def hidden(h, x, w):
+    return np.tanh(h @ w + x @ w.T)
+
+
+# Each has a row that holds a NaN, a step, and what is used of the carry and the ys.
+UNUSED = {
+    "last": (3, lambda a, b, x, w: ((hidden(a, x, w), b), a @ w), lambda a, b, ys: ys),
+    "never": (1, lambda a, b, x, w: ((a @ w, hidden(b, x, w)), ()), lambda a, b, ys: a),
+    "late": (2, lambda a, b, x, w: ((b, hidden(a, x, w)), a), lambda a, b, ys: ys),
+    "replaced": (0, lambda a, b, x, w: ((hidden(b, x, w), b), ()), lambda a, b, ys: a),
+    "in turns": (2, lambda a, b, x, w: ((hidden(b, x, w), a @ w), ()), lambda a, b, ys: a),
+    "solved": (3, lambda a, b, x, w: ((np.linalg.solve(w, x) * a, b), a), lambda a, b, ys: ys),
+}
+
+
+@pytest.mark.parametrize("name", UNUSED)
+def test_a_nan_in_an_unused_carry_reaches_no_gradient(name):
+    row, step, used = UNUSED[name]
+
+    def f(w, h, xs):
+        carry, ys = mg.scan(lambda c, x: step(*c, x, w), (h, -h), xs)
+        return np.sin(used(*carry, ys)).sum()
+
+    w, h, xs = (np.random.default_rng(0).normal(size=shape) for shape in [(3, 3), 3, (4, 3)])
+    xs[row, 0] = np.nan
+    derivative = mg.hessian(f, (0, 1)) if name == "last" else mg.grad(f, (0, 1, 2))
+    assert all(np.isfinite(x).all() for x in leaves(derivative(w, h, xs)))
+    assert_compiles_alike(derivative, w, h, xs)
+
+
+def test_nor_does_one_in_a_while_loop():
+    def f(w):
+        body = lambda c: (c[0] - 1, c[1] + c[2], (c[2] / (c[0] - 1)) @ w)  # noqa: E731
+        return mg.while_loop(lambda c: c[0] > 0, body, (np.int64(3), w[0], w[1]), 9)[1].sum()
+
+    w = np.eye(2) + 0.5
+    with np.errstate(all="ignore"):
+        assert np.isfinite(mg.grad(f)(w)).all()
+        assert_compiles_alike(mg.grad(f), w)

@@ -127,7 +127,7 @@ def _write_in_place(
     last_risk = -1
     for position, group in enumerate(groups):
         for member in group.members:
-            if atomic and isinstance(member, Call | Loop):
+            if atomic and (type(member) is Loop or (type(member) is Call and member.can_fail)):
                 last_risk = position
             for view in targets(member):
                 if view.memory in wanted:

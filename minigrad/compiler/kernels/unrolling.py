@@ -266,7 +266,7 @@ def unrolled_loop(loop: Loop, passed: View) -> tuple[Unrolled, list[View], list[
             unroller.rows[row.memory] = stack.memory, stack.start - row.start, move
 
         for statement in loop.body:
-            if type(statement) is not Call or statement.reason:
+            if type(statement) is not Call or statement.targets:
                 unroller.add(statement)
                 continue
             copies = [fresh(view.shape, view.dtype) for view in statement.operands]

@@ -13,7 +13,6 @@ from ...tracing import NUMBERS, Equation, Loop, Program, TraceError, Var
 from .listing import BOOL, FLOAT, INT, Listing
 from .memory import View
 from .sparse import is_sparse
-from .statements import Call
 
 BEYOND_INT64 = (
     "Arithmetic on Python's numbers gave {!r:.40}, which compiled code cannot hold: its integers "
@@ -65,16 +64,13 @@ def check_as_python(ir: Listing, node: Equation) -> None:
     """If `node` is arithmetic on Python's numbers, raise where native code would differ."""
     if node.op not in OPERATORS or not all(_is_number(ir.numbers, arg) for arg in node.args):
         return
-    ir.numbers.add(
-        node.results[0]
-    )  # the trace takes x ** 2, and all that follows from it, for NumPy's
+    ir.numbers.add(node.results[0])  # the trace takes x ** 2, and all that follows, for NumPy's
     name, integers = node.op.name, node.dtype.kind == "i"
     if not integers and name in ("divide", "floor_divide", "remainder", "power", "square"):
-        ok = ir.map("isfinite", BOOL, ir.views[node.results[0]], dtypes=(FLOAT,))
+        ok = ir.test("isfinite", ir.views[node.results[0]])
     elif integers and name in ("add", "subtract", "multiply", "square"):
         estimate = ir.map(name, FLOAT, *[ir.view(arg, FLOAT) for arg in node.args])
-        size = ir.map("absolute", FLOAT, estimate)
-        ok = ir.map("less", BOOL, size, ir.view(SAFE_INTEGER), dtypes=(FLOAT, FLOAT))
+        ok = ir.test("less", ir.map("absolute", FLOAT, estimate), ir.view(SAFE_INTEGER))
     elif integers and name in ("floor_divide", "remainder"):
         ok = ir.cast(ir.view(node.args[1], INT), BOOL)
     else:  # the two agree, or Python runs it anyway
@@ -86,7 +82,7 @@ def check_as_python(ir: Listing, node: Equation) -> None:
         if type(result) is complex or (integers and not -(2**63) <= result < 2**63):
             raise TraceError(BEYOND_INT64.format(result))
 
-    _unless(ir, ok, in_python, [ir.view(arg) for arg in node.args])
+    ir.unless(ok, in_python, [ir.view(arg) for arg in node.args])
 
 
 def _is_number(numbers: set[Var], arg: Any) -> bool:
@@ -112,7 +108,7 @@ def lower_check_finite(ir: Listing, node: Equation) -> View:
         op.forward(x, *[next(rest) @ next(rest) if n > 1 else next(rest) for n in counts], **params)
 
     operands = [ir.view(x), *[ir.view(factor) for group in factors for factor in group]]
-    _unless(ir, ir.map("isfinite", BOOL, total, dtypes=(FLOAT,)), exactly, operands)
+    ir.unless(ir.test("isfinite", total), exactly, operands)
     return operands[0]
 
 
@@ -133,7 +129,3 @@ def _sum_of_squares(ir: Listing, view: View) -> View:
     if not view.shape:
         return ir.map("square", view.dtype, view)
     return ir.reduce("add", view.dtype, len(view.shape), view, view)
-
-
-def _unless(ir: Listing, ok: View, function: Callable[..., None], operands: list[View]) -> None:
-    ir.statements.append(Call("check", (), tuple(operands), function, ok, ""))

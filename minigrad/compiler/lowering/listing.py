@@ -97,6 +97,13 @@ class Listing:
                 self.definitions[made.target.memory] = made
         return self._known[key]
 
+    def test(self, op: str, *operands: View) -> View:
+        """A comparison, or another test, in the dtype of the last operand."""
+        return self.map(op, BOOL, *operands, dtypes=(operands[-1].dtype,) * len(operands))
+
+    def where(self, condition: View, x: View, y: View) -> View:
+        return self.map("where", y.dtype, condition, x, y, dtypes=(BOOL, y.dtype, y.dtype))
+
     def cast(self, view: View, dtype: np.dtype) -> View:
         if view.dtype == dtype:
             return view
@@ -168,9 +175,16 @@ class Listing:
         # gradients can be written straight to where they belong.
         if ok.size and ok not in self._checked:
             self._checked.add(ok)
-            passed = self.reduce("minimum", BOOL, len(ok.shape), ok) if ok.shape else ok
-            function = partial(checks.check.forward, **params)
-            self.statements.append(Call("check", (), (x, ok), function, passed, ""))
+            self.unless(ok, partial(checks.check.forward, **params), [x, ok])
+
+    def unless(
+        self, ok: View, function: Callable[..., Any], operands: list[View], *targets: View
+    ) -> None:
+        """Have Python call `function` only if `ok` fails somewhere."""
+        self.statements.append(Call("check", targets, (*operands,), function, self.all(ok), ""))
+
+    def all(self, x: View) -> View:
+        return self.reduce("minimum", BOOL, len(x.shape), x) if x.shape else x
 
     def locate(self, view: View, key: indexing.Key, arrays: list[Any]) -> View:
         """The elements `view[key]`, by NumPy's rules, once the index arrays have been checked."""
@@ -207,12 +221,10 @@ class Listing:
     def _position(self, index: View, n: int, axis: int) -> View:
         """`index`, checked against a length of `n` and counted from the front."""
         # A copy, which nobody can change between the check and the use.
-        index, length = self.map("copy", INT, index), self.view(n, INT)
-        negative = self.map("less", BOOL, index, self.view(0, INT), dtypes=(INT, INT))
-        wrapped = self.map("add", INT, index, length)
-        position = self.map("where", INT, negative, wrapped, index, dtypes=(BOOL, INT, INT))
-        unsigned = np.dtype(np.uint64)  # under which a negative position is a huge one
-        ok = self.map("less", BOOL, position, self.view(n, unsigned), dtypes=(unsigned, unsigned))
+        index = self.map("copy", INT, index)
+        wrapped = self.map("add", INT, index, self.view(n, INT))
+        position = self.where(self.test("less", index, self.view(0, INT)), wrapped, index)
+        ok = self.test("less", position, self.view(n, np.dtype(np.uint64)))  # negative is huge
         message = f"index {{}} is out of bounds for axis {axis} with size {n}"
         self.check(index, ok, message=message, error=IndexError)
         return position

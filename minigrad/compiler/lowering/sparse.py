@@ -17,6 +17,7 @@ from ...ops import arithmetic, indexing
 from ...tracing import Equation, Var
 from .listing import Listing
 from .memory import View, fresh
+from .statements import Call
 
 SMALLEST = 2**15  # elements: a smaller table is quickly done whole
 THINNEST = 8  # a table must be this many times the size of what is scattered into it
@@ -66,8 +67,7 @@ def _scaled_scatter(
 
 
 def _is_rate(arg: Any) -> bool:
-    """A setting, and not something computed from arrays, which may be NaN and spoil the zeros."""
-    return arg.is_number if type(arg) is Var else not np.ndim(arg) and bool(np.isfinite(arg))
+    return not np.shape(arg)
 
 
 def _updated(
@@ -82,6 +82,10 @@ def _updated(
     # These are mostly the very rows that were looked up earlier, and so the table is not read now.
     olds = [ir.map("copy", node.dtype, ir.locate(table, key, arrays)) for _, key, arrays in pieces]
     ir.store(result, table)
+    # The other rows stay as they are, unless an infinite rate or a NaN makes NaN of their zeros.
+    ok, spoiled = ir.test("isfinite", scale(ir.view(0, node.dtype))), node.dtype.type(np.nan)
+    fill = partial(np.broadcast_to, spoiled, node.shape)
+    ir.statements.append(Call("check", (result,), (), fill, ok, "", can_fail=False))
     for old, (_, key, arrays) in zip(olds, pieces):
         new = ir.map(node.op.name, node.dtype, old, scale(ir.locate(sums, key, arrays)))
         ir.store(ir.locate(result, key, arrays), new)

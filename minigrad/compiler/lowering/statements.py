@@ -40,7 +40,8 @@ class Call(NamedTuple):
     operands: tuple[View, ...]
     function: Callable[..., Any]
     skip_if: View
-    reason: str  # why this has no native form, or "" for a check, which runs only to raise
+    reason: str  # why this has no native form, or "" if it runs only for unusual numbers
+    can_fail: bool = True
 
 
 class Row(NamedTuple):

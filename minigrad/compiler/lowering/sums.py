@@ -7,16 +7,18 @@ each sample's gradient of a weight, is made of sums over its far smaller factors
 from __future__ import annotations
 
 from functools import partial, reduce
-from itertools import combinations
-from math import frexp, prod
+from itertools import combinations, islice
+from math import prod
 
 import numpy as np
 
+from .layouts import order_of
 from .listing import BOOL, FLOAT, Listing, broadcast_shapes, sliced
-from .memory import View
+from .memory import View, fresh
 from .statements import Map
 
 LARGE, OUT_OF_CACHE = 2**12, 2**17  # elements
+SAFE_RANGE = 2.0**240  # four factors up to this, or down to its reciprocal, fit in float64
 
 
 def lower_sum(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View:
@@ -55,7 +57,7 @@ def _over_source(
     if whole.size < OUT_OF_CACHE or any(x.memory.size > 1 for x in rest):
         return None
     scale = -1 if op == "negative" else ir.number(*rest) if op == "multiply" else None
-    if _is_exact(scale):
+    if scale and abs(scale) in (1, 2, 4):  # which do not round, and hardly move the range
         scaled = ir.map("multiply", dtype, total(source, *others), ir.view(scale, dtype))
         return ir.map("add", dtype, scaled, zero)  # no sum is -0.0
     if others or not rest:
@@ -66,11 +68,6 @@ def _over_source(
     if op == "skip_unused" and share and share.op == "multiply" and rest[0] in share.operands:
         return ir.map(op, dtype, total(source), scalar)  # a gradient of 0 leaves only 0 and NaN
     return None
-
-
-def _is_exact(scale: float | None) -> bool:
-    """Whether to multiply by it neither rounds nor underflows."""
-    return bool(scale and abs(scale) >= 1 and abs(frexp(scale)[0]) == 0.5)
 
 
 def _over_outer_product(
@@ -84,14 +81,14 @@ def _over_outer_product(
         return None
     shape, rank = tuple(n for axis in split for n, _ in axis), sum(map(len, split[:kept]))
     sources = [k for axis in split for _, k in axis]
-    # In float64, where no product of float32 overflows, in whatever order.
     parts = [
         View(x.memory, x.start, shape, tuple(0 if k is None else x.strides[k] for k in sources))
         for x in [ir.cast(_compact(x), FLOAT).broadcast(outer.shape) for x in made.operands]
     ]
+    terms = [parts if operand == view else [ir.reshape(operand, shape)] for operand in operands]
     groups: dict[tuple[int, ...], list[View]] = {}
-    for operand in operands:
-        for factor in parts if operand == view else [ir.reshape(operand, shape)]:
+    for term in terms:
+        for factor in term:
             summed = tuple(k for k in range(rank, len(shape)) if factor.strides[k])
             groups.setdefault(summed, []).append(_compact(factor))
     if sorted(k for summed in groups for k in summed) != list(range(rank, len(shape))):
@@ -112,8 +109,33 @@ def _over_outer_product(
         joint = broadcast_shapes(*[x.shape for x in factors])
         wide = [ir.cast(x, FLOAT).broadcast(joint) for x in factors]
         totals.append(ir.reduce("add", FLOAT, len(shape) - rank, *wide))
-    total = ir.cast(reduce(multiply, totals), outer.dtype)
-    return ir.reshape(total.broadcast(shape[:rank]), view.shape[:kept])
+    total = ir.cast(reduce(multiply, totals), outer.dtype).broadcast(shape[:rank])
+    if outer.dtype == FLOAT:  # products of float32 fit in float64, in whatever order
+        total = _if_in_range(ir, total, terms)
+    return ir.reshape(total, view.shape[:kept])
+
+
+def _if_in_range(ir: Listing, total: View, terms: list[list[View]]) -> View:
+    """`total`, unless a factor is so extreme that the order matters: then NumPy sums as written."""
+    factors, ok = [factor for term in terms for factor in term], ir.view(True)
+    for factor in dict.fromkeys(factors):
+        size = ir.map("absolute", FLOAT, _in_memory_order(_compact(factor)))
+        size = ir.where(ir.test("equal", size, ir.view(0.0)), ir.view(1.0), size)
+        low, high = (ir.test("less", size, ir.view(x)) for x in (1 / SAFE_RANGE, SAFE_RANGE))
+        ok = ir.map("logical_and", BOOL, ok, ir.all(ir.test("not_equal", low, high)))
+    counts, axes = list(map(len, terms)), tuple(range(len(total.shape), len(factors[0].shape)))
+
+    def as_written(*arrays: np.ndarray) -> np.ndarray:
+        rest = iter(arrays)
+        return prod(prod(islice(rest, n)) for n in counts).sum(axes)  # type: ignore[union-attr]
+
+    ir.store(result := fresh(total.shape, FLOAT), total)
+    ir.unless(ok, as_written, factors, result)
+    return result
+
+
+def _in_memory_order(view: View) -> View:
+    return view.transpose(order_of(view))
 
 
 def _times(ir: Listing, a: View, b: View) -> View:
