@@ -27,6 +27,11 @@ def _batched_check(op: Primitive, batched: list[bool], x: Array, ok: Array, **pa
 check = Primitive(_check, unchanged, None, name="check", linear=True, batching_rule=_batched_check)
 
 
+def is_nowhere(mask: Array) -> bool:
+    """Whether `mask` is known to be all false, so that a step which depends on it can be saved."""
+    return type(mask) in (np.ndarray, np.bool_) and not np.count_nonzero(mask)
+
+
 def _check_finite(x: Array, *arrays: Array, names: tuple[str, ...], message: str) -> Array:
     # A sum of squares is the quickest pass over an array, and the GPU is waited for just once.
     if not sum(np.vdot(array, array).real for array in arrays) < np.inf:

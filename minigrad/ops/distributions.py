@@ -5,16 +5,21 @@ the density's own slope up to x. Over all x that gives 0, so the shorter tail wi
 cancels. The sums are in NumPy calls, and so have derivatives in turn.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, in_dtype
-from ..core import Rule
+from ..core import Primitive, Rule
 from .activations import sigmoid, softplus
 from .arithmetic import detached
+from .singularities import finite_or_nan
 from .special import betaln, digamma, gammaln, special, xlog1py, xlogy
+
+_INFINITE = 1e100  # as degrees of freedom
 
 # Double-exponential quadrature from 0 to infinity.
 _STEP = 1 / 16
@@ -85,8 +90,28 @@ def beta_logpdf(x: Array, a: Array, b: Array) -> Array:
     return xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
 
 
-def student_logpdf(t: Array, df: Array) -> Array:
+def _student_logpdf(t: Array, df: Array) -> Array:
+    df = np.minimum(df, _INFINITE)
     return -(df + 1) / 2 * np.log1p(t * t / df) - (np.log(df) / 2 + betaln(df / 2, 0.5))
+
+
+def _student_df_rule(g: Array, out: Array, t: Array, df: Array) -> Array:
+    df = np.minimum(df, _INFINITE)
+    ratio, constant = t * t / df, digamma((df + 1) / 2) - digamma(df / 2) - 1 / df
+    return g / 2 * ((1 + 1 / df) * ratio / (1 + ratio) - np.log1p(ratio) + constant)
+
+
+def _student_rule(g: Array, out: Array, t: Array, df: Array) -> Array:
+    df = np.minimum(df, _INFINITE)
+    return g * -(df + 1) * t / finite_or_nan(df + t * t)
+
+
+# The commonest densities. As several steps each, a small likelihood would take twice as long.
+_density = partial(Primitive, elementwise=True, inline=True)
+normal_logpdf = _density(
+    lambda z: -0.5 * (z * z) - math.log(math.tau) / 2, lambda g, out, z: -g * z, name="norm.logpdf"
+)
+student_logpdf = _density(_student_logpdf, _student_rule, _student_df_rule, name="t.logpdf")
 
 
 def _stdtr_rule(g: Array, out: Array, df: Array, t: Array) -> Array:

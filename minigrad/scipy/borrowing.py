@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, in_dtype
+from ..arrays import Array, ArrayLike
 from ..core import Value, read
 from ..ops.arithmetic import floats
 from ..tracing import trees
@@ -22,14 +22,19 @@ def other_names(module: ModuleType) -> Callable[[str], Any]:
             raise AttributeError(name)
         found = getattr(module, name)
         inner = getattr(found, "__wrapped__", None)  # SCIPY_ARRAY_API=1 hides the ufuncs
-        return inner if isinstance(inner, np.ufunc) else found
+        found = inner if isinstance(inner, np.ufunc) else found
+        if isinstance(found, np.ufunc):  # keep it, since a miss takes as long as an operation
+            setattr(sys.modules[f"minigrad.{module.__name__}"], name, found)
+        return found
 
     return borrow
 
 
 def in_float64(x: Any) -> Array:
     """`x` in float64, in which SciPy gives distributions and solutions whatever it is given."""
-    return in_dtype(floats(x), np.dtype(np.float64))
+    if type(x) is float:
+        return np.float64(x)
+    return x if (x := floats(x)).dtype == np.float64 else x.astype(np.float64)
 
 
 def bare(x: Array) -> Array:
@@ -39,10 +44,12 @@ def bare(x: Array) -> Array:
 
 def is_plain(*args: Any) -> bool:
     """Whether there is no `Value` or tracer among these, also in a list or an array of objects."""
-    return not any(
-        isinstance(x, ArrayLike) or (type(x) is np.ndarray and x.dtype == object)
-        for x in trees.leaves(args)
-    )
+    for x in args:
+        if isinstance(x, ArrayLike) or (type(x) is np.ndarray and x.dtype == object):
+            return False
+        if trees.is_branch(x) and not is_plain(*trees.leaves(x)):
+            return False
+    return True
 
 
 def unless_plain(ours: Callable[..., Any]) -> Callable[..., Any]:

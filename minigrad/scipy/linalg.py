@@ -10,16 +10,26 @@ from ..core import Primitive
 from ..ops import linalg as ops
 from ..ops.arithmetic import detached, inexact
 from ..ops.batching import leading_axes_rule
-from ..ops.checks import check
-from .borrowing import bare, is_plain, other_names, unless_plain
+from ..ops.checks import check, is_nowhere
+from .borrowing import bare, other_names, unless_plain
 
 __getattr__ = other_names(linalg)
 
 
 def _operand(x: Any, check_finite: bool) -> Array:
-    x, message = inexact(x), "The array must not contain infs or NaNs, but holds {}."
-    ok = np.isfinite(bare(x)) if check_finite else np.True_
-    return x if is_plain(ok) and ok.all() else check(x, ok, message=message)
+    x = inexact(x)
+    if not check_finite or is_nowhere(~(ok := np.isfinite(bare(x)))):
+        return x
+    return check(x, ok, message="The array must not contain infs or NaNs, but holds {}.")
+
+
+def _as_columns(b: Array) -> Array:
+    return b.reshape(len(b), 1) if b.ndim == 1 else b
+
+
+def _like(b: Array, x: Array) -> Array:
+    """The solution for `_as_columns(b)`, as that for `b`."""
+    return x.reshape(x.shape[:-1]) if b.ndim == 1 else x
 
 
 def _square(a: Any, check_finite: bool = False) -> Array:
@@ -43,7 +53,7 @@ def solve_triangular(
     a, b = _square(a, check_finite), _operand(b, check_finite)
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}.")
-    columns = b[:, None] if b.ndim == 1 else b
+    columns = _as_columns(b)
     if columns.shape[-2:-1] != a.shape[-1:]:
         raise ValueError(f"The shapes of a {a.shape} and b {b.shape} do not match.")
     if unit_diagonal:
@@ -51,7 +61,7 @@ def solve_triangular(
     if trans not in (0, "N"):
         a, lower = (a if trans in (1, "T") else conjugate(a)).mT, not lower
     x = ops.solve_triangular(a, columns, lower=bool(lower))
-    return x[..., 0] if b.ndim == 1 else x
+    return _like(b, x)
 
 
 @unless_plain
@@ -77,10 +87,10 @@ def cho_solve(
     """x with `a @ x = b`, given `cho_factor(a)`."""
     c, lower = c_and_lower
     b = inexact(b)
-    x = b[:, None] if b.ndim == 1 else b
+    x = _as_columns(b)
     x = solve_triangular(c, x, "N" if lower else "C", lower, check_finite=check_finite)
     x = solve_triangular(c, x, "C" if lower else "N", lower, check_finite=False)
-    return x[..., 0] if b.ndim == 1 else x
+    return _like(b, x)
 
 
 def _frechet(a: Array, e: Array) -> Array:
@@ -110,7 +120,16 @@ def _sylvester_rule(g: Array, out: Array, a: Array, b: Array, q: Array) -> list[
     return [-pulled @ out.mT, -out.mT @ pulled, pulled]
 
 
-_sylvester = Primitive(linalg.solve_sylvester, joint_rule=_sylvester_rule)
+def _solve_sylvester(a: Array, b: Array, q: Array) -> Array:
+    if a is not b or a.ndim != 2 or a.shape != q.shape or a.dtype != q.dtype or not a.size:
+        return linalg.solve_sylvester(a, b, q)
+    triangle, basis = linalg.schur(a)  # SciPy would find this twice
+    (trsyl,), back = linalg.get_lapack_funcs(["trsyl"], [triangle]), basis.conj().T
+    x, scale, _ = trsyl(triangle, triangle, back @ q @ basis)
+    return basis @ (x / scale) @ back
+
+
+_sylvester = Primitive(_solve_sylvester, joint_rule=_sylvester_rule, name="solve_sylvester")
 
 
 @unless_plain
@@ -130,7 +149,7 @@ def _root(a: Array, dtype: np.dtype) -> Array:
     return root.astype(dtype, copy=False)
 
 
-_sqrtm = Primitive(_root, lambda g, out, a, dtype: _sylvester(out.mT, out.mT, g), name="sqrtm")
+_sqrtm = Primitive(_root, lambda g, out, a, dtype: _sylvester(*[out.mT] * 2, g), name="sqrtm")
 
 
 @unless_plain
@@ -172,5 +191,5 @@ def solve_banded(
 ) -> Array:
     """x with `a @ x = b`, where `ab[u + i - j, j] = a[i, j]` holds the diagonals of `a`."""
     ab, b = _operand(ab, check_finite), _operand(b, check_finite)
-    x = _banded(ab, b[:, None] if b.ndim == 1 else b, bands=tuple(map(int, l_and_u)))
-    return x[..., 0] if b.ndim == 1 else x
+    x = _banded(ab, _as_columns(b), bands=tuple(map(int, l_and_u)))
+    return _like(b, x)

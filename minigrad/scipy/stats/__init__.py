@@ -3,8 +3,11 @@
 from scipy import stats
 
 from ..borrowing import other_names
-from .continuous import (  # noqa: F401
+from .multivariate import dirichlet, multivariate_normal  # noqa: F401
+from .univariate import (  # noqa: F401
+    bernoulli,
     beta,
+    binom,
     cauchy,
     chi2,
     expon,
@@ -15,12 +18,12 @@ from .continuous import (  # noqa: F401
     laplace,
     logistic,
     lognorm,
+    nbinom,
     norm,
+    poisson,
     t,
     uniform,
     weibull_min,
 )
-from .discrete import bernoulli, binom, nbinom, poisson  # noqa: F401
-from .multivariate import dirichlet, multivariate_normal  # noqa: F401
 
 __getattr__ = other_names(stats)

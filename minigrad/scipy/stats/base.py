@@ -1,28 +1,36 @@
 """What distributions share: arguments, the support, the two tails, and freezing."""
 
 import functools
-import operator
+import pkgutil
 from collections.abc import Callable
-from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from ...arrays import Array
+from ...ops.checks import is_nowhere
 from ...ops.singularities import undefined_slope
-from ..borrowing import bare, in_float64, is_plain
+from ..borrowing import bare, in_float64
+
+Formula = Callable[..., Array]  # of z and the shapes
 
 
 class Distribution:
     """Stands for SciPy's distribution of the same name, and leaves to it the methods it lacks."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __call__(self, *args: Any, **kwargs: Any) -> "Frozen":
         """The distribution with these parameters."""
         return Frozen(self, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return _scipys(type(self).__name__.lower(), name)
+        return _scipys(self.name, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (f"{__package__}:{self.name}",)
 
 
 @functools.cache  # so that `jit` finds the same method each time
@@ -55,63 +63,81 @@ class Frozen:
         return getattr(self.scipys, name)
 
 
-def where(condition: Any, special: Any, usual: Array) -> Array:
+def _where(condition: Any, special: float, usual: Array) -> Array:
     """`np.where`, which adds no step if the condition is known to hold nowhere."""
-    if is_plain(condition) and not condition.any() and condition.shape in ((), usual.shape):
+    if is_nowhere(condition) and condition.shape in ((), usual.shape):
         return usual
     return np.where(condition, special, usual)[()]
 
 
-class Univariate(Distribution):
-    """A subclass describes the standard form, of z = (x - loc) / scale, within its support.
+def _mirrored(formula: Any) -> Any:
+    return formula and (lambda z, *shapes: formula(-z, *shapes))
 
-    It gives `_logpdf`, and either `_cdf` and `_sf` or their logarithms, and may give both.
+
+def _exp_of(formula: Formula) -> Formula:
+    return lambda *args: np.exp(formula(*args))
+
+
+def _log_of(tail: Formula, other: Formula) -> Formula:
+    return lambda *args: np.where((p := tail(*args)) < 0.5, np.log(p), np.log1p(-other(*args)))
+
+
+class Univariate(Distribution):
+    """Given by formulas for the standard form, of z = (x - loc) / scale, within its support.
+
+    Each tail needs a formula for itself or its logarithm. With none for the upper tail, the
+    distribution is symmetric about 0. `valid` lists the conditions on the shapes.
     """
 
-    shapes = ""
-    defaults: tuple[tuple[str, float], ...] = (("loc", 0.0), ("scale", 1.0))
-    _logpdf: Callable[..., Array]
+    placement: tuple[str, ...] = ("loc", "scale")
 
-    def __init__(self) -> None:
-        kind = Parameter.POSITIONAL_OR_KEYWORD
-        shapes = [Parameter(name, kind) for name in self.shapes.replace(",", "").split()]
-        others = [Parameter(name, kind, default=x) for name, x in self.defaults]
-        type(self)._bind = Signature(shapes + others).bind  # type: ignore[attr-defined]
+    def __init__(
+        self,
+        name: str,
+        shapes: str = "",
+        *,
+        support: Callable[..., tuple[Any, Any]] = lambda *shapes: (-np.inf, np.inf),
+        valid: Callable[..., list[Array]] = lambda *shapes: [shape > 0 for shape in shapes],
+        logpdf: Formula,
+        cdf: Any = None,
+        sf: Any = None,
+        logcdf: Any = None,
+        logsf: Any = None,
+    ) -> None:
+        self.name, self._shapes = name, shapes.split()
+        self._support, self._valid, self._logpdf = support, valid, logpdf
+        if not (sf or logsf):
+            sf, logsf = _mirrored(cdf), _mirrored(logcdf)
+        self._cdf, self._sf = cdf or _exp_of(logcdf), sf or _exp_of(logsf)
+        self._logcdf = logcdf or _log_of(self._cdf, self._sf)
+        self._logsf = logsf or _log_of(self._sf, self._cdf)
 
-    def _support(self, *shapes: Array) -> tuple[Any, Any]:
-        return -np.inf, np.inf
-
-    def _are_valid(self, *shapes: Array) -> list[Array]:
-        return [shape > 0 for shape in shapes]
-
-    def _cdf(self, z: Array, *shapes: Array) -> Array:
-        return np.exp(self._logcdf(z, *shapes))
-
-    def _sf(self, z: Array, *shapes: Array) -> Array:
-        return np.exp(self._logsf(z, *shapes))
-
-    def _logcdf(self, z: Array, *shapes: Array) -> Array:
-        return _log_of_tail(self._cdf(z, *shapes), self._sf(z, *shapes))
-
-    def _logsf(self, z: Array, *shapes: Array) -> Array:
-        return _log_of_tail(self._sf(z, *shapes), self._cdf(z, *shapes))
-
-    def _standardized(self, x: Any, args: Any, kwargs: Any) -> tuple[Array, Any, Array, Array]:
-        """z, the shapes, the scale, and where any of them is invalid."""
-        given = {key: in_float64(p) for key, p in self._bind(*args, **kwargs).arguments.items()}
-        z = in_float64(x) - given.pop("loc") if "loc" in given else in_float64(x)
-        z = z / given["scale"] if "scale" in given else z
-        scale, shapes = given.pop("scale", np.float64(1)), list(given.values())
-        valid = (bare(scale) > 0) & ~np.isnan(bare(z))
-        valid = functools.reduce(operator.and_, self._are_valid(*map(bare, shapes)), valid)
-        return z, shapes, scale, ~valid
+    def _standardized(self, x: Any, args: Any, kwargs: Any) -> tuple[Array, Any, Any, Array]:
+        """z, the shapes, the scale if one is given, and where any of them is invalid."""
+        names = [*self._shapes, *self.placement]
+        given = dict(zip(names, args), **kwargs)
+        if len(given) < len(args) + len(kwargs) or not {*self._shapes} <= given.keys() <= {*names}:
+            raise TypeError(
+                f"stats.{self.name} takes the parameters {', '.join(names)}, each at most once. "
+                f"It can do without {' and '.join(self.placement)} alone."
+            )
+        z = in_float64(x) - in_float64(given["loc"]) if "loc" in given else in_float64(x)
+        shapes, scale = [in_float64(given[name]) for name in self._shapes], None
+        conditions = self._valid(*map(bare, shapes))
+        if "scale" in given:
+            z = z / (scale := in_float64(given["scale"]))
+            conditions.append(bare(scale) > 0)
+        invalid = np.isnan(bare(z))
+        for holds in conditions:
+            invalid = invalid if holds is np.True_ else invalid | ~holds
+        return z, shapes, scale, invalid
 
     @np.errstate(all="ignore")
     def _tail(self, inside: Any, left: float, right: float, x: Any, args: Any, kwargs: Any) -> Any:
         z, shapes, _, invalid = self._standardized(x, args, kwargs)
         z, is_left, is_right = self._placed(z, *self._support(*shapes))
-        out = where(is_left, left, where(is_right, right, inside(z, *shapes)))
-        return where(invalid, np.nan, out)
+        out = _where(is_left, left, _where(is_right, right, inside(z, *shapes)))
+        return _where(invalid, np.nan, out)
 
     def _placed(self, z: Array, low: Any, high: Any) -> tuple[Array, Array, Array]:
         """z, and where none and all of the mass lies at or below it."""
@@ -134,12 +160,12 @@ class Univariate(Distribution):
         return self._tail(self._logsf, 0.0, -np.inf, x, args, kwargs)
 
 
-def _log_of_tail(tail: Array, other: Array) -> Array:
-    return np.where(tail < 0.5, np.log(tail), np.log1p(-other))
-
-
 class Continuous(Univariate):
-    is_open = False  # whether the density is 0 at the lower end of the support, by definition
+    """`is_open` says that the density is 0 at the lower end of the support, by definition."""
+
+    def __init__(self, *args: Any, is_open: bool = False, **formulas: Any) -> None:
+        super().__init__(*args, **formulas)
+        self._is_open = is_open
 
     @np.errstate(all="ignore")
     def logpdf(self, x: Any, *args: Any, **kwargs: Any) -> Array:
@@ -148,9 +174,10 @@ class Continuous(Univariate):
         low, high = self._support(*shapes)
         outside = np.isinf(at := bare(z))
         if low > -np.inf:
-            outside = outside | (at <= low if self.is_open else at < low) | (at > high)
-        out = where(outside, -np.inf, self._logpdf(z, *shapes) - np.log(scale))
-        return where(invalid, np.nan, out)
+            outside = outside | (at <= low if self._is_open else at < low) | (at > high)
+        out = self._logpdf(z, *shapes)
+        out = _where(outside, -np.inf, out if scale is None else out - np.log(scale))
+        return _where(invalid, np.nan, out)
 
     def pdf(self, x: Any, *args: Any, **kwargs: Any) -> Array:
         """The density."""
@@ -158,12 +185,9 @@ class Continuous(Univariate):
 
 
 class Discrete(Univariate):
-    """Of counts. `_logpdf` is the logarithm of the probability of one."""
+    """Of counts. `logpdf` is the logarithm of the probability of one."""
 
-    defaults = (("loc", 0.0),)
-
-    def _support(self, *shapes: Array) -> tuple[Any, Any]:
-        return 0, np.inf
+    placement = ("loc",)
 
     def _placed(self, z: Array, low: Any, high: Any) -> tuple[Array, Array, Array]:
         return np.floor(z), z < low, z >= high
@@ -173,8 +197,8 @@ class Discrete(Univariate):
         z, shapes, _, invalid = self._standardized(k, args, kwargs)
         (low, high), k = self._support(*shapes), np.floor(z)
         outside = (k != z) | (k < low) | (k > high) | np.isinf(k)
-        out = where(outside, -np.inf, self._logpdf(k, *shapes))
-        return where(invalid, np.nan, out), outside, shapes[-1]
+        out = _where(outside, -np.inf, self._logpdf(k, *shapes))
+        return _where(invalid, np.nan, out), outside, shapes[-1]
 
     def logpmf(self, k: Any, *args: Any, **kwargs: Any) -> Array:
         """The logarithm of the probability of `k`."""

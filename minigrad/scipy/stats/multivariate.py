@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
+from ...core import Primitive
 from ...ops.arithmetic import detached
+from ...ops.batching import aligned
 from ...ops.checks import check
 from ...ops.linalg import solve_triangular
 from ...ops.shapes import reshaped
@@ -38,23 +40,54 @@ def _null_space(cov: Array) -> tuple[Array, Array]:
     return basis @ np.linalg.solve(basis.T @ basis + np.eye(len(cov)) - fixed, basis.T), top
 
 
-class Multivariate_Normal(Distribution):
+def _centred_logpdf(columns: Array, cov: Array, factor: Array) -> Array:
+    white = solve_triangular(factor, columns, lower=True)
+    log_volume = np.log(factor.diagonal(0, -2, -1)).sum(-1, keepdims=True)
+    return -0.5 * (white * white).sum(-2) - (log_volume + factor.shape[-1] * _LOG_TAU / 2)
+
+
+def _columns_rule(g: Array, out: Array, columns: Array, cov: Array, factor: Array) -> Array:
+    return -g * solve_triangular(
+        factor.T, solve_triangular(factor, columns, lower=True), lower=False
+    )
+
+
+def _cov_rule(g: Array, out: Array, columns: Array, cov: Array, factor: Array) -> Array:
+    identity = np.eye(len(cov))
+    inverse = solve_triangular(factor, identity, lower=True)
+    precision = inverse.T @ inverse
+    pulled = inverse.T @ (inverse @ columns)
+    # Each element below the diagonal also stands for its mirror image, which is not read.
+    return ((pulled * g) @ pulled.T - g.sum() * precision) * (np.tri(len(cov)) - identity / 2)
+
+
+# `factor` is the Cholesky factor of `cov`. Going back through it would take three times as long.
+centred_logpdf = Primitive(
+    _centred_logpdf,
+    *(_columns_rule, _cov_rule, None),
+    name="multivariate_normal.logpdf",
+    inline=True,
+    batching_rule=lambda op, batched, *args: op.forward(*aligned(args, batched)),
+)
+
+
+class MultivariateNormal(Distribution):
     def logpdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
         """The logarithm of the density, for points along the last axis of `x`."""
         x, (mean, cov) = in_float64(x), _parameters(mean, cov)
         n = len(mean)
         offsets = (x[..., None] if n == 1 and x.ndim < 2 else x) - mean
-        columns, constant = offsets.reshape(-1, n).T, n * _LOG_TAU
+        columns = reshaped(offsets, (offsets.size // n, n)).T
         if allow_singular:  # give those directions a variance, and take it out of the result
             null, top = _null_space(cov)
-            cov, constant = cov + top * null, constant - np.trace(null) * (np.log(top) + _LOG_TAU)
-        factor = np.linalg.cholesky(cov)
-        squares = np.square(solve_triangular(factor, columns, lower=True)).sum(0)
-        out = -0.5 * (squares + constant) - np.log(factor.diagonal()).sum()
+            cov = cov + top * null
+        out = centred_logpdf(columns, cov, np.linalg.cholesky(cov))
         if allow_singular:
+            out = out + np.trace(null) * (np.log(top) + _LOG_TAU) / 2
             outside = np.linalg.norm(detached(null @ columns), axis=0) >= 1e3 * _NEGLIGIBLE * top
             out = np.where(outside & (np.trace(null) > 0.5), -np.inf, out)
-        return reshaped(out, tuple(size for size in offsets.shape[:-1] if size != 1))[()]
+        shape = tuple(size for size in offsets.shape[:-1] if size != 1)
+        return reshaped(out, shape) if shape else out[0]
 
     def pdf(self, x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
         """The density, for points along the last axis of `x`."""
@@ -86,4 +119,4 @@ class Dirichlet(Distribution):
         return np.exp(self.logpdf(x, alpha))
 
 
-multivariate_normal, dirichlet = Multivariate_Normal(), Dirichlet()
+multivariate_normal, dirichlet = MultivariateNormal("multivariate_normal"), Dirichlet("dirichlet")
