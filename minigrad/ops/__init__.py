@@ -7,6 +7,7 @@ Rules use only supported functions, so they work on arrays, on `Value`s and whil
 from . import (  # noqa: F401 (importing a family registers its functions)
     activations,
     arithmetic,
+    borrowed,
     checks,
     complexes,
     counting,

@@ -58,3 +58,8 @@ def axis_rule(op: Primitive, batched: list[bool], *args: Array, axis: Any, **par
     """For a primitive that works along `axis`: one or a tuple, counted from the front."""
     shifted = tuple([i + 1 for i in axis]) if type(axis) is tuple else axis + 1
     return op(*with_batch(args, batched), axis=shifted, **params)
+
+
+def first_axis_rule(op: Primitive, batched: list[bool], *args: Array, **params: Any) -> Array:
+    """For a primitive that works along the first axis."""
+    return op(*[x.swapaxes(0, 1) for x in with_batch(args, batched)], **params).swapaxes(0, 1)

@@ -45,11 +45,6 @@ def _unique(
     return found if found[1:] else values
 
 
-def _unique_with(function: Callable[..., Any], x: Array) -> Any:
-    found = function(concrete(x))
-    return found._replace(values=_elements(found.values, x))
-
-
 def _elements(values: np.ndarray, *sources: Any) -> Array:
     """These `values`, each taken from its first place in the `sources` if they have a gradient."""
     if not any(map(_is_recorded, sources)):
@@ -69,10 +64,7 @@ def _set_operation(
     return _elements(found, ar1, ar2)
 
 
-implements(np.unique_values)(lambda x: _elements(np.unique_values(concrete(x)), x))
-for function in (np.unique_all, np.unique_counts, np.unique_inverse):
-    implements(function)(partial(_unique_with, function))
-for operation in (np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d):
+for operation in (np.intersect1d, np.setdiff1d, np.setxor1d):
     implements(operation)(partial(_set_operation, operation))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array, asarray_like, implements
 from .indexing import placed
-from .shapes import NO_BYTES, reshape
+from .shapes import reshape
 from .views import Aliased
 
 
@@ -40,22 +40,11 @@ def _diag(v: Array, k: int = 0) -> Array:
 
 
 def _on_or_below(m: Array, k: int) -> Array:
-    return asarray_like(
-        np.tri(m.shape[-2:][0], m.shape[-1], k, bool), m
-    )  # a vector is repeated as rows
+    rows = m.shape[-2:][0]  # a vector is repeated as rows
+    return asarray_like(np.tri(rows, m.shape[-1], k, bool), m)
 
 
 implements(np.tril)(lambda m, k=0: np.where(_on_or_below(m, k), m, m.dtype.type(0)))
 implements(np.triu)(lambda m, k=0: np.where(_on_or_below(m, k - 1), m.dtype.type(0), m))
 
 implements(np.diagflat)(lambda v, k=0: _diag(v.ravel(), k))
-implements(np.linalg.diagonal)(lambda x, *, offset=0: _diagonal(x, offset, -2, -1))
-implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype))
-
-
-def _of_shape(function: Any) -> Any:
-    return lambda arr, *args, **kwargs: function(np.empty(arr.shape, NO_BYTES), *args, **kwargs)
-
-
-for function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
-    implements(function)(_of_shape(function))

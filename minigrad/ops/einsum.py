@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, implements, in_dtype
-from .shapes import Shape, converted, reshaped, transposed
+from .shapes import Shape, converted, reshaped
 
 _NUMBERED = dict(enumerate(ascii_uppercase + ascii_lowercase)) | {...: "..."}
 _HIDDEN = "".join(map(chr, range(0x100, 0x140)))  # letters for the axes under "..."
@@ -24,7 +24,7 @@ class Layout(NamedTuple):
 
     diagonals: list[tuple[int, int]]
     summed: Shape
-    order: Shape
+    order: Shape  # empty if it stays as it is
     shape: Shape
 
     def applied(self, array: Array) -> Array:
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
             array = np.diagonal(array, 0, i, j)
         if self.summed:
             array = in_dtype(array.sum(self.summed), array.dtype)
-        return reshaped(transposed(array, self.order), self.shape)
+        return reshaped(array.transpose(self.order) if self.order else array, self.shape)
 
 
 class Pair(NamedTuple):
@@ -59,8 +59,8 @@ def _einsum(
         operands = _with_subscripts(operands)
     arrays = converted(operands[1:], dtype, casting)
     pairs, last = _plan(operands[0], tuple([a.shape for a in arrays]))
-    dtype = np.result_type(*[a.dtype for a in arrays])
-    arrays = [in_dtype(a, dtype) for a in arrays]
+    if len(dtypes := {a.dtype for a in arrays}) > 1:
+        arrays = [in_dtype(a, np.result_type(*dtypes)) for a in arrays]
     for i, j, left, right, product, shape in pairs:
         b, a = right.applied(arrays.pop(j)), left.applied(arrays.pop(i))
         arrays.append(reshaped(product(a, b), shape))
@@ -155,4 +155,4 @@ def _layout(letters: str, groups: Sequence[str], sizes: dict[str, int]) -> Layou
     summed = tuple(i for i, letter in enumerate(letters) if letter not in wanted)
     order = tuple(map(_among(letters, set(wanted)).index, wanted))
     shape = tuple(prod(sizes[letter] for letter in group) for group in groups)
-    return Layout(diagonals, summed, order, shape)
+    return Layout(diagonals, summed, order * (order != tuple(sorted(order))), shape)

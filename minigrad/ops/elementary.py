@@ -1,6 +1,7 @@
 """The remaining ufuncs: other bases, angles, hyperbolic functions and the parts of a float."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -117,11 +118,16 @@ def _sinc(x: Array) -> Array:
     return np.sin(y) / y
 
 
+@cache
+def _sinc_coefficients(order: int) -> list[float]:
+    powers = range(order % 2, 12, 2)[::-1]
+    return [(-1) ** ((p + order) // 2) / (math.factorial(p) * (p + order + 1)) for p in powers]
+
+
 def _sinc_series(y: Array, order: int) -> Array:
-    series, square = 0.0, y * y
-    for power in range(order % 2, 12, 2)[::-1]:
-        term = (-1) ** ((power + order) // 2) / (math.factorial(power) * (power + order + 1))
-        series = series * square + term
+    (series, *others), square = _sinc_coefficients(order), y * y
+    for coefficient in others:
+        series = series * square + coefficient
     return series * y if order % 2 else series
 
 
@@ -130,10 +136,12 @@ def _sinc_derivative(x: Array, previous: Array, order: int) -> Array:
     """Of sin(y) / y by y = pi x, from the previous order's. Near 0 that cancels: use a series."""
     y = math.pi * x
     wave, near = np.cos(y) if order % 2 else np.sin(y), abs(y) < 0.25
-    found = ((wave if order % 4 < 2 else -wave) - order * previous) / y
+    found = (
+        (wave if order % 4 < 2 else -wave) - (previous if order == 1 else order * previous)
+    ) / y
     if type(found) is not np.ndarray:
         return np.where(near, _sinc_series(y, order), found)
-    if near.any():
+    if np.count_nonzero(near):
         found[near] = _sinc_series(y[near], order)
     return found
 

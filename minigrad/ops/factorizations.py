@@ -11,6 +11,7 @@ from .batching import leading_axes_rule
 from .checks import unsupported
 from .complexes import adjoint, on_gradients
 from .linalg import identity_like, solve_triangular
+from .lineage import may_hold_zero
 from .logic import spare_unused
 from .singularities import kinked, needs_grad
 
@@ -275,7 +276,8 @@ def _svd(
         vt = np.where(s[..., None] < 0, -adjoint(u), adjoint(u))
     else:
         u, s, vt = svd(a, full=bool(full_matrices and compute_uv))
-    s = abs(s)  # also gives a value of 0 the slope 0
+    if hermitian or may_hold_zero(s):
+        s = abs(s)  # also gives a value of 0 the slope 0
     return SVDResult(u, s, vt) if compute_uv else s
 
 

@@ -1,6 +1,6 @@
 """NumPy's other names for concatenating, and splitting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,25 +10,11 @@ from ..arrays import Array, as_array, implements
 from .shapes import cut, joined
 
 
-def _raised(raise_rank: Callable[..., Any], arrays: Sequence[Any]) -> list[Array]:
-    return [raise_rank(as_array(part)) for part in arrays]
-
-
-@implements(np.hstack)
-def _hstack(tup: Sequence[Any], **conversion: Any) -> Array:
-    parts = _raised(np.atleast_1d, tup)
-    return joined(parts, 0 if parts[0].ndim == 1 else 1, **conversion)
-
-
 @implements(np.column_stack)
 def _column_stack(tup: Sequence[Any]) -> Array:
-    return joined(_raised(lambda a: a if a.ndim > 1 else a.reshape(a.size, 1), tup), 1)
+    return joined([a if a.ndim > 1 else a.reshape(a.size, 1) for a in map(as_array, tup)], 1)
 
 
-implements(np.vstack)(
-    lambda tup, **conversion: joined(_raised(np.atleast_2d, tup), 0, **conversion)
-)
-implements(np.dstack)(lambda tup: joined(_raised(np.atleast_3d, tup), 2))
 implements(np.append)(lambda arr, values, axis=None: joined([arr, values], axis))
 
 
@@ -74,20 +60,3 @@ def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
             f"{ary.shape[axis]} elements make no {len(parts)} equal parts. Use np.array_split."
         )
     return parts
-
-
-implements(np.hsplit)(
-    lambda ary, indices_or_sections: _split(ary, indices_or_sections, int(ary.ndim > 1))
-)
-implements(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
-
-
-@implements(np.vsplit)
-def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
-    if ary.ndim < 2:
-        raise ValueError("vsplit needs two axes or more. For a vector, use np.split.")
-    return _split(ary, indices_or_sections)
-
-
-if hasattr(np, "unstack"):  # new in NumPy 2.1
-    implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))

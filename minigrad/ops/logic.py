@@ -46,11 +46,8 @@ def _where(condition: Any, *choices: Any) -> Array:
     return where(condition, *choices) if choices else np.nonzero(condition)
 
 
-# The shapes of these results depend on the data, so they are plain arrays.
+# The shape of its result depends on the data, so that is plain.
 implements(np.nonzero)(lambda a: np.nonzero(np.asarray(a != 0)))
-implements(np.flatnonzero)(lambda a: np.flatnonzero(np.asarray(a != 0)))
-implements(np.argwhere)(lambda a: np.argwhere(np.asarray(a != 0)))
-
 implements(np.isposinf)(lambda x: floats(x) == np.inf)
 implements(np.isneginf)(lambda x: floats(x) == -np.inf)
 

@@ -1,6 +1,5 @@
 """The norms of vectors and matrices. Each has a zero gradient at zero."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from .batching import axis_rule
 from .linalg import identity_like
 from .logic import spare_unused
 from .reductions import Axes, axes_of, kept, summed_rule
+from .selection import merged
 from .singularities import kinked, nonzero_or_inf
 
 
@@ -54,8 +54,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 @implements(np.linalg.vector_norm)
 def _flattened_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     axes = axes_of(x, axis)
-    moved = np.moveaxis(x, axes, range(len(axes)))
-    norm = _norm(moved.reshape(prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]), ord, 0)
+    norm = _norm(merged(x, axes), ord, 0)
     return np.expand_dims(norm, axes) if keepdims else norm
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype, require_fit
 from .arithmetic import floats, inexact
 from .checks import check
-from .reductions import Axes, axes_of
-from .selection import take_along_axis
+from .reductions import axes_of
+from .selection import merged, take_along_axis
 from .sorting import sort
 
 # Where the quantile q lies among n sorted elements, by each method (Hyndman and Fan, 1996).
@@ -38,18 +37,12 @@ PICKED: dict[str, Place] = {
 METHODS = INTERPOLATED | AVERAGED | PICKED
 
 
-def _ascending(a: Array, axes: Axes) -> Array:
-    """These axes, merged into the first and sorted. NaN sorts last."""
-    moved = np.moveaxis(a, axes, range(len(axes)))
-    return sort(moved.reshape(prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]), axis=0)
-
-
 @implements(np.median)
 def _median(
     a: Array, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
 ) -> Array:
     axes = axes_of(a, axis)
-    count = len(ascending := _ascending(inexact(a), axes))
+    count = len(ascending := sort(merged(inexact(a), axes), axis=0))
     middle = ascending[(count - 1) // 2 : count // 2 + 1].mean(0)
     if count:
         middle = np.where(np.isnan(ascending[-1]), ascending[-1], middle)
@@ -76,7 +69,7 @@ def _quantile(
     q = asarray_like(as_array(q), a)
     q = check(q, (q >= 0) & (q <= whole), message=f"q must lie from 0 to {whole}, but is {{}}.")
     axes = axes_of(a, axis)
-    ascending = _ascending(a, axes)
+    ascending = sort(merged(a, axes), axis=0)  # NaN sorts last
     if skips_nan and not len(ascending):
         ascending = ascending.sum(0, keepdims=True) * np.nan
     n = np.maximum((ascending == ascending).sum(0), 1) if skips_nan else len(ascending)

@@ -5,7 +5,6 @@ No rule here divides by an element that may be zero, so each is exact to any ord
 
 import operator
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..arrays import Array, as_array, asarray_like, implements
 from ..arrays.precision import narrowed, widened
 from ..core import Primitive
-from .batching import axis_rule, with_batch
+from .batching import axis_rule, first_axis_rule
 from .indexing import placed
 from .reductions import Axes, folded, kept, reduction
+from .selection import merged
 from .shapes import along, broadcast_to, concatenate, flat_or_along, joined
 
 
@@ -46,13 +46,9 @@ def _recurrence_rule(g: Array, out: Array, a: Array, b: Array) -> list[Array]:
     return [later[1:] * out[:-1], later]
 
 
-def _batched_recurrence(op: Primitive, batched: list[bool], *args: Array) -> Array:
-    return op(*[x.swapaxes(0, 1) for x in with_batch(args, batched)]).swapaxes(0, 1)
-
-
 # A primitive, because compiled code does better to take one step at a time.
 recurrence = Primitive(
-    _recurrence, joint_rule=_recurrence_rule, name="recurrence", batching_rule=_batched_recurrence
+    _recurrence, joint_rule=_recurrence_rule, name="recurrence", batching_rule=first_axis_rule
 )
 
 
@@ -71,11 +67,9 @@ def _prod_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Ar
     # Where only the numbers are wanted, and no zero or overflow is in the way, dividing is quicker.
     if type(x) is np.ndarray and (np.isfinite(out) & (abs(out) >= np.finfo(x.dtype).tiny)).all():
         return kept(g, x, axis) * (kept(out, x, axis) / x)
-    order = [*axis, *(i for i in range(x.ndim) if i not in axis)]
-    moved = x.transpose(order)
-    merged = moved.reshape(prod(moved.shape[: len(axis)]), *moved.shape[len(axis) :])
-    others = products_of_others(merged).reshape(moved.shape)
-    return kept(g, x, axis) * others.transpose([order.index(i) for i in range(x.ndim)])
+    moved = np.moveaxis(x, axis, range(len(axis)))
+    others = products_of_others(merged(moved, tuple(range(len(axis))))).reshape(moved.shape)
+    return kept(g, x, axis) * np.moveaxis(others, range(len(axis)), axis)
 
 
 cumsum = Primitive(
@@ -91,35 +85,16 @@ cumprod = Primitive(
 product = reduction("prod", np.multiply, _prod_rule)
 
 
-def _scan(op: Primitive, a: Array, axis: int | None, dtype: Any) -> Array:
+def _scan(op: Primitive, /, a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     if dtype is not None:
-        return _scan(op, a.astype(dtype), axis, None).astype(dtype)
+        return _scan(op, a.astype(dtype), axis).astype(dtype)
     a, axis = flat_or_along(a, axis)
     return op(a, axis=axis)
 
 
-implements(np.cumsum)(lambda a, axis=None, dtype=None: _scan(cumsum, a, axis, dtype))
-implements(np.cumprod)(lambda a, axis=None, dtype=None: _scan(cumprod, a, axis, dtype))
-
-
+implements(np.cumsum)(partial(_scan, cumsum))
+implements(np.cumprod)(partial(_scan, cumprod))
 implements(np.prod)(partial(folded, product, np.multiply))
-
-
-def _cumulative(
-    op: Primitive, x: Array, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
-) -> Array:
-    if axis is None and x.ndim > 1:
-        raise ValueError(f"An array of {x.ndim} axes needs axis=.")
-    out = _scan(op, x, axis, dtype)
-    if not include_initial:
-        return out
-    widths = [(int(i == (axis or 0) % out.ndim), 0) for i in range(out.ndim)]
-    return np.pad(out, widths, constant_values=int(op is cumprod))
-
-
-if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
-    implements(np.cumulative_sum)(partial(_cumulative, cumsum))
-    implements(np.cumulative_prod)(partial(_cumulative, cumprod))
 
 
 @implements(np.diff)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,16 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
 from .checks import check, concrete
 from .indexing import pick
-from .reductions import axes_of
-from .shapes import Shape, along, as_shape, broadcast_arrays, broadcast_to, flat_or_along, joined
+from .shapes import (
+    Shape,
+    along,
+    as_shape,
+    broadcast_arrays,
+    broadcast_to,
+    flat_or_along,
+    joined,
+    reshaped,
+)
 
 
 @implements(np.take)
@@ -41,12 +50,18 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
 
 def index_along(shape: Shape, indices: Array, axis: int) -> tuple[Array, ...]:
     """The index that uses `indices` on one axis and keeps each element's place on the others."""
-    return tuple(indices if i == axis else places(shape, i) for i in range(len(shape)))
+    return tuple([indices if i == axis else places(shape, i) for i in range(len(shape))])
 
 
 def places(shape: Shape, axis: int) -> np.ndarray:
     """Each element's position along `axis`, in a form that broadcasts to `shape`."""
     return np.arange(shape[axis]).reshape(shape[axis], *[1] * (len(shape) - axis - 1))
+
+
+def merged(x: Array, axes: Shape) -> Array:
+    """`x` with these axes merged into one, which comes first."""
+    moved = np.moveaxis(x, axes, range(len(axes)))
+    return reshaped(moved, (prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :]))
 
 
 @implements(np.repeat)
@@ -69,23 +84,16 @@ def _tile(A: Any, reps: Any) -> Array:
     return copies.reshape([times * n for times, n in pairs])
 
 
-@implements(np.flip)
-def _flip(m: Array, axis: Any = None) -> Array:
-    axes = axes_of(m, axis)
-    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
-
-
-implements(np.flipud)(lambda m: _flip(m, 0))
-implements(np.fliplr)(lambda m: _flip(m, 1))
+implements(np.flipud)(lambda m: np.flip(m, 0))
+implements(np.fliplr)(lambda m: np.flip(m, 1))
 
 
 @implements(np.rot90)
 def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     first, second = normalize_axis_tuple(axes, m.ndim)
     if k % 2 == 0:
-        return _flip(m, (first, second) if k % 4 else ())
-    flipped = m[along(second if k % 4 == 1 else first, slice(None, None, -1))]
-    return flipped.swapaxes(first, second)
+        return np.flip(m, (first, second) if k % 4 else ())
+    return np.flip(m, second if k % 4 == 1 else first).swapaxes(first, second)
 
 
 @implements(np.roll)

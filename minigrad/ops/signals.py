@@ -1,4 +1,4 @@
-"""Functions of one variable, given by samples."""
+"""Signals given by samples: their slopes, integrals, interpolation and convolution."""
 
 from typing import Any
 
@@ -18,10 +18,27 @@ from ..arrays import (
 from ..arrays.precision import narrowed, widened
 from ..core import Primitive
 from .arithmetic import doubles, floats, inexact
+from .batching import first_axis_rule
 from .indexing import pick
 from .reductions import axes_of
 from .shapes import along
 from .windows import windows
+
+
+def _central_differences(f: Array, ends: int) -> Array:
+    """f[i + 1] - f[i - 1], where each end is repeated beyond itself, times `ends`: 1 or -1."""
+    padded = np.concatenate([f[:1], f, f[-1:]] if ends > 0 else [-f[:1], f, -f[-1:]])
+    return padded[2:] - padded[:-2]
+
+
+central_differences: Primitive = Primitive(
+    _central_differences,
+    lambda g, out, f, ends: -central_differences(g, ends=-ends),
+    name="central_differences",
+    linear=True,
+    inline=True,
+    batching_rule=first_axis_rule,
+)
 
 
 def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
@@ -36,10 +53,9 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
         bends = np.diff(chords, axis=0) / (widths[1:] + widths[:-1])
         slopes = np.concatenate([chords[:1], chords[:-1] + bends * widths[:-1], chords[-1:]])
     else:
-        after, before = np.arange(1, len(f) + 1), np.arange(-1, len(f) - 1)
-        after[-1], before[0] = len(f) - 1, 0
-        steps = asarray_like((after - before).reshape(-1, *[1] * (f.ndim - 1)), f)
-        slopes = (f[after] - f[before]) / (steps * spacing)
+        steps = np.full((len(f), *[1] * (f.ndim - 1)), 2, np.finfo(f.dtype).dtype)
+        steps[0] = steps[-1] = 1
+        slopes = central_differences(f, ends=1) / (asarray_like(steps, f) * spacing)
     if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
         first, last = 2 * slopes[:1] - slopes[1:2], 2 * slopes[-1:] - slopes[-2:-1]
         slopes = np.concatenate([first, slopes[1:-1], last])

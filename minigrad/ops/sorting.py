@@ -31,7 +31,7 @@ def _count_smaller(x: Array, axis: int) -> tuple[Array, ...]:
 
 
 def _sort_rule(g: Array, out: Array, x: Array, axis: int, **method: Any) -> Array:
-    if type(g) is type(out) is np.ndarray and not _tied(out, axis).any():
+    if type(g) is type(out) is np.ndarray and not np.count_nonzero(_tied(out, axis)):
         share = np.empty(x.shape, g.dtype)
         share[index_along(x.shape, x.argsort(axis), axis)] = g
         return share

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array, implements
 from ..core import Primitive
+from .batching import first_axis_rule
 
 ONLY_PRODUCTS = (
     "A sparse matrix cannot hold a Value's numbers, so only its product with a vector or a matrix "
@@ -25,7 +26,7 @@ sparse_matmul: Primitive = Primitive(
     lambda g, out, x, matrix: sparse_matmul(g, matrix=matrix.T),
     name="sparse_matmul",
     linear=True,
-    batching_rule=lambda op, _, x, matrix: op(x.swapaxes(0, 1), matrix=matrix).swapaxes(0, 1),
+    batching_rule=first_axis_rule,
 )
 
 

@@ -46,11 +46,6 @@ def _average(
     return (mean, broadcast_to(scale, mean.shape)) if returned else mean
 
 
-@implements(np.ptp)
-def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
-
-
 def _deviations(x: Array, axis: Axes) -> Array:
     # Measured from the first element, equal numbers have no spread even if their mean is rounded.
     shifted = x - detached(x)[tuple([slice(1 if i in axis else None) for i in range(x.ndim)])]
@@ -101,16 +96,10 @@ def _spread(
     if ddof and correction:
         raise ValueError("ddof and correction mean the same. Give only one of them.")
     if is_complex(a):  # the variances of the two parts add up
+        same = {"ddof": ddof or correction, "keepdims": keepdims, "where": where}
         both = [
             _spread(
-                measure,
-                part(a),
-                axis,
-                dtype,
-                ddof=ddof or correction,
-                keepdims=keepdims,
-                where=where,
-                mean=None if mean is None else part(mean),
+                measure, part(a), axis, dtype, mean=None if mean is None else part(mean), **same
             )
             for part in (np.real, np.imag)
         ]
