@@ -24,15 +24,17 @@ class Revised(Primitive):
             return self.record(args, params)
         else:
             out = self.record(args, params)
-        # They all concern a result of 0, which is quick to rule out for a scalar.
-        if (
-            type(out) is Value
-            and out.primitive
-            and not (type(y := out.saved[0]) is np.float64 and y)
-        ):
+        if type(out) is Value and out.primitive and not _has_no_zero(out.saved[0]):
             for revise in self.after:
                 out = revise(out, *args)
         return out
+
+
+def _has_no_zero(y: Array) -> bool:
+    """Every revision concerns a result of 0, which is quick to rule out for a few numbers."""
+    if type(y) is np.ndarray:
+        return y.size <= 1024 and np.count_nonzero(y) == y.size
+    return type(y) is np.float64 and bool(y)
 
 
 class NotAnalytic(Revised):
