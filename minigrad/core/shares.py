@@ -48,15 +48,19 @@ def unbroadcast(share: Array, shape: tuple[int, ...], name: str) -> Array:
     is_bias = type(share) is np.ndarray and share.shape[1:] == shape and len(shape) == 1
     if is_bias and len(share) <= LONG:
         return _ones(len(share), share.dtype).dot(share)  # BLAS sums rows much faster
-    extra = share.ndim - len(shape)
-    stretched = [i for i, n in enumerate(shape, extra) if i < 0 or n != share.shape[i]]
-    if extra < 0 or any(shape[i - extra] != 1 for i in stretched):
+    summed = long_sum(share, _repeated_axes(share.shape, shape, name))
+    return summed if summed.shape == shape else summed.reshape(shape)
+
+
+@lru_cache(maxsize=256)
+def _repeated_axes(full: tuple[int, ...], shape: tuple[int, ...], name: str) -> tuple[int, ...]:
+    extra = len(full) - len(shape)
+    if extra < 0 or any(n not in (1, m) for n, m in zip(shape, full[extra:])):
         raise ValueError(
-            f"A rule of {name} returned a gradient of shape {share.shape} "
+            f"A rule of {name} returned a gradient of shape {full} "
             f"for an argument of shape {shape}."
         )
-    summed = long_sum(share, (*range(extra), *stretched))
-    return summed.reshape(shape) if stretched else summed
+    return (*range(extra), *[i for i, n in enumerate(shape, extra) if n != full[i]])
 
 
 @lru_cache(maxsize=8)

@@ -77,7 +77,7 @@ def pieces(operands: Sequence[Array], keys: Sequence[Key]) -> Iterator[tuple[Arr
 
 def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> Array:
     """Zeros, to which each piece's values are added at its index."""
-    xp = library(device_of(operands[0]))
+    xp = np if type(operands[0]) is np.ndarray else library(device_of(operands[0]))
     out = xp.zeros(shape, operands[0].dtype)
     for values, key, arrays in pieces(operands, keys):
         index = join(key, arrays)
@@ -86,6 +86,8 @@ def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> A
                 # NumPy's `at` does not broadcast a vector here, but reads beyond its end.
                 values = np.broadcast_to(values, out[index].shape)
             xp.add.at(out, index, values)  # `+=` would count a repeated index once
+        elif len(keys) == 1:
+            out[index] = values
         else:
             out[index] += values
     return out
@@ -201,7 +203,7 @@ def pick(x: Array, index: Any) -> Array:
 
 
 def _with_patches(patches: Sequence[Patch], gradient: Array, x: Value) -> Array:
-    if gradient is None and _are_few_rows(patches, x):
+    if gradient is None and not x.primitive and _are_few_rows(patches, x):
         return Buffer.deferred(FewRows(patches, x.shape), x)
     dense = asarray_like(assemble(patches, x.shape), x)
     return dense if gradient is None else gradient + dense
@@ -221,8 +223,8 @@ class FewRows:
 
 
 def _are_few_rows(patches: Sequence[Patch], table: Value) -> bool:
-    """Whether these are a few whole rows of a leaf that has no gradient yet."""
-    if table.primitive or current().interpreter or held(table, GRAD) is not None:
+    """Whether these are a few whole rows of a leaf with no gradient yet."""
+    if current().interpreter or held(table, GRAD) is not None:
         return False
     for values, (key, arrays), _ in patches:
         if key != (ARRAY,) or not (type(values) is type(arrays[0]) is np.ndarray):

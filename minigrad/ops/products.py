@@ -12,7 +12,7 @@ from ..arrays import Array, as_array, conjugate, implements
 from ..arrays.precision import long_product
 from ..core import Primitive, unchanged
 from .batching import aligned
-from .shapes import reshaped
+from .shapes import flattened, reshaped, transposed
 
 
 def as_matrix(x: Array) -> Array:
@@ -97,8 +97,8 @@ affine = Primitive(
     forward_rule=_product_rule,
 )
 
-implements(np.outer)(lambda a, b: as_array(a).ravel()[:, None] * as_array(b).ravel())
-implements(np.vdot)(lambda a, b: conjugate(as_array(a)).ravel() @ as_array(b).ravel())
+implements(np.outer)(lambda a, b: flattened(a, 1) * flattened(b))
+implements(np.vdot)(lambda a, b: conjugate(flattened(a)) @ flattened(b))
 
 
 @implements(np.vecdot)
@@ -135,11 +135,12 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     inner = [a.shape[i] for i in of_a]
     if inner != [b.shape[i] for i in of_b]:
         raise ValueError(f"Axes {of_a} of shape {a.shape} and {of_b} of {b.shape} do not match.")
-    a = a.transpose([*(i for i in range(a.ndim) if i not in of_a), *of_a])
-    b = b.transpose([*of_b, *(i for i in range(b.ndim) if i not in of_b)])
+    a = transposed(a, (*[i for i in range(a.ndim) if i not in of_a], *of_a))
+    b = transposed(b, (*of_b, *[i for i in range(b.ndim) if i not in of_b]))
     rows, columns = a.shape[: a.ndim - len(inner)], b.shape[len(inner) :]
-    product = reshaped(a, (prod(rows), prod(inner))) @ reshaped(b, (prod(inner), prod(columns)))
-    return reshaped(product, rows + columns)
+    left = (prod(rows), prod(inner)) if rows else (prod(inner),)
+    right = (prod(inner), prod(columns)) if columns else (prod(inner),)
+    return reshaped(reshaped(a, left) @ reshaped(b, right), rows + columns)
 
 
 @implements(np.kron)

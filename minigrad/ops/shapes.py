@@ -29,7 +29,7 @@ def flat_or_along(a: Any, axis: int | None) -> tuple[Array, int]:
     """The array and the axis to work on, where `axis=None` means the flattened array."""
     a = as_array(a)
     if axis is None or not a.ndim:
-        a = reshaped(a, (a.size,))
+        a = flattened(a)
     return a, normalize_axis_index(0 if axis is None else axis, a.ndim)
 
 
@@ -38,6 +38,12 @@ def reshaped(x: Array, shape: Shape) -> Array:
     if x.shape == shape:
         return x
     return reshape(x, shape=shape) if isinstance(x, ArrayLike) else x.reshape(shape)
+
+
+def flattened(a: Any, *more: int) -> Array:
+    """The elements of `a` along one axis, which `more` axes of size 1 may follow."""
+    a = as_array(a)
+    return reshaped(a, (a.size, *more))
 
 
 def transposed(x: Array, axes: Shape) -> Array:
@@ -51,7 +57,7 @@ def cut(x: Array, ends: Iterable[Any], axis: int) -> list[Array]:
 
 
 def as_shape(sizes: Any) -> Shape:
-    if type(sizes) is int or not np.iterable(sizes):
+    if type(sizes) is int or not (type(sizes) is tuple or np.iterable(sizes)):
         return (operator.index(sizes),)
     return tuple(map(operator.index, sizes))
 
