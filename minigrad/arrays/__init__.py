@@ -17,9 +17,10 @@ from .devices import (
     to_numpy,
     view_of_memory,
 )
-from .dispatch import FUNCTIONS, UNSUPPORTED, ArrayLike, implements, latest
+from .dispatch import UNSUPPORTED, ArrayLike, latest
 from .idioms import IMPORT, MOST_OBJECTS, apparent_type, explain
 from .inspection import array_repr, evaluate_elsewhere, may_hold_nan
+from .operators import FUNCTIONS, implements
 from .scipy_calls import is_sparse
 
 __all__ = [

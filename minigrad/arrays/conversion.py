@@ -9,7 +9,8 @@ from numpy import ndarray
 
 from .complexes import require_fit
 from .devices import DEVICES, Array, is_on_device
-from .dispatch import FUNCTIONS, ArrayLike, latest
+from .dispatch import ArrayLike, latest
+from .operators import FUNCTIONS
 
 
 def as_array(data: Any) -> Array:

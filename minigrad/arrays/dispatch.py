@@ -1,4 +1,4 @@
-"""NumPy's operators, methods and functions, all routed through one table that `ops` fills."""
+"""NumPy's functions, methods and conversions, routed through the table in `operators.py`."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..habits import hint
 from .devices import Array, device_of, to_numpy
 from .idioms import IMPORT, as_objects
-from .scipy_calls import is_sparse, is_sparse_product, scipy_use
+from .operators import FUNCTIONS, Operators, binary, unary
+from .scipy_calls import is_sparse_product, scipy_use
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# From a NumPy function, or the name of something that NumPy lacks, to our version of it.
-FUNCTIONS: dict[Any, Any] = {}
 UFUNC_KEYWORDS = {"dtype", "casting", "order", "subok", "axis", "keepdims"}
 
 UNSUPPORTED = (
@@ -38,74 +35,15 @@ VIEWS = {
 }
 
 
-def implements(*keys: Any) -> Callable[[Function], Function]:
-    """Register a function as our version of these NumPy functions."""
-
-    def register(function: Function) -> Function:
-        FUNCTIONS.update(dict.fromkeys(keys, function))
-        return function
-
-    return register
-
-
-# These name `__call__` because Python reaches a method sooner than it reaches a callable object.
-
-
-def _operator(key: Any) -> Callable[[Any, Any], Any]:
-    return lambda self, other: FUNCTIONS[key].__call__(self, other)
-
-
-def _reflected(key: Any) -> Callable[[Any, Any], Any]:
-    return lambda self, other: FUNCTIONS[key].__call__(other, self)
-
-
-def _in_place(key: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: FUNCTIONS["in place"](key, self, other)
-
-
-def _product(key: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
-    """`*`, `/` or `@`, whose other operand may be a sparse matrix."""
-
-    def multiply(self: Any, other: Any) -> Any:
-        try:  # which costs the usual operands nothing
-            op = FUNCTIONS[key]
-            return op.__call__(other, self) if reflected else op.__call__(self, other)
-        except TypeError:
-            if not is_sparse(other):
-                raise
-        return FUNCTIONS["sparse_product"](key, other, self, reflected)
-
-    return multiply
-
-
-def _equality(key: Any) -> Callable[[Any, Any], Any]:
-    """`v == None` and `v == "text"` are plainly false, as for any object."""
-
-    def compare(self: Any, other: Any) -> Any:
-        known = isinstance(other, (int, float, complex, list, tuple)) or hasattr(other, "__array__")
-        return FUNCTIONS[key](self, other) if known else NotImplemented
-
-    return compare
-
-
-def _unary(key: Any) -> Callable[[Any], Any]:
-    def method(self: Any) -> Any:
-        return FUNCTIONS[key](self)
-
-    name = f"mg.{key}" if isinstance(key, str) else f"np.{key.__name__}"
-    method.__doc__ = f"Same as `{name}(self)`."
-    return method
-
-
 def _part(key: Any) -> property:
     def assign(self: Any, values: Any) -> None:
         FUNCTIONS[key](self)[...] = values
 
-    return property(_unary(key), assign)
+    return property(unary(key), assign)
 
 
-def _binary(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    method = _operator(ufunc)
+def _ufunc_method(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    method = binary(ufunc)
     method.__doc__ = f"Same as `np.{ufunc.__name__}(self, other)`."
     return method
 
@@ -118,7 +56,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-class ArrayLike:
+class ArrayLike(Operators):
     """Everything that makes an object usable where an array is."""
 
     __slots__ = ("__weakref__", "origin", "successor", "views")
@@ -257,45 +195,11 @@ class ArrayLike:
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
 
-    def __getitem__(self, index: Any) -> Any:
-        return FUNCTIONS["getitem"](self, index)
-
-    def __setitem__(self, index: Any, values: Any) -> None:
-        FUNCTIONS["setitem"](self, index, values)
-
-    __hash__ = object.__hash__
-    __add__, __radd__ = _operator(np.add), _reflected(np.add)
-    __sub__, __rsub__ = _operator(np.subtract), _reflected(np.subtract)
-    __mul__, __rmul__ = _product(np.multiply), _product(np.multiply, reflected=True)
-    __truediv__, __rtruediv__ = _operator(np.divide), _product(np.divide, reflected=True)
-    __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
-    __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
-    __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
-    __pow__, __rpow__ = _operator(np.power), _reflected(np.power)
-    __matmul__, __rmatmul__ = _product(np.matmul), _product(np.matmul, reflected=True)
-    __and__, __rand__ = _operator(np.bitwise_and), _reflected(np.bitwise_and)
-    __or__, __ror__ = _operator(np.bitwise_or), _reflected(np.bitwise_or)
-    __xor__, __rxor__ = _operator(np.bitwise_xor), _reflected(np.bitwise_xor)
-    __rshift__, __rrshift__ = _operator(np.right_shift), _reflected(np.right_shift)
-    __lshift__, __rlshift__ = _operator(np.left_shift), _reflected(np.left_shift)
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
-    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
-    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
-    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
-    __ixor__, __irshift__ = _in_place(np.bitwise_xor), _in_place(np.right_shift)
-    __ilshift__ = _in_place(np.left_shift)
-    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-
-    tanh, exp, log = _unary(np.tanh), _unary(np.exp), _unary(np.log)
-    relu, sigmoid = _unary("relu"), _unary("sigmoid")
-    T, mT = property(_unary(np.transpose)), property(_unary(np.matrix_transpose))
+    tanh, exp, log = unary(np.tanh), unary(np.exp), unary(np.log)
+    relu, sigmoid = unary("relu"), unary("sigmoid")
+    T, mT = property(unary(np.transpose)), property(unary(np.matrix_transpose))
     real, imag = _part(np.real), _part(np.imag)
-    flat = property(_unary("flat"), doc="The elements in order, to iterate, index or assign to.")
+    flat = property(unary("flat"), doc="The elements in order, to iterate, index or assign to.")
 
     @property
     def at(self) -> Any:
@@ -373,7 +277,7 @@ for _ufunc in (
     *(np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh),
     *(np.degrees, np.radians, np.deg2rad, np.rad2deg),
 ):
-    setattr(ArrayLike, _ufunc.__name__, (_unary if _ufunc.nin == 1 else _binary)(_ufunc))
+    setattr(ArrayLike, _ufunc.__name__, (unary if _ufunc.nin == 1 else _ufunc_method)(_ufunc))
 
 
 def latest(x: Any) -> Any:

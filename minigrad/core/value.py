@@ -1,6 +1,6 @@
 """`Value`, a number or array that remembers how it was made.
 
-Its operators and methods come from `arrays/dispatch.py`: `a * b` calls the `Primitive` for
+Its operators come from `arrays/operators.py`: `a * b` calls the `Primitive` for
 `np.multiply`, which computes the product and makes a `node` of it.
 """
 
