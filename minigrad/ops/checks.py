@@ -27,9 +27,21 @@ def _batched_check(op: Primitive, batched: list[bool], x: Array, ok: Array, **pa
 check = Primitive(_check, unchanged, None, name="check", linear=True, batching_rule=_batched_check)
 
 
+def bare(x: Array) -> Array:
+    """The numbers of `x`, to be compared. That is quicker if they are no `Value`."""
+    return read(x) if isinstance(x, Value) else x
+
+
 def is_nowhere(mask: Array) -> bool:
     """Whether `mask` is known to be all false, so that a step which depends on it can be saved."""
-    return type(mask) in (np.ndarray, np.bool_) and not np.count_nonzero(mask)
+    return type(mask := bare(mask)) in (np.ndarray, np.bool_) and not np.count_nonzero(mask)
+
+
+def replaced(x: Array, mask: Array, special: Any) -> Array:
+    """`x`, with `special` at a few places. It adds no step if there are known to be none."""
+    if is_nowhere(mask) and mask.shape in ((), x.shape):
+        return x
+    return np.where(mask, special, x)
 
 
 def _check_finite(x: Array, *arrays: Array, names: tuple[str, ...], message: str) -> Array:
@@ -60,8 +72,7 @@ def concrete(x: Any) -> np.ndarray:
 
 def is_traced(x: Any) -> bool:
     """Whether `x` stands for numbers that are not known yet, or that differ within a batch."""
-    x = detached(x)
-    return isinstance(read(x) if isinstance(x, Value) else x, ArrayLike)
+    return isinstance(bare(detached(x)), ArrayLike)
 
 
 def unsupported(what: str) -> TypeError:

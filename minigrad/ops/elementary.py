@@ -10,6 +10,7 @@ from ..arrays import Array, implements, is_complex
 from ..core import Primitive, unchanged
 from .activations import sigmoid
 from .arithmetic import doubles, floats, inexact
+from .checks import replaced
 from .singularities import finite_or_nan, kinked, nonzero_or_inf
 from .ufuncs import Revised, ufunc
 
@@ -26,7 +27,7 @@ implements(np.fix)(lambda x: np.trunc(x))
 
 
 def _weighted(g: Array, out: Array, lead: Array) -> Array:
-    return np.where(out == -np.inf, 0, g * sigmoid(lead))  # as in logsumexp
+    return replaced(g * sigmoid(lead), out == -np.inf, 0)  # as in logsumexp
 
 
 ufunc(
@@ -40,6 +41,16 @@ ufunc(
     lambda g, out, a, b: _weighted(g, out, (b - a) * LN2),
 )
 
+
+def _radius(a: Array, b: Array) -> Array:
+    """`np.hypot`, which is many times as slow as a root, where no square overflows or vanishes."""
+    if type(a) is np.ndarray and a.size > 256 and a.dtype.kind == "f":
+        squares = a * a + 1.0 * b * b
+        if type(squares) is np.ndarray and squares.min() > 1e-30 and squares.max() < 1e30:
+            return np.sqrt(squares)
+    return np.hypot(a, b)
+
+
 # Differences of squares are factored, which keeps their digits near ±1.
 ufunc(np.tan, lambda g, out, x: g * (1 + out * out))
 ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
@@ -49,7 +60,7 @@ ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
 ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
 ufunc(
     np.arcsinh,
-    lambda g, out, x: g / (np.cosh(out) if is_complex(x) else np.hypot(finite_or_nan(x), 1)),
+    lambda g, out, x: g / (np.cosh(out) if is_complex(x) else _radius(finite_or_nan(x), 1)),
 )
 ufunc(np.arccosh, lambda g, out, x: g / finite_or_nan(np.sqrt(x - 1) * np.sqrt(x + 1)))
 ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
@@ -58,7 +69,7 @@ implements(np.rad2deg, np.degrees)(lambda x: floats(x) * (1 / DEGREE))
 
 
 def _angle_rule(g: Array, mine: Array, other: Array) -> Array:
-    radius = np.hypot(mine, other)
+    radius = _radius(mine, other)
     divisor = nonzero_or_inf(radius)
     return kinked(g * (other / divisor / divisor), g, mine, radius)
 
@@ -106,7 +117,7 @@ def _round(a: Array, decimals: int = 0) -> Array:
 
 
 def _ignoring_nan(choose: np.ufunc, a: Any, b: Any) -> Array:
-    return np.where(np.isnan(a), b, np.where(np.isnan(b), a, choose(a, b)))
+    return replaced(replaced(choose(a, b), np.isnan(b), a), np.isnan(a), b)
 
 
 implements(np.fmax)(lambda a, b: _ignoring_nan(np.maximum, a, b))

@@ -2,6 +2,7 @@
 
 import operator
 from contextlib import suppress
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -45,13 +46,23 @@ def _solve(a: Any, b: Any) -> Array:
     return solve(a, b[:, None])[..., 0] if b.ndim == 1 and a.ndim > 2 else solve(a, b)
 
 
+_on_or_below = lru_cache(maxsize=8)(lambda n: np.tri(n, dtype=bool))
+
+
+def _triangle(a: Array, lower: bool) -> Array:
+    """`np.tril` or `np.triu`, which take longer to make a small mask than LAPACK takes to solve."""
+    if type(a) is not np.ndarray or (n := a.shape[-1]) > 64:
+        return np.tril(a) if lower else np.triu(a)
+    return np.where(_on_or_below(n) if lower else _on_or_below(n).T, a, 0)
+
+
 def _substitute(a: Array, b: Array, lower: bool, general: Any = np.linalg.solve) -> Array:
     """Substitution by halves, so that nearly all of the work is in matrix products."""
     half = a.shape[-1] // 2
     if half <= 16:
         # NumPy has only the general solver, which finds nothing to eliminate in an upper triangle.
         order = slice(None, None, -1 if lower else 1)
-        upper = np.triu(a[..., order, order])
+        upper = _triangle(a[..., order, order], lower=False)
         return general(upper, b[..., order, :])[..., order, :]
     first, second = (slice(half), slice(half, None))[:: 1 if lower else -1]
     x = _substitute(a[..., first, first], b[..., first, :], lower, general)
@@ -62,7 +73,7 @@ def _substitute(a: Array, b: Array, lower: bool, general: Any = np.linalg.solve)
 
 def _triangular_rule(g: Array, out: Array, a: Array, b: Array, lower: bool) -> list[Array]:
     pulled = solve_triangular(a.mT, g, lower=not lower)
-    return [(np.tril if lower else np.triu)(-pulled @ out.mT), pulled]
+    return [_triangle(-pulled @ out.mT, lower), pulled]
 
 
 # x with a @ x = b, for b of shape (..., n, k). It reads only the `lower` triangle, or the upper.

@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Array, as_array, implements, may_hold_nan
 from ..core import Primitive, skip_unused
 from .arithmetic import floats
+from .checks import replaced
 from .complexes import from_parts
 from .ufuncs import ufunc
 
@@ -89,9 +90,9 @@ def _nan_to_num(
     if x.dtype.kind != "f":
         return x
     largest = float(np.finfo(x.dtype).max)
-    finite = np.where(np.isnan(x), nan, x)
-    finite = np.where(x == np.inf, largest if posinf is None else posinf, finite)
-    return np.where(x == -np.inf, -largest if neginf is None else neginf, finite)
+    finite = replaced(x, np.isnan(x), nan)
+    finite = replaced(finite, x == np.inf, largest if posinf is None else posinf)
+    return replaced(finite, x == -np.inf, -largest if neginf is None else neginf)
 
 
 def spare_unused(share: Array, g: Array) -> Array:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, implements
-from .checks import check
+from .checks import check, replaced
 
 
 def _filled(a: Array, fill: float) -> Array:
-    return np.where(np.isnan(a), fill, a) if a.dtype.kind in "fc" else a
+    return replaced(a, np.isnan(a), fill) if a.dtype.kind in "fc" else a
 
 
 def _with_neutral(function: Callable[..., Array], fill: float) -> Callable[..., Array]:

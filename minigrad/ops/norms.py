@@ -8,6 +8,7 @@ from ..arrays import Array, implements, is_complex
 from ..core import Primitive
 from .arithmetic import inexact
 from .batching import axis_rule
+from .checks import is_nowhere
 from .linalg import identity_like
 from .logic import spare_unused
 from .reductions import Axes, axes_of, kept, summed_rule
@@ -84,11 +85,11 @@ def _vector_norm(x: Array, order: Any) -> Array:
     if order in (0, 1):
         return (abs(x) if order else (x != 0).astype(np.finfo(x.dtype).dtype)).sum(-1)
     total = (abs(x) ** float(order)).sum(-1)
-    flat = (total == 0) & (order > 0)
+    if order < 0 or is_nowhere(flat := total == 0):
+        return total ** (1 / float(order))
     # A vector of zeros passes its gradient to abs, which knows the kink.
-    return np.where(
-        flat, np.where(x == 0, abs(x), 0).sum(-1), np.where(flat, 1, total) ** (1 / float(order))
-    )
+    zeros = np.where(x == 0, abs(x), 0).sum(-1)
+    return np.where(flat, zeros, np.where(flat, 1, total) ** (1 / float(order)))
 
 
 def _matrix_norm(x: Array, order: Any) -> Array:

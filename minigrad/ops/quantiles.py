@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype, require_fit
 from .arithmetic import floats, inexact
-from .checks import check
+from .checks import check, replaced
 from .reductions import axes_of
 from .selection import merged, take_along_axis
 from .sorting import sort
@@ -45,7 +45,7 @@ def _median(
     count = len(ascending := sort(merged(inexact(a), axes), axis=0))
     middle = ascending[(count - 1) // 2 : count // 2 + 1].mean(0)
     if count:
-        middle = np.where(np.isnan(ascending[-1]), ascending[-1], middle)
+        middle = replaced(middle, np.isnan(last := ascending[-1]), last)
     return np.expand_dims(middle, axes) if keepdims else middle
 
 

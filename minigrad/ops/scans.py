@@ -97,6 +97,22 @@ implements(np.cumprod)(partial(_scan, cumprod))
 implements(np.prod)(partial(folded, product, np.multiply))
 
 
+def _differences(x: Array, axis: int) -> Array:
+    later, earlier = x[along(axis, slice(1, None))], x[along(axis, slice(-1))]
+    return later != earlier if x.dtype == bool else later - earlier
+
+
+def _differences_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    first, last = g[along(axis, slice(1))], g[along(axis, slice(-1, None))]
+    inner = g[along(axis, slice(-1))] - g[along(axis, slice(1, None))]
+    return np.concatenate([-first, inner, last], axis)
+
+
+differences = Primitive(
+    _differences, _differences_rule, name="diff", linear=True, inline=True, batching_rule=axis_rule
+)
+
+
 @implements(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if operator.index(n) < 0:
@@ -108,8 +124,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
         parts = [as_array(part) for part in (prepend, a, append) if part is not None]
         a = joined([p if p.ndim else broadcast_to(asarray_like(p, a), edge) for p in parts], axis)
     for _ in range(n):
-        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
-        a = later != earlier if a.dtype == bool else later - earlier
+        a = differences(a, axis=axis) if a.shape[axis] > 1 else _differences(a, axis)
     return a
 
 

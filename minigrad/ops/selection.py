@@ -9,6 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import Array, as_array, as_operand, asarray_like, implements, in_dtype
+from ..core import Primitive
+from .batching import axis_rule
 from .checks import check, concrete
 from .indexing import pick
 from .shapes import (
@@ -96,14 +98,27 @@ def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     return np.flip(m, second if k % 4 == 1 else first).swapaxes(first, second)
 
 
+def _rolled(x: Array, steps: int, axis: int) -> Array:
+    start = -steps % max(x.shape[axis], 1)
+    return np.concatenate([x[along(axis, slice(start, None))], x[along(axis, slice(start))]], axis)
+
+
+roll: Primitive = Primitive(
+    _rolled,
+    lambda g, out, x, steps, axis: roll(g, steps=-steps, axis=axis),
+    name="roll",
+    linear=True,
+    inline=True,
+    batching_rule=axis_rule,
+)
+
+
 @implements(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
-        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+        return reshaped(_roll(reshaped(a, (a.size,)), shift, 0), a.shape)
     for steps, which in np.broadcast(shift, axis):
-        i = normalize_axis_index(which, a.ndim)
-        start = -int(steps) % max(a.shape[i], 1)
-        a = np.concatenate([a[along(i, slice(start, None))], a[along(i, slice(start))]], i)
+        a = roll(a, steps=int(steps), axis=normalize_axis_index(which, a.ndim))
     return a
 
 

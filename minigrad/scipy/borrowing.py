@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, ArrayLike
-from ..core import Value, read
 from ..ops.arithmetic import floats
 from ..tracing import trees
 
@@ -35,11 +34,6 @@ def in_float64(x: Any) -> Array:
     if type(x) is float:
         return np.float64(x)
     return x if (x := floats(x)).dtype == np.float64 else x.astype(np.float64)
-
-
-def bare(x: Array) -> Array:
-    """The numbers of `x`, to be compared. That is quicker if they are no `Value`."""
-    return read(x) if isinstance(x, Value) else x
 
 
 def is_plain(*args: Any) -> bool:

@@ -10,12 +10,12 @@ from scipy import integrate as _scipys
 from ..arrays import Array, ArrayLike
 from ..core import Interpreter, Primitive, next_birth, switched
 from ..ops.arithmetic import detached
-from ..ops.checks import check, unsupported
+from ..ops.checks import bare, check, unsupported
 from ..ops.selection import take
 from ..ops.singularities import needs_grad
 from ..tracing import Trace, innermost, trees
 from ..transforms import scan, while_loop
-from .borrowing import bare, in_float64, is_plain, other_names
+from .borrowing import in_float64, is_plain, other_names
 
 __getattr__ = other_names(_scipys)
 

@@ -10,8 +10,8 @@ from ..core import Primitive
 from ..ops import linalg as ops
 from ..ops.arithmetic import detached, inexact
 from ..ops.batching import leading_axes_rule
-from ..ops.checks import check, is_nowhere
-from .borrowing import bare, other_names, unless_plain
+from ..ops.checks import bare, check, is_nowhere
+from .borrowing import other_names, unless_plain
 
 __getattr__ = other_names(linalg)
 

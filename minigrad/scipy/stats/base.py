@@ -9,9 +9,9 @@ import numpy as np
 from scipy import stats
 
 from ...arrays import Array
-from ...ops.checks import is_nowhere
+from ...ops.checks import bare, replaced
 from ...ops.singularities import undefined_slope
-from ..borrowing import bare, in_float64
+from ..borrowing import in_float64
 
 Formula = Callable[..., Array]  # of z and the shapes
 
@@ -63,11 +63,9 @@ class Frozen:
         return getattr(self.scipys, name)
 
 
-def _where(condition: Any, special: float, usual: Array) -> Array:
-    """`np.where`, which adds no step if the condition is known to hold nowhere."""
-    if is_nowhere(condition) and condition.shape in ((), usual.shape):
-        return usual
-    return np.where(condition, special, usual)[()]
+def _result(out: Array, invalid: Array) -> Array:
+    out = replaced(out, invalid, np.nan)
+    return out[()] if type(out) is np.ndarray else out
 
 
 def _mirrored(formula: Any) -> Any:
@@ -136,8 +134,8 @@ class Univariate(Distribution):
     def _tail(self, inside: Any, left: float, right: float, x: Any, args: Any, kwargs: Any) -> Any:
         z, shapes, _, invalid = self._standardized(x, args, kwargs)
         z, is_left, is_right = self._placed(z, *self._support(*shapes))
-        out = _where(is_left, left, _where(is_right, right, inside(z, *shapes)))
-        return _where(invalid, np.nan, out)
+        out = replaced(replaced(inside(z, *shapes), is_right, right), is_left, left)
+        return _result(out, invalid)
 
     def _placed(self, z: Array, low: Any, high: Any) -> tuple[Array, Array, Array]:
         """z, and where none and all of the mass lies at or below it."""
@@ -176,8 +174,8 @@ class Continuous(Univariate):
         if low > -np.inf:
             outside = outside | (at <= low if self._is_open else at < low) | (at > high)
         out = self._logpdf(z, *shapes)
-        out = _where(outside, -np.inf, out if scale is None else out - np.log(scale))
-        return _where(invalid, np.nan, out)
+        out = replaced(out if scale is None else out - np.log(scale), outside, -np.inf)
+        return _result(out, invalid)
 
     def pdf(self, x: Any, *args: Any, **kwargs: Any) -> Array:
         """The density."""
@@ -197,8 +195,8 @@ class Discrete(Univariate):
         z, shapes, _, invalid = self._standardized(k, args, kwargs)
         (low, high), k = self._support(*shapes), np.floor(z)
         outside = (k != z) | (k < low) | (k > high) | np.isinf(k)
-        out = _where(outside, -np.inf, self._logpdf(k, *shapes))
-        return _where(invalid, np.nan, out), outside, shapes[-1]
+        out = replaced(self._logpdf(k, *shapes), outside, -np.inf)
+        return _result(out, invalid), outside, shapes[-1]
 
     def logpmf(self, k: Any, *args: Any, **kwargs: Any) -> Array:
         """The logarithm of the probability of `k`."""

@@ -43,7 +43,7 @@ logistic = Continuous(
 # On a part of the line
 
 uniform = Continuous(
-    "uniform", support=_zero_to_one, logpdf=lambda z: 0 * z, cdf=lambda z: z, sf=lambda z: 1 - z
+    "uniform", support=_zero_to_one, logpdf=lambda z: 0 * z, cdf=np.positive, sf=lambda z: 1 - z
 )
 beta = Continuous(
     "beta",
