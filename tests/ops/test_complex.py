@@ -116,13 +116,11 @@ def test_a_spectral_simulation(name, run):
         assert_allclose(ours, wanted, 1e-10)
 
 
-def test_only_the_transforms_go_back_to_numpy():
+def test_a_spectral_step_is_all_native():
     pytest.importorskip("llvmlite")
     step = mg.jit(mg.grad(lambda u: abs(advance(u, 0.5) / u).sum()))
     step(normal(4))
-    calls = [line for line in str(step.explain()).splitlines() if "native form" in line]
-    assert calls
-    assert all("fft" in line for line in calls)
+    assert "Run by NumPy: nothing" in step.explain()
 
 
 def test_compiled_division_and_modulus_keep_their_range():

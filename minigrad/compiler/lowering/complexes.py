@@ -16,6 +16,7 @@ from ...arrays import FUNCTIONS, Array, is_complex
 from ...core import Primitive, skip_unused, stop_gradient
 from ...ops import arithmetic, complexes, indexing, logic, products, reductions, shapes, windows
 from ...tracing import Equation, Loop, Program, Trace, Traced, Var
+from .fourier import TRANSFORMS, transformed
 from .memory import packed, packed_layout
 
 Pair = tuple[Array, ...]  # the real and the imaginary part
@@ -145,6 +146,8 @@ class _Rewriter:
             return self._partwise(node, dtype)
         if op is arithmetic.power and type(args[1]) in (int, float) and args[1] in range(1, 9):
             return reduce(_multiply, [self.pair(args[0], dtype)] * int(args[1]))
+        if op in TRANSFORMS:
+            return transformed(op, self.pair(args[0], dtype), **node.params)
         if op not in FORMS:
             return None
         pairs = [self.pair(arg, dtype) for arg in args]
