@@ -5,7 +5,7 @@ from . import trees
 from .errors import TraceError, refusal
 from .program import Equation, Loop, Program, Var, reached_in_loop, recomputed
 from .trace import OnGpu, Trace, Traced, peek
-from .tracer import NUMBERS, Tracer, example_of, innermost, is_number, number, running
+from .tracer import NUMBERS, Tracer, are_bare, example_of, innermost, is_number, number, running
 
 __all__ = [
     "NUMBERS",
@@ -18,6 +18,7 @@ __all__ = [
     "Traced",
     "Tracer",
     "Var",
+    "are_bare",
     "example_of",
     "innermost",
     "is_number",

@@ -35,7 +35,7 @@ from ..ops import arithmetic, indexing, products, shapes
 from ..ops.creation import transfer
 from .errors import TraceError, refusal, users_line
 from .program import Atom, Equation, Loop, Program, Var
-from .tracer import NUMBERS, Tracer, example_of, innermost, number
+from .tracer import NUMBERS, Tracer, are_bare, example_of, innermost, number
 
 NEEDS_NUMBERS = (
     "{} needs the numbers, but under jit they are not known until the compiled code runs. {}"
@@ -174,9 +174,9 @@ class Trace(Interpreter):
         return found
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        return op.record(args, params, self)
+        return self.evaluate(op, args, params) if are_bare(args) else op.record(args, params, self)
 
-    def evaluate(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
+    def evaluate(self, op: Primitive, arrays: Any, params: dict[str, Any]) -> Any:
         if op is transfer:
             self.give_up()
         for x in arrays:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABCMeta
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -26,6 +26,7 @@ ONLY_NUMBERS = (
 )
 
 NUMBERS = {float: np.dtype(float), int: np.dtype(int), bool: np.dtype(bool)}
+_SCALARS = {*NUMBERS, np.float64, np.float32}
 
 
 class _Number(Primitive):
@@ -44,6 +45,17 @@ number = _Number(
 def is_number(x: Any) -> bool:
     """Whether `x` is a Python number, or stands for one."""
     return type(x) in NUMBERS or (isinstance(x, Tracer) and x.is_number)
+
+
+def are_bare(args: Sequence[Any]) -> bool:
+    """Whether a primitive can take these as they are, with no `Value` to record a node for."""
+    for x in args:
+        if (kind := type(x)) is np.ndarray:
+            if x.dtype.kind not in "fiubc":
+                return False
+        elif kind not in _SCALARS and not (issubclass(kind, Tracer) and not x.successor):
+            return False
+    return True
 
 
 def example_of(x: Array) -> Array:
@@ -88,7 +100,7 @@ def _check_plain(operands: Any) -> None:
 
 def _on_plain_operands(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def operator(self: Tracer, other: Any) -> Any:
-        if not isinstance(other, Tracer):
+        if type(other) not in _SCALARS and not isinstance(other, Tracer):
             _check_plain([other])
         return method(self, other)
 

@@ -6,7 +6,9 @@ a module or a schedule.
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ import numpy as np
 from ..core import Value
 
 Tree = Any
+Unflatten = Callable[[list[Any]], Tree]
+_ONLY_LEAF = itemgetter(0)
 _BRANCHES = (list, tuple, dict, type(None))
 _USUAL_LEAVES = {np.ndarray, Value, float, int, np.float64}
 
@@ -64,23 +68,43 @@ def mapped(
     return with_children(tree, [mapped(function, part, is_branch) for part in parts(tree)])
 
 
-def leaves(tree: Tree, on_branch: Callable[[Tree], Any] | None = None) -> list[Any]:
+def leaves(tree: Tree) -> list[Any]:
     if not is_branch(tree):
         return [tree]
-    if on_branch:
-        on_branch(tree)
     found = []
     for part in parts(tree):
-        found += leaves(part, on_branch)
+        found += leaves(part)
     return found
+
+
+def flatten(tree: Tree, check: Callable[[Any], Any] = id) -> tuple[list[Any], Unflatten]:
+    """The leaves, and a function that puts others in their places. `check` sees each dataclass."""
+    if not is_branch(tree):
+        return [tree], _ONLY_LEAF
+    found: list[Any] = []
+    build = _builder(tree, found, check)
+    return found, lambda new_leaves: build(iter(new_leaves))
+
+
+def _builder(branch: Tree, found: list[Any], check: Any) -> Callable[[Iterator[Any]], Tree]:
+    builders: list[Any] = []
+    for part in parts(branch):
+        if is_branch(part):
+            builders.append(_builder(part, found, check))
+        else:
+            builders.append(next)
+            found.append(part)
+    if (make := type(branch)) not in (list, tuple):
+        if not isinstance(branch, _BRANCHES):
+            check(branch)
+        make = partial(with_children, dict(branch) if make is dict else copy.copy(branch))
+    return lambda remaining: make([build(remaining) for build in builders])
 
 
 def rebuilt(like: Tree, new_leaves: Iterable[Any]) -> Tree:
     """The nesting of `like` around other leaves."""
     remaining = iter(new_leaves)
-    if not is_branch(like):
-        return next(remaining)
-    return with_children(like, [rebuilt(part, remaining) for part in parts(like)])
+    return mapped(lambda _: next(remaining), like)
 
 
 def aligned(tree: Tree, like: Tree, name: str, spread: bool = False) -> list[Any]:

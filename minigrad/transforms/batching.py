@@ -13,9 +13,9 @@ from ..arrays import Array, as_array, latest
 from ..core import DATA, Mode, Primitive, Value, node, switched
 from ..ops.batching import Unbatched, elementwise_rule
 from ..ops.shapes import broadcast
-from ..tracing import example_of, refusal, trees
+from ..tracing import Tracer, example_of, refusal, trees
 from ..tracing.trees import Tree
-from .conventions import checked_leaves, is_module, named_after, needs_grad, released
+from .conventions import flattened, is_module, named_after, needs_grad, released
 from .unwrapping import Unwrapping, Wrapper, is_plain, outward, unless_constant
 
 DIFFERS = (
@@ -39,12 +39,12 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
     @named_after(f)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        given, axes = [], []
-        for arg, arg_axes in zip(args, trees.aligned(in_axes, [0] * len(args), "in_axes", True)):
-            given += trees.leaves(arg) if arg_axes is None else checked_leaves(arg)
-            axes += trees.aligned(arg_axes, arg, "in_axes", spread=True)
-        given += checked_leaves(kwargs)
+        given, unflatten = trees.flatten((args, kwargs))
+        axes = trees.aligned(in_axes, args, "in_axes", spread=True)
         axes += [0] * (len(given) - len(axes))
+        if any(map(trees.is_branch, args)):
+            for arg, axis in zip(args, trees.aligned(in_axes, [0] * len(args), "in_axes", True)):
+                flattened(None if axis is None else arg)
         stacks = {i: _first(given[i], axis) for i, axis in enumerate(axes) if axis is not None}
         if len(sizes := {len(stack) for stack in stacks.values()}) != 1:
             names = [f"args{p}" for p in trees.paths(args)]
@@ -57,7 +57,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             for (i, stack), numbers in zip(stacks.items(), inner):
                 tracer = Batched(batch, numbers, True)
                 given[i] = node(tracer) if isinstance(stack, Value) else tracer
-            args, kwargs = trees.rebuilt((args, kwargs), given)
+            args, kwargs = unflatten(given)
             result = f(*args, **kwargs)
             parts = batch.results([as_array(part) for part in trees.leaves(result)])
         places = trees.aligned(out_axes, result, "out_axes", spread=True)
@@ -88,8 +88,8 @@ class Batched(Wrapper):
     __slots__ = ("varies",)
 
     def __init__(self, batch: Batch, inner: Array, varies: bool) -> None:
-        super().__init__(batch, inner, inner.shape[varies:])
-        self.varies = varies
+        Tracer.__init__(self, batch, inner.shape[varies:], inner.dtype)
+        self.inner, self.varies = inner, varies
 
     @property
     def example(self) -> Array:
@@ -180,12 +180,14 @@ class Batch(Unwrapping):
     def _unwrapped(self, arrays: Sequence[Array]) -> tuple[list[Array], list[bool]]:
         args, varying = [], []
         for x in arrays:
-            ours = self.owns(x)
+            ours = type(x) is Batched and x.interpreter is self
             args.append(x.inner if ours else x)
             varying.append(ours and x.varies)
         return args, varying
 
     def _wrapped(self, x: Any, varies: bool) -> Any:
+        if type(x) is np.ndarray:
+            return Batched(self, x, True) if varies else x
         if type(x) is Unbatched:
             return self._wrapped(x.array, False)
         if type(x) is tuple:

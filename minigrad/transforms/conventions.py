@@ -31,23 +31,25 @@ def named_after(f: Any) -> Callable[[Function], Function]:
     return functools.wraps(f, assigned=("__module__", "__name__", "__qualname__"), updated=())
 
 
-def checked_leaves(tree: Tree) -> list[Any]:
-    """The leaves of a tree in which a transform will replace them."""
-    return trees.leaves(tree, _require_only_fields)
+def flattened(tree: Tree) -> tuple[list[Any], trees.Unflatten]:
+    """`trees.flatten`, for a tree whose leaves a transform will replace."""
+    return trees.flatten(tree, _require_only_fields)
 
 
-def _require_only_fields(branch: Tree) -> None:
-    """What a dataclass has derived from its fields would be left stale."""
-    if hasattr(branch, "__dataclass_fields__"):
-        for name, extra in getattr(branch, "__dict__", {}).items():
-            if name not in trees.children(branch) and (
-                isinstance(extra, float | complex) or hasattr(extra, "dtype")
-            ):
-                raise TypeError(NOT_A_FIELD.format(type(branch).__name__, name))
+def _require_only_fields(dataclass: Any) -> None:
+    """What it has derived from its fields would be left stale."""
+    fields = trees.children(dataclass)
+    for name, extra in getattr(dataclass, "__dict__", {}).items():
+        if name not in fields and (isinstance(extra, float | complex) or hasattr(extra, "dtype")):
+            raise TypeError(NOT_A_FIELD.format(type(dataclass).__name__, name))
 
 
 def is_module(x: Any) -> bool:
     return callable(x) and hasattr(x, "named_parameters")
+
+
+def numbers_of(x: Any) -> Array:
+    return read(x) if isinstance(x, Value) else x
 
 
 def needs_grad(x: Any) -> bool:
@@ -91,10 +93,10 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Tree, Tree]:
     return result, aux
 
 
-def directions(given: Tree, like: Tree, name: str) -> list[Array]:
-    """The user's tangents or cotangents, one for each leaf of `like`, if they fit."""
+def directions(given: Tree, like: Tree, leaves: list[Array], name: str) -> list[Array]:
+    """The user's tangents or cotangents, one for each of the `leaves` of `like`, if they fit."""
     parts = []
-    for part, wanted in zip(map(as_array, trees.aligned(given, like, name)), trees.leaves(like)):
+    for part, wanted in zip(map(as_array, trees.aligned(given, like, name)), leaves):
         if part.shape != wanted.shape:
             raise ValueError(f"{name} must have shape {wanted.shape}, not {part.shape}.")
         if wanted.dtype.kind in "fc" and part.dtype != wanted.dtype:
@@ -108,6 +110,8 @@ def released(x: Array, keep_graph: bool) -> Array:
     if keep_graph and current().recording:
         return own(as_value(x))  # two gradients may be one node
     numbers = read(x) if isinstance(x, Value) else x
+    if type(numbers) is np.float64:
+        return numbers
     if isinstance(numbers, ArrayLike):  # an enclosing transform's tracer
         if not current().recording:
             return stop_gradient(numbers)

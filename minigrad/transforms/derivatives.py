@@ -47,7 +47,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Any, ...]:
     tape = Tape(lambda args: f(*args), primals, has_aux)
 
     def pull_back(cotangent: Tree) -> Tree:
-        seeds = directions(cotangent, tape.result, "The cotangent")
+        seeds = directions(cotangent, tape.result, tape.outputs, "The cotangent")
         keep_graph = tape.is_nested or any(map(needs_grad, seeds))
         return _for_arguments(tape, tape.pull(list(map(conjugate, seeds))), keep_graph)
 
@@ -78,7 +78,8 @@ def taped(
                 arguments[i] = value
             return f(*arguments, **kwargs)
 
-        tape = Tape(call, tuple([args[i] for i in chosen]) if several else args[argnums], has_aux)
+        point = tuple([args[i] for i in chosen]) if several else args[argnums]
+        tape = Tape(call if several or kwargs or len(args) > 1 else f, point, has_aux)
         return (finish(tape), tape.aux) if has_aux and adds_aux else finish(tape)
 
     return derivative
@@ -97,12 +98,12 @@ def gradient(tape: Tape) -> Tree:
     require_real_loss(output)
     gradients = tape.pull([np.ones(shape, dtype) if shape else dtype.type(1)])
     if _is_large_and_unshared(gradients, tape):
-        return trees.rebuilt(tape.arguments, map(conjugate, gradients))
+        return tape.unflatten([conjugate(gradients[0])])
     return _for_arguments(tape, gradients, tape.is_nested)
 
 
 def _for_arguments(tape: Tape, gradients: list[Array], keep_graph: bool) -> Tree:
-    return trees.rebuilt(tape.arguments, [released(conjugate(g), keep_graph) for g in gradients])
+    return tape.unflatten([released(conjugate(g), keep_graph) for g in gradients])
 
 
 def _result(tape: Tape) -> Tree:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 from ..arrays import IMPORT, Array, settled
 from ..core import Mode, Primitive, Value, current, node, switched
 from ..ops.arithmetic import inexact
-from ..tracing import Loop, example_of, trees, users_line
+from ..tracing import Loop, Tracer, example_of, trees, users_line
 from .conventions import (
     as_value,
-    checked_leaves,
     directions,
+    flattened,
     is_module,
     needs_grad,
     released,
@@ -42,14 +43,15 @@ def jvp(
         raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
     require_function(f)
     function, point = lambda args: f(*args), primals
-    if any(map(is_module, checked_leaves(primals))):
+    if any(map(is_module, flattened(primals)[0])):
         function, point = of_parameters(function, primals)
-    point = trees.mapped(lambda x: as_value(inexact(x)), point)
-    pairs = zip(trees.leaves(point), directions(tangents, point, "The tangent"))
+    given, unflatten = trees.flatten(point)
+    xs = [as_value(inexact(x)) for x in given]
+    pairs = zip(xs, directions(tangents, point, xs, "The tangent"))
     seeds = [(unless_constant(x), unless_constant(t)) for x, t in pairs]
 
-    with Forward() as forward, switched(recording=True):
-        duals = trees.rebuilt(point, [node(Dual(forward, x, t)) for x, t in seeds])
+    with Forward() as forward, nullcontext() if current().recording else switched(recording=True):
+        duals = unflatten([node(Dual(forward, x, t)) for x, t in seeds])
         result, aux = split_aux(function(duals), has_aux)
         parts, aux = list(map(as_value, trees.leaves(result))), trees.mapped(settled, aux)
         found = forward.results([*parts, *trees.leaves(aux)])
@@ -77,8 +79,8 @@ class Dual(Wrapper):
     __slots__ = ("tangent",)
 
     def __init__(self, forward: Forward, inner: Array, tangent: Array) -> None:
-        super().__init__(forward, inner, inner.shape)
-        self.tangent = tangent
+        Tracer.__init__(self, forward, inner.shape, inner.dtype)
+        self.inner, self.tangent = inner, tangent
 
     @property
     def example(self) -> Array:
@@ -112,13 +114,18 @@ class Forward(Unwrapping):
         return Dual(self, value, None)
 
     def split(self, x: Array) -> tuple[Array, Array]:
-        return (x.inner, x.tangent) if self.owns(x) else (x, None)
+        return (x.inner, x.tangent) if type(x) is Dual and x.interpreter is self else (x, None)
 
     def process(
         self, op: Primitive, arrays: list[Array], params: dict[str, Any], inside: Mode
     ) -> Any:
-        args, tangents = zip(*map(self.split, arrays))
-        moves = op.differentiable and inside.recording and any(t is not None for t in tangents)
+        args, tangents, moves = [], [], False
+        for x in arrays:
+            inner, t = self.split(x)
+            args.append(inner)
+            tangents.append(t)
+            moves = moves or t is not None
+        moves = moves and op.differentiable and bool(inside.recording)
         tangent: Any
         if moves and isinstance(op, Loop):
             out, tangent = zip(*op.jvp(tangents, *args, **params))

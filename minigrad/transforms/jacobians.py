@@ -1,8 +1,9 @@
 """Jacobians and Hessians: `vmap` of a pass through a tape, back by rows or forth by columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from .conventions import Function, released, zeros_like
 from .derivatives import Argnums, gradient, taped
 from .tangents import NoForwardMode, push
 from .tape import Tape
+
+Linear = Callable[[list[Array]], list[Array]]
 
 # The most elements in one array of a batch of passes, so that it stays in the cache.
 _MOST_ELEMENTS = 2**16
@@ -47,33 +50,40 @@ def _blocks(tape: Tape) -> Tree:
     if tape.root is tape.result and not (tape.root.shape or is_complex(tape.root)):
         return gradient(tape)
     xs, ys = tape.inputs, tape.outputs
-    found = _columns(tape) if _size(xs) < _size(ys) else None
-    by_columns = found is not None
-    if found is None:
-        found = _along_each_element(tape.pull, ys, xs, tape)
-    starts, ends = (xs, ys) if by_columns else (ys, xs)
-    spans, turned = _spans(starts), found
-    if any(map(is_complex, starts)):  # the same again, along the imaginary axis
-        linear = partial(push, tape) if by_columns else tape.pull
-        turned = _along_each_element(lambda seeds: linear(_turned(seeds)), starts, ends, tape)
+    columns: Any = None
+    if _size(xs) < _size(ys):
+        with suppress(NoForwardMode):  # a user's rule takes only plain arrays
+            columns = _matrices(partial(push, tape), xs, ys, tape)
+    rows = None if columns else _matrices(tape.pull, ys, xs, tape)
 
     def block(i: int, j: int) -> Array:
         x, y = xs[j], ys[i]
-        start, end = (j, i) if by_columns else (i, j)
-        part = found[end][spans[start]]
-        if is_complex(starts[start]):
-            part = _joined(part, turned[end][spans[start]])
-        if not by_columns and is_complex(x) != is_complex(y):
-            part = conjugate(part)  # which is what a backward pass carries
-        part = reshaped(np.moveaxis(part, 0, -1) if by_columns else part, y.shape + x.shape)
+        if rows:  # a backward pass carries conjugates
+            part = rows[i][j] if is_complex(x) == is_complex(y) else conjugate(rows[i][j])
+        else:
+            part = columns[j][i].transpose(*range(1, y.ndim + 1), 0)
+        part = reshaped(part, y.shape + x.shape)
         dtype = np.result_type(x.dtype, 1j) if is_complex(y) else x.dtype
         part = part if part.dtype == dtype else part.astype(dtype)
         return released(asarray_like(part, x if x.shape else y), tape.is_nested)
 
-    rows = [
-        trees.rebuilt(tape.arguments, [block(i, j) for j in range(len(xs))]) for i in range(len(ys))
-    ]
-    return trees.rebuilt(tape.result, rows)
+    blocks = [tape.unflatten([block(i, j) for j in range(len(xs))]) for i in range(len(ys))]
+    return trees.rebuilt(tape.result, blocks)
+
+
+def _matrices(linear: Linear, starts: list[Array], ends: list[Array], tape: Tape) -> Any:
+    """At [i][j]: what `linear` gives for `ends[j]`, from a 1 in each element of `starts[i]`."""
+    found = _along_each_element(linear, starts, ends, tape)
+    if any(map(is_complex, starts)):  # the same again, along the imaginary axis
+        turned = _along_each_element(lambda seeds: linear(_turned(seeds)), starts, ends, tape)
+    matrices, first = [], 0
+    for start in starts:
+        span = slice(first, first := first + start.size)
+        parts = [part[span] for part in found] if len(starts) > 1 else found
+        if is_complex(start):
+            parts = [_joined(part, other[span]) for part, other in zip(parts, turned)]
+        matrices.append(parts)
+    return matrices
 
 
 def _turned(seeds: list[Array]) -> list[Array]:
@@ -89,43 +99,26 @@ def _joined(along_real: Array, along_imaginary: Array) -> Array:
     return check(along_real, ~differs, message=NOT_ANALYTIC)
 
 
-def _columns(tape: Tape) -> Sequence[Array] | None:
-    """None if a user's rule takes only plain arrays, which rules out forward mode."""
-    try:
-        return _along_each_element(partial(push, tape), tape.inputs, tape.outputs, tape)
-    except NoForwardMode:
-        return None
-
-
-def _along_each_element(
-    linear: Callable[[list[Array]], list[Array]], starts: list[Array], ends: list[Array], tape: Tape
-) -> Sequence[Array]:
+def _along_each_element(linear: Linear, starts: list[Array], ends: list[Array], tape: Tape) -> Any:
     """What `linear` makes of a 1 in each element of `starts` in turn, along a new first axis."""
-    count = _size(starts)
-    if not count:
+    if not (count := _size(starts)):
         return [np.broadcast_to(zeros_like(end), (0, *end.shape)) for end in ends]
     step = max(1, _MOST_ELEMENTS // max([1, *[value.size for value in tape.nodes]]))
     batches = []
     for first in range(0, count, step):
-        n = min(step, count - first)
-        seeds = [
-            np.eye(n, x.size, first - span.start, x.dtype if x.dtype.kind in "fc" else float)
-            for x, span in zip(starts, _spans(starts))
-        ]
-        seeds = [asarray_like(seed.reshape(n, *x.shape), x) for seed, x in zip(seeds, starts)]
+        n, seeds, diagonal = min(step, count - first), [], first
+        for x in starts:
+            ones = np.eye(n, x.size, diagonal, x.dtype if x.dtype.kind in "fc" else float)
+            seeds.append(asarray_like(ones.reshape(n, *x.shape), x))
+            diagonal -= x.size
         batches.append(vmap(linear)(seeds) if n > _FEW else _one_by_one(linear, seeds))
     return batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
 
 
-def _one_by_one(linear: Callable[[list[Array]], list[Array]], seeds: list[Array]) -> list[Array]:
-    found = [linear(list(row)) for row in zip(*seeds)]
+def _one_by_one(linear: Linear, seeds: list[Array]) -> list[Array]:
+    found = [linear([seed[i] for seed in seeds]) for i in range(len(seeds[0]))]
     return [np.concatenate([part[None] for part in parts]) for parts in zip(*found)]
 
 
 def _size(parts: list[Array]) -> int:
     return sum([part.size for part in parts])
-
-
-def _spans(parts: list[Array]) -> list[slice]:
-    """Where each part lies in the vector that joins them."""
-    return [slice(*ends) for ends in pairwise(accumulate((p.size for p in parts), initial=0))]

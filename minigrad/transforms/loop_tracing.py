@@ -15,7 +15,7 @@ from ..tracing import Loop, Program, Trace, Var, example_of, is_number, number, 
 from ..tracing.guards import changing_nothing
 from ..tracing.trees import Tree
 from .ancestors import KEEPS_PARAMETER, keeps_a_parameter
-from .conventions import as_value, checked_leaves, is_module, needs_grad, zeros_like
+from .conventions import as_value, flattened, is_module, needs_grad, zeros_like
 
 CHANGES_DTYPE = "The carry{} goes in as {} and comes out as {}. Convert it to one of those."
 BACKWARD_LEAVES_STEP = (
@@ -28,7 +28,7 @@ Step = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 
 def arrays_in(tree: Tree, name: str) -> list[Array]:
     """The leaves of a loop's carry or results: arrays, `Value`s and Python numbers."""
-    found = checked_leaves(tree)
+    found = flattened(tree)[0]
     if any(map(is_module, found)):
         raise TypeError(f"{name} holds a module. Call it from the body without passing it.")
     return [x if is_number(x) else as_array(x) for x in found]

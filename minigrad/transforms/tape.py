@@ -25,19 +25,21 @@ from ..core import (
     node,
     propagate,
     read,
+    stop_gradient,
     switched,
 )
-from ..ops.arithmetic import copy, detached, inexact
+from ..ops.arithmetic import copy, inexact
 from ..ops.lineage import as_seen
 from ..tracing import trees
 from ..tracing.trees import Tree
 from .ancestors import keeps_a_parameter
 from .conventions import (
     as_value,
-    checked_leaves,
+    flattened,
     holds_floats,
     is_module,
     needs_grad,
+    numbers_of,
     own,
     released,
     split_aux,
@@ -46,6 +48,7 @@ from .conventions import (
 from .modules import of_parameters
 from .residuals import keeping_residuals
 
+_PLAIN = {np.ndarray, np.float64}
 # The root of a tape with several outputs: its gradient is a tuple of theirs.
 _outputs = Primitive(lambda *ys: ys, joint_rule=lambda g, *saved: g, name="outputs")
 
@@ -53,24 +56,22 @@ _outputs = Primitive(lambda *ys: ys, joint_rule=lambda g, *saved: g, name="outpu
 class Tape:
     """Calls `function(arguments)`, where both the arguments and the result are trees.
 
-    `inputs` and `outputs` are their leaves, and `nodes` lie between them. `is_nested` says that
-    something outside needs the result's gradient too, so that what is pulled back must itself
-    record a graph.
+    `inputs` and `outputs` are their leaves, and `nodes` lie between them. `unflatten` nests a list
+    as the arguments are. `is_nested` says that something outside needs the result's gradient too,
+    so that what is pulled back must itself record a graph.
     """
 
-    __slots__ = ("arguments", "aux", "inputs", "is_nested", "nodes", "outputs", "result", "root")
+    __slots__ = ("aux", "inputs", "is_nested", "nodes", "outputs", "result", "root", "unflatten")
 
     def __init__(self, function: Callable[[Tree], Tree], arguments: Tree, has_aux: bool = False):
         start, recording = next_birth(), current().recording
-        given = checked_leaves(arguments)
+        given, self.unflatten = flattened(arguments)
         if any(map(is_module, given)):
             function, arguments = of_parameters(function, arguments)
-            given = trees.leaves(arguments)
-        self.inputs = inputs = list(map(_entry, given))
-        self.arguments = trees.rebuilt(arguments, inputs)
+            given, self.unflatten = flattened(arguments)
+        self.inputs = list(map(_entry, given))
         with keeping_residuals() if recording else _recording_again():
-            # The function gets lists and dicts of its own, which it may change.
-            result, aux = split_aux(function(trees.rebuilt(arguments, inputs)), has_aux)
+            result, aux = split_aux(function(self.unflatten(self.inputs)), has_aux)
             self.result = trees.mapped(as_value, result)
             self.aux = trees.mapped(settled, aux) if has_aux else None
         self.outputs = ys = trees.leaves(self.result)
@@ -94,11 +95,11 @@ class Tape:
     def pull(self, seeds: Sequence[Array]) -> list[Array]:
         """The gradient of each input, when these arrive at the outputs. None stands for zero."""
         saved_by: Any = None
-        if current().recording and (self.is_nested or any(map(needs_grad, seeds))):
-            saved_by = as_graph if self.is_nested else _as_constants
-            seeds = [g if g is None else as_value(g) for g in seeds]
-        else:
-            seeds = [read(g) if isinstance(g, Value) else g for g in seeds]
+        if self.is_nested or not _PLAIN.issuperset(map(type, seeds)):
+            if current().recording and (self.is_nested or any(map(needs_grad, seeds))):
+                saved_by = as_graph if self.is_nested else _as_constants
+            convert = as_value if saved_by else numbers_of
+            seeds = [g if g is None else convert(g) for g in seeds]
         seed = tuple(seeds) if len(seeds) > 1 else asarray_like(seeds[0], self.root)
         reaches = self.nodes and seed is not None
         found = propagate(self.root, seed, self.nodes, saved_by) if reaches else {}
@@ -131,18 +132,20 @@ def _recording_again() -> Iterator[None]:
         yield
 
 
-def _entry(argument: Any) -> Value:
-    x = np.float64(argument) if type(argument) is float else inexact(argument)
-    if isinstance(x, ArrayLike) and not current().recording:
-        x = detached(x)
-    if not isinstance(x, Value):
-        numbers = own(x)
-    elif (x := copy(x)).primitive:  # not a read, since an interpreter may know better what `x` is
-        return x if x.primitive is copy else node(read(x), copy, (x,), (read(x),) * 2)
+def _entry(x: Any) -> Value:
+    """The node through which an argument enters."""
+    if type(x) is float:
+        x = np.float64(x)
+    elif isinstance(x := inexact(x), ArrayLike):
+        # An operation, and not a read, since an interpreter may know better what `x` is.
+        x = copy(x) if current().recording else stop_gradient(x)
+        if isinstance(x, Value) and x.primitive:
+            return x if x.primitive is copy else node(read(x), copy, (x,), (read(x),) * 2)
+        x = numbers_of(x)
     else:
-        numbers = read(x)
+        x = own(x)
     # An inner node even so, since `deepcopy` and `jit` take a leaf for something with no graph.
-    return node(numbers, copy, (numbers,), (numbers, numbers), {}, current().scope)
+    return node(x, copy, (x,), (x, x), {}, current().scope)
 
 
 def _between(inputs: list[Value], root: Value, start: int) -> tuple[set[Any], bool, bool]:

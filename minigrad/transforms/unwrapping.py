@@ -24,7 +24,7 @@ from ..core import (
     result,
     stop_gradient,
 )
-from ..tracing import Tracer, refusal, running
+from ..tracing import Tracer, are_bare, refusal, running
 from .ancestors import KEEPS_PARAMETER, keeps_a_parameter
 
 ELSEWHERE = (
@@ -42,10 +42,7 @@ class Wrapper(Tracer):
 
     __slots__ = ("inner",)
     interpreter: Unwrapping
-
-    def __init__(self, interpreter: Unwrapping, inner: Array, shape: tuple[int, ...]) -> None:
-        super().__init__(interpreter, shape, inner.dtype)
-        self.inner = inner
+    inner: Array
 
     def __contents__(self) -> Array:
         return self.inner
@@ -104,16 +101,20 @@ class Unwrapping(Interpreter):
         return list(map(self.numbers, leaves))
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if are_bare(args):
+            return self.evaluate(op, args, params)
         start = self.start
         args = [
             node(self.numbers(x)) if isinstance(x, Value) and x.birth < start else x for x in args
         ]
         return op.record(args, params, self)
 
-    def evaluate(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
+    def evaluate(self, op: Primitive, arrays: Any, params: dict[str, Any]) -> Any:
         if op is result and isinstance(arrays[0], tuple):  # of a node that was made in here
             return op.forward(*arrays, **params)
-        inside, ours = current(), any(map(self.owns, arrays))
+        inside, ours = current(), False
+        for x in arrays:
+            ours = ours or (isinstance(x, Wrapper) and x.interpreter is self)
         token = MODE.set(
             Mode(self.outside.recording and inside.recording, self.below, inside.scope)
         )
