@@ -34,6 +34,18 @@ def test_small_matrices_and_stacks_of_them(a, b):
     agrees(everything, rng.normal(size=a), rng.normal(size=b), tolerance=1e-8)
 
 
+@pytest.mark.parametrize("mode", ["reduced", "complete"])
+@pytest.mark.parametrize("shape", [(5, 2), (2, 4), (9, 3, 3)])
+def test_qr_has_lapacks_signs(shape, mode):
+    a = rng.normal(size=shape)
+    agrees(lambda a: tuple(np.linalg.qr(a, mode)), a)
+
+
+def test_qr_of_a_triangle_of_zeros_and_of_extreme_elements():
+    a = rng.normal(size=(3, 3))
+    agrees(lambda a: tuple(np.linalg.qr(a)), np.stack([np.triu(a), 0 * a, 1e200 * a, 1e-200 * a]))
+
+
 def test_large_and_empty_matrices_are_left_to_numpy():
     for shape in [(40, 40), (0, 0)]:
         agrees(det, rng.normal(size=shape), native=False)

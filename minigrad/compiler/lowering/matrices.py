@@ -121,6 +121,25 @@ def cholesky(a: Array) -> Array:
     return _require(lower, ~np.any(failed), message="Matrix is not positive definite")
 
 
+def qr(a: Array, mode: str) -> Any:
+    """By Householder's reflections, with LAPACK's signs."""
+    (m, n), (r,) = a.shape[-2:], _stacks_last(a)
+    if not 1 < m <= 2 * FEW_ROWS:
+        return NotImplemented
+    numbers = _row_numbers(r)
+    back = np.broadcast_to(numbers[:, None] == numbers, (m, m, *r.shape[2:]))  # becomes q.T
+    for k in range(min(m - 1, n)):
+        column = np.where(numbers >= k, r[:, k], 0)
+        is_done = np.all((column == 0) | (numbers == k), 0)
+        column = column / abs(column).max(0)  # so that its squares neither overflow nor vanish
+        length = np.copysign(np.sqrt((column * column).sum(0)), column[k])
+        normal = np.where(is_done, 0, np.where(numbers == k, column + length, column))
+        step = np.where(is_done, 0, normal / (length * normal[k]))[:, None]
+        r, back = (x - step * (normal[:, None] * x).sum(0) for x in (r, back))
+    kept = m if mode == "complete" else min(m, n)
+    return _stacks_first(back[:kept]).mT, np.triu(_stacks_first(r[:kept]))
+
+
 def _if_small(recipe: Callable[..., Any]) -> Callable[..., Any]:
     def limited(a: Array, *others: Array, **params: Any) -> Any:
         is_small = a.shape[-1] <= FEW_ROWS or a.shape[-1] * a.size <= FEW_UPDATES
@@ -136,6 +155,7 @@ RECIPES = {
     linalg.slogdet: _if_small(slogdet),
     linalg.det: _if_small(det),
     linalg.cofactors: cofactors,
+    factorizations.qr: _if_small(qr),
     factorizations.cholesky: _if_small(cholesky),
 }
 RAISING = {linalg.solve, linalg.inv, linalg.solve_triangular, factorizations.cholesky}
