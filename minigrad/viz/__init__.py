@@ -18,7 +18,7 @@ from ..nn.settings import count
 from ..tracing import Trace, innermost, trees
 from .ancestry import Ancestry, Call
 from .graph import draw_graph
-from .layers import dissect, draw_layers
+from .layers import draw_layers, parts_of
 from .neurons import columns_of, draw_neurons
 from .outline import Outline
 from .picture import Picture
@@ -26,6 +26,7 @@ from .steps import draw_steps
 from .wiring import run_example
 
 SUFFIXES = (".svg", ".png", ".pdf", ".dot", ".html")
+ONLY_MODULES = "example is an input for an nn.Module. Draw a function's result instead."
 
 
 def draw(
@@ -55,9 +56,7 @@ def draw(
         raise RuntimeError("mg.draw cannot run inside mg.jit. Draw the plain function's result.")
 
     def closed(call: Call) -> bool:
-        is_lesson = suffix == ".html" and isinstance(
-            call.scope, Layer
-        )  # its matrices are the point
+        is_lesson = suffix == ".html" and isinstance(call.scope, Layer)  # which shows its matrices
         return call.is_scan or (call.is_layer and not is_lesson)
 
     def outline(results: Any) -> Outline:
@@ -65,16 +64,14 @@ def draw(
 
     if not isinstance(value_or_model, Module):
         if example is not None:
-            raise TypeError(
-                "example is an input for an nn.Module. Draw a function's result instead."
-            )
+            raise TypeError(ONLY_MODULES)
         picture = (draw_steps if suffix == ".html" else draw_graph)(outline(value_or_model))
     elif suffix == ".html":
         raise ValueError("The page steps through a computation. Draw model(x) or a loss instead.")
     elif example is not None:
         picture = draw_graph(outline(run_example(value_or_model, example)), numbers=False)
     else:
-        model = dissect(value_or_model)
+        model = parts_of(value_or_model)
         columns = columns_of(model) if depth is None else []
         picture = draw_neurons(columns) if columns else draw_layers(model, depth, max_nodes)
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
@@ -57,18 +57,20 @@ class Ancestry:
         self._plain: set[Value] = set()
         self._given: set[Value] = set()  # constants that are known to be a layer's input
 
-        self.results = {self._met(root, read(root)): name for root, name in roots.items()}
+        self.results = {self._register(root, read(root)): name for root, name in roots.items()}
         for operation in _operations(list(self.results)):
             if len(operation.saved) == 1:  # only its result is known
                 raise ValueError(
                     "A jitted function keeps no graph to draw. Draw what the plain function "
                     "returns: for f = mg.jit(function), that is f.__wrapped__(...)."
                 )
-            self.arguments[operation] = tuple(map(self._met, operation.inputs, operation.saved[1:]))
+            self.arguments[operation] = tuple(
+                map(self._register, operation.inputs, operation.saved[1:])
+            )
         self._find_modules()
         self._place_constants()
 
-    def _met(self, argument: Any, seen: Array) -> Any:
+    def _register(self, argument: Any, seen: Array) -> Any:
         """What stands in the picture for an argument that had these numbers."""
         if not isinstance(argument, Value):
             if not getattr(seen, "ndim", 0):
@@ -87,8 +89,8 @@ class Ancestry:
             self.recovered[value] = seen
         return value
 
-    def parents(self, operation: Value) -> list[Value]:
-        return [argument for argument in self.arguments[operation] if isinstance(argument, Value)]
+    def parents(self, value: Value) -> list[Value]:
+        return [x for x in self.arguments.get(value, ()) if isinstance(x, Value)]
 
     def named_leaves(self) -> list[Value]:
         return [leaf for leaf in self.leaves if leaf.label or leaf in self.parameter_names]
@@ -104,7 +106,7 @@ class Ancestry:
         for value in (*reversed(self.arguments), *self.leaves):
             nan_grad = _has_nan(read(value, GRAD))
             if nan_grad or value in spoilt:
-                parents = self.parents(value) if value.primitive else []
+                parents = self.parents(value)
                 explained.update(parents)
                 if value in spoilt and spoilt.isdisjoint(parents):
                     yield value, "data"
@@ -155,17 +157,16 @@ class Ancestry:
         constants: dict[Call, list[tuple[Value, Value]]] = defaultdict(list)
         fed: set[Call] = set()
         for operation in self.arguments:
-            for call in self.calls[operation]:
-                for parent in self.parents(operation) if call.is_layer or call.is_scan else ():
-                    made_here = any(item is call.scope for item in parent.scope)
-                    if parent in self.parameter_names or call in self.calls.get(parent, ()):
-                        continue
-                    own = isinstance(parent, State) or made_here or parent in self._plain
-                    if own and parent not in self._given:
-                        constants[call] += [(parent, operation)] * (not parent.primitive)
-                        fed.update([call] * bool(parent.primitive))
-                    else:
-                        fed.add(call)
+            calls = [call for call in self.calls[operation] if call.is_layer or call.is_scan]
+            for call, parent in product(calls, self.parents(operation)):
+                if parent in self.parameter_names or call in self.calls.get(parent, ()):
+                    continue
+                made_here = any(item is call.scope for item in parent.scope)
+                own = isinstance(parent, State) or made_here or parent in self._plain
+                if own and not parent.primitive and parent not in self._given:
+                    constants[call].append((parent, operation))
+                else:
+                    fed.add(call)
         for call, uses in constants.items():
             for leaf, operation in uses if call in fed or call.is_scan else ():
                 self._enclose(leaf, self.calls[operation])

@@ -45,7 +45,7 @@ def fold(
         if _fits(ancestry, owners := owners_at(level, formulas), max_nodes):
             break
     else:
-        owners = _ending(ancestry, owners, few)
+        owners = _last_boxes(ancestry, owners, few)
     return owners, [folded(level, max_nodes)] * (level < asked)
 
 
@@ -62,15 +62,15 @@ def _formulas(ancestry: Ancestry, few: int) -> dict[Value, Any]:
     calls = defaultdict(tuple, ancestry.calls).__getitem__
     owners: dict[Value, Any] = {}
     user: dict[Value, Any] = {}  # the only box that uses a value, or None if there are several
-    for value, arguments in reversed(ancestry.arguments.items()):
+    for value in reversed(ancestry.arguments):
         owner = user.get(value)
         plain = value.op in ARITHMETIC and not (value.label or value.shape)
         plain = plain and value not in ancestry.results and value not in ancestry.labels
         if owner is None or not plain or calls(value) != calls(owner):
             owner = value
         owners[value] = owner
-        for parent in arguments:
-            if isinstance(parent, Value) and user.setdefault(parent, owner) is not owner:
+        for parent in ancestry.parents(value):
+            if user.setdefault(parent, owner) is not owner:
                 user[parent] = None
 
     scalars = [leaf for leaf in ancestry.leaves if leaf.requires_grad and not leaf.shape]
@@ -83,7 +83,7 @@ def _formulas(ancestry: Ancestry, few: int) -> dict[Value, Any]:
     return owners
 
 
-def _ending(ancestry: Ancestry, owners: dict[Value, Any], few: int) -> dict[Value, Any]:
+def _last_boxes(ancestry: Ancestry, owners: dict[Value, Any], few: int) -> dict[Value, Any]:
     """Keep the last boxes; then the leaves that they use, and those that have a name."""
     kept: set[Any] = set()
     used: list[Value] = []
@@ -92,8 +92,6 @@ def _ending(ancestry: Ancestry, owners: dict[Value, Any], few: int) -> dict[Valu
             break
         kept.add(owners[operation])
         used += [parent for parent in ancestry.parents(operation) if not parent.primitive]
-    leaves = [
-        leaf for leaf in dict.fromkeys(used + ancestry.named_leaves()) if owners[leaf] is leaf
-    ]
+    leaves = [v for v in dict.fromkeys(used + ancestry.named_leaves()) if owners[v] is v]
     kept.update(leaves[:few], [owners[result] for result in ancestry.results][:few])
     return {value: owner if owner in kept else LEFT_OUT for value, owner in owners.items()}

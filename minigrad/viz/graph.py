@@ -22,7 +22,7 @@ LONGEST_ROW = 12
 MOST_OUTPUTS = 4  # that a card lists
 # An arrow gets a bend in each row that it passes, and the layout's time goes into placing those.
 MOST_BENDS = 600
-HURRIED = {"nslimit": "0.05", "mclimit": "0.05", "splines": "line"}
+QUICK_LAYOUT = {"nslimit": "0.05", "mclimit": "0.05", "splines": "line"}
 
 
 def draw_graph(
@@ -59,7 +59,7 @@ def draw_graph(
     first_use = {source: chain[box] for box in reversed(outline.boxes) for source in sources[box]}
     row = {box: chain[box] if sources[box] else first_use.get(box, 1) - 1 for box in sources}
     if sum(abs(row[box] - row[s]) - 1 for box in sources for s in sources[box]) > MOST_BENDS:
-        picture.graph_attr.update(HURRIED)
+        picture.graph_attr.update(QUICK_LAYOUT)
 
     def place(graph: graphviz.Digraph, boxes: list[Box], level: int) -> None:
         groups: dict[Call, list[Box]] = defaultdict(list)
@@ -73,14 +73,12 @@ def draw_graph(
             title = style.module_title(call.name, call.scope)
             # On two lines, a title stays clear of the arrows that come from above.
             lines = [title] if across else title.split(": ", 1)
-            cluster = graphviz.Digraph(
-                f"cluster_{inside[0].id}_{level}", graph_attr=style.group(*lines)
-            )
+            cluster = style.cluster(f"{inside[0].id}_{level}", *lines)
             place(cluster, inside, level + 1)
             graph.subgraph(cluster)
 
     place(picture, outline.boxes, 0)
-    beside = _beside(sources) if any(box.groups for box in outline.boxes) else {}
+    beside = _sides_of_leaves(sources) if any(box.groups for box in outline.boxes) else {}
     for box in outline.boxes:
         for source in sources[box]:
             ends, look = (source.id, box.id), {"minlen": "0"} if source in beside else {}
@@ -90,7 +88,7 @@ def draw_graph(
     return picture
 
 
-def _beside(sources: dict[Box, Any]) -> dict[Box, int]:
+def _sides_of_leaves(sources: dict[Box, Any]) -> dict[Box, int]:
     """Leaves to put on side 0 or 1 of their only user, so that groups follow in one line."""
     uses = Counter(source for box in sources for source in sources[box])
     found: dict[Box, int] = {}
@@ -165,12 +163,8 @@ def _numbers(array: Array, name: str, fill: str | None = None) -> str:
     """A cell with a few numbers, or with a summary of many."""
     ink = PAPER if fill == ALARM else INK
     # Graphviz writes a cell's id, by which the page finds it, only if it has a tooltip.
-    attributes = {
-        "id": name,
-        "tooltip": name.partition("-")[2],
-        "bgcolor": fill,
-        "colspan": COLUMNS - 1,
-    }
+    tooltip = name.partition("-")[2]
+    attributes = {"id": name, "tooltip": tooltip, "bgcolor": fill, "colspan": COLUMNS - 1}
     rows = style.grid(array, 4 if np.size(array) == 1 else 3, rows=4, columns=4)
     if rows is None or np.size(array) == 1:
         return cell(rows[0][0] if rows else style.summary(array), ink, width=56, **attributes)

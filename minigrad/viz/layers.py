@@ -35,7 +35,7 @@ class Part:
         return max((part.height + 1 for part in self.parts), default=0)
 
 
-def dissect(item: Any, path: str = "", enclosing: tuple[int, ...] = ()) -> Part:
+def parts_of(item: Any, path: str = "", enclosing: tuple[int, ...] = ()) -> Part:
     """The tree of a model's parts. Their order is known only for `Sequential` and `MLP`."""
     if not isinstance(item, Module):
         return Part(path, item, [])
@@ -52,7 +52,9 @@ def dissect(item: Any, path: str = "", enclosing: tuple[int, ...] = ()) -> Part:
             if not (children and name.startswith(f"{children[-1][0]}.")):
                 children.append((name, module))
     prefix = f"{path}." if path else ""
-    parts = [dissect(m, prefix + name, enclosing) for name, m in children if id(m) not in enclosing]
+    parts = [
+        parts_of(m, prefix + name, enclosing) for name, m in children if id(m) not in enclosing
+    ]
     return Part(path, item, parts, chained)
 
 
@@ -74,7 +76,7 @@ def draw_layers(model: Part, depth: int | None, max_nodes: int) -> Picture:
             return name, name, None
         title = style.module_title(part.path or type(part.item).__name__, part.item)
         title += f", {count(_size(part.item.parameters()), 'parameter')}"
-        cluster = graphviz.Digraph(f"cluster_{name}", graph_attr=style.group(title))
+        cluster = style.cluster(name, title)
         parts = part.parts
         if len(parts) > max_nodes:
             ends = (max_nodes - 1) // 8

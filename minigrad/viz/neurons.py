@@ -1,6 +1,5 @@
 """A small network as textbooks draw it: a circle for each neuron, a line for each weight."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -107,8 +106,5 @@ def draw_neurons(columns: list[Column]) -> Picture:
     return picture
 
 
-def _in_order(part: Part) -> Iterator[Part]:
-    if not part.chained:
-        yield part
-    for inner in part.parts if part.chained else ():
-        yield from _in_order(inner)
+def _in_order(part: Part) -> list[Part]:
+    return [leaf for inner in part.parts for leaf in _in_order(inner)] if part.chained else [part]

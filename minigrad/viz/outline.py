@@ -76,17 +76,14 @@ class Outline:
                 boxes[owner] = Box(f"n{len(boxes)}", owner, groups)
             self.box_of[value] = box = boxes[owner]
             box.members.append(value)
-        for operation, arguments in ancestry.arguments.items():
+        for operation in ancestry.arguments:
             box = self.box_of[operation]
-            for parent in arguments:
-                if isinstance(parent, Value) and (source := self.box_of[parent]) is not box:
+            for parent in ancestry.parents(operation):
+                if (source := self.box_of[parent]) is not box:
                     box.inputs[parent] = source.outputs[parent] = None
         for value in ancestry.results:
             self.box_of[value].outputs[value] = None
-        self.boxes = sorted(
-            boxes.values(),
-            key=lambda box: box.members[-1].birth if box.members[-1].primitive else -1,
-        )
+        self.boxes = sorted(boxes.values(), key=_finish)
 
         shown = [value for box in self.boxes for value in box.outputs]
         self._shown = dict.fromkeys(shown + ancestry.named_leaves())
@@ -94,7 +91,7 @@ class Outline:
         for value, where in ancestry.nan_origins():
             box = self.box_of[value]
             place = "here" if box.owner is value else f"inside, at {value.op or 'a leaf'}"
-            parents = ancestry.parents(value) if value.primitive and where == "data" else []
+            parents = ancestry.parents(value) if where == "data" else []
             place += " or earlier" * any(is_forgotten(ancestry.data(p)) for p in parents)
             box.alarm = f"NaN {'gradient ' * (where == 'grad')}began {shorten(place)}"
         if not any(value.primitive or value.requires_grad for value in ancestry.results):
@@ -142,10 +139,9 @@ class Outline:
         """What a box that stands for many values holds."""
         if isinstance(box.owner, Call):
             return self._body(box) if box.owner.is_scan else _described(box.owner.scope)
-        if box.is_single and type(results := self.ancestry.data(box.owner)) is Results:
-            return [count(len(results), "result")]
         if box.is_single:
-            return []
+            data = self.ancestry.data(box.owner)
+            return [count(len(data), "result")] if type(data) is Results else []
         if box.owner is not LEFT_OUT:
             roles = Counter(map(self.role, box.members))
             return [", ".join(count(n, role) for role, n in roles.items())]
@@ -163,11 +159,8 @@ class Outline:
         uses: Counter[str] = Counter()
 
         def term(x: Any) -> str:
-            if (
-                not isinstance(x, Value)
-                or self.box_of[x] is not box
-                or (x in self._shown and not x.primitive)
-            ):
+            is_inside = isinstance(x, Value) and self.box_of[x] is box
+            if not is_inside or (x in self._shown and not x.primitive):
                 return self._term(x)
             if x not in local:
                 stem = "t" if x in step else "carry" if x.primitive else "x"
@@ -198,11 +191,8 @@ class Outline:
     def role(self, value: Value) -> str:
         if value.primitive:
             return "operation"
-        return (
-            "parameter"
-            if value.requires_grad or value in self.ancestry.parameter_names
-            else "input"
-        )
+        is_parameter = value.requires_grad or value in self.ancestry.parameter_names
+        return "parameter" if is_parameter else "input"
 
     def _given_name(self, value: Value) -> str:
         path = self.ancestry.parameter_names.get(value, "")
@@ -237,16 +227,14 @@ class Outline:
 
     def _formula(self, operation: Value, term: Callable[[Any], str], reach: int = -1) -> str:
         """The operation. Given a `reach`, those that are folded into it are written out so deep."""
-        name, params = str(operation.op), operation.params
+        name, params, parents = str(operation.op), operation.params, self.ancestry.parents
         terms = []
         for position, argument in enumerate(self.ancestry.arguments[operation]):
             if reach < 0 or not self._is_inside(argument, operation):
                 text = term(argument)
                 is_sum = isinstance(argument, Value) and re.search(r"\w *[-+−] *\w", text)
                 inner = "add" if is_sum and argument in self._shown else ""  # a label, like "a+b"
-            elif not reach and any(
-                self._is_inside(p, argument) for p in self.ancestry.arguments[argument]
-            ):
+            elif not reach and any(self._is_inside(p, argument) for p in parents(argument)):
                 text, inner = "…", ""
             else:
                 text, inner = shorten(self._formula(argument, term, max(0, reach - 1))), argument.op
@@ -269,10 +257,13 @@ class Outline:
 
     def _is_inside(self, argument: Any, user: Value) -> bool:
         """Whether `argument` is an operation in the same box as `user`."""
-        return (
-            bool(getattr(argument, "primitive", None))
-            and self.box_of[argument] is self.box_of[user]
-        )
+        is_operation = isinstance(argument, Value) and argument.primitive is not None
+        return is_operation and self.box_of[argument] is self.box_of[user]
+
+
+def _finish(box: Box) -> int:
+    """When its last operation ran. Leaves come before all."""
+    return box.members[-1].birth if box.members[-1].primitive else -1
 
 
 def _binds_tighter(outer: str, position: int, inner: str | None) -> bool:

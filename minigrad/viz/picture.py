@@ -51,10 +51,8 @@ class Picture(graphviz.Digraph):
             if not _load_fonts() and not format.startswith(_TEXT):
                 raise OSError(NO_FONT.format(format))
             graph = _parse("".join(lines))
-            if format == "png":
-                graph.graph_attr.update(
-                    {k: v for k, v in _BITMAP.items() if k not in self.graph_attr}
-                )
+            unset = {key: x for key, x in _BITMAP.items() if key not in self.graph_attr}
+            graph.graph_attr.update(unset if format == "png" else {})
             return graph.draw(format=format, prog=engine)
 
     def _pipe_lines_string(self, engine: str, format: str, lines: Iterable[str], **_: Any) -> str:

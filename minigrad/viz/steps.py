@@ -4,7 +4,9 @@ import html
 import json
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from importlib.resources import files
+from itertools import islice
 from string import Template
 from typing import Any, NamedTuple
 
@@ -120,11 +122,9 @@ class Lesson:
             else:
                 inside = [value for value in box.members if value.requires_grad and not value.op]
                 seen = {value: self.ancestry.data(value) for value in [*box.inputs, *inside]}
-            inputs = [
-                self.term(self.names[v], "input", seen[v]) for v in list(seen)[: MOST_TERMS + 1]
-            ]
-            outputs = [self._data(v, "output") for v in list(box.outputs)[: MOST_TERMS + 1]]
-            line = _line("list", *_cut(inputs), "→", *_cut(outputs))
+            inputs = _cut(self.term(self.names[v], "input", seen[v]) for v in seen)
+            outputs = _cut(self._data(v, "output") for v in box.outputs)
+            line = _line("list", *inputs, "→", *outputs)
             story = " ".join(map(str.strip, self.outline.contents(box)[:1]))
             steps.append(_step("forward", self.outline.title(box), story, box, [line]))
         return steps
@@ -169,10 +169,10 @@ class Lesson:
 
         if not box.is_single:
             step["story"] = "What comes out" + ", and then each operation inside" * explains + "."
-            arriving = [v for v in box.outputs if v in self.gradients][: MOST_TERMS + 1]
-            terms = [term for value in arriving for term in self._upstream(value)]
-            added = [self._added(v, _total(leaving[v])) for v in list(leaving)[: MOST_TERMS + 1]]
-            step["lines"].append(_line("list", *_cut(terms), "→", *_cut(added)))
+            arriving = [v for v in box.outputs if v in self.gradients]
+            terms = _cut(term for value in arriving for term in self._upstream(value))
+            added = _cut(self._added(v, _total(leaving[v])) for v in leaving)
+            step["lines"].append(_line("list", *terms, "→", *added))
         sender = None
         for share in shares:
             if explains:
@@ -194,15 +194,13 @@ class Lesson:
         total = self.totals[value] = self.totals[value] + share if len(shares) > 1 else share
         if (box := self.outline.box_of[value]).value is value:  # only one number fits its card
             step["totals"][box.id] = style.number(total.item()) if total.size == 1 else None
-        if len(shares) == self.expected[value] > 1:
+        if (uses := len(shares)) == self.expected[value] > 1:
             most = MOST_TERMS if value.size == 1 else LARGEST_GRID
             if rest := shares[most + 1 :] and shares[most:]:
                 shares = [*shares[:most], (f"{len(rest):,} others", sum(g for _, g in rest))]
             parts = [x for name, g in shares for x in ("+", self.term(f"from {name}", "share", g))]
             whole = self.term(self._slope(value), "gradient", self.gradients[value])
-            heading = (
-                f"{self.names[value]} is used {self.expected[value]:,} times: its shares add up"
-            )
+            heading = f"{self.names[value]} is used {uses:,} times: its shares add up"
             step["lines"] += [_line("heading", heading), _line("sum", *parts[1:], "=", whole)]
 
     def _chain_rule(self, share: Share) -> list[Any]:
@@ -286,8 +284,9 @@ def _line(kind: str, *items: Any) -> dict[str, Any]:
     return {"kind": kind, "items": items}
 
 
-def _cut(terms: list[Term]) -> list[Any]:
-    return [*terms[:MOST_TERMS], *["…"] * (len(terms) > MOST_TERMS)]
+def _cut(terms: Iterable[Term]) -> list[Any]:
+    first = list(islice(terms, MOST_TERMS + 1))
+    return [*first[:-1], "…"] if len(first) > MOST_TERMS else first
 
 
 def _total(shares: list[Share]) -> Array:
@@ -312,9 +311,8 @@ def _share(operation: Value, position: int, g: Array) -> Array:
 
 def _zero_times_infinity(g: Array, slopes: Array, share: Array) -> list[Any]:
     """A note, where arithmetic would have made a NaN and the backward pass did not."""
-    spared = np.isnan(g * slopes) & ~(
-        np.isnan(share) if share.shape == g.shape else np.isnan(share).all()
-    )
+    arrived = np.isnan(share) if share.shape == g.shape else np.isnan(share).all()
+    spared = np.isnan(g * slopes) & ~arrived
     notes = []
     for note, zero, other in ((UNUSED, g, slopes), (SHUT, slopes, g)):
         if (found := np.asarray(other)[spared & (zero == 0)]).size:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import graphviz
 import numpy as np
 
 from ..arrays import Array
@@ -61,9 +62,7 @@ def cell(text: str, ink: str = INK, *, bold: Any = False, **attributes: Any) -> 
 
 
 def tag(name: str, content: str, **attributes: Any) -> str:
-    settings = "".join(
-        f' {key}="{value}"' for key, value in attributes.items() if value is not None
-    )
+    settings = "".join(f' {key}="{x}"' for key, x in attributes.items() if x is not None)
     return f"<{name}{settings}>{content}</{name}>"
 
 
@@ -91,11 +90,12 @@ def card(kind: str, title: str, rows: Iterable[Iterable[str]] = ()) -> dict[str,
     }
 
 
-def group(*title: str) -> dict[str, str]:
-    """The attributes of a cluster."""
+def cluster(name: str, *title: str) -> graphviz.Digraph:
+    """An empty frame with a title."""
     label = f"<{table([[cell(line, GREY, bold=True)] for line in title], cellpadding=1)}>"
-    shade = {"color": "#88888866", "fillcolor": "#88888814"}
-    return {"label": label, "labeljust": "l", "labelloc": "t", "style": "filled,rounded", **shade}
+    look = {"style": "filled,rounded", "color": "#88888866", "fillcolor": "#88888814"}
+    attributes = {"label": label, "labeljust": "l", "labelloc": "t", **look}
+    return graphviz.Digraph(f"cluster_{name}", graph_attr=attributes)
 
 
 def caption(key: list[str], notes: Iterable[str] = ()) -> str:

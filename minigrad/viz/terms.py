@@ -23,12 +23,8 @@ class Terms:
             return words(name, role, style.count(len(array), "result"))
         array = moved(array, "cpu")
         if rows := style.grid(array, 4, LARGEST_GRID, LARGEST_GRID):
-            return {
-                "name": name,
-                "role": role,
-                "rows": rows,
-                "look": "matrix" * (np.size(array) > 1),
-            }
+            look = "matrix" * (np.size(array) > 1)
+            return {"name": name, "role": role, "rows": rows, "look": look}
         term = words(name, role, f"shape {array.shape}", style.summary(array))
         if not array.size or style.is_forgotten(array):
             return term
@@ -37,9 +33,9 @@ class Terms:
         corner = matrix[: LARGEST_SIDE**2 // width, :width]
         text = "\n".join(" ".join(f"{x + 0:.4g}" for x in row) for row in corner.tolist())
         text = text.replace("-", "−").replace("nan", "NaN")
-        caption = f"shape {array.shape}" + ", a row for each of the leading indices" * (
-            array.ndim > 2
-        )
+        caption = f"shape {array.shape}"
+        if array.ndim > 2:
+            caption += ", a row for each of the leading indices"
         if corner.size < array.size:
             caption += f": the first {len(corner):,} rows and {width:,} columns"
         return term | {"table": self.tables.setdefault(text, len(self.tables)), "caption": caption}
