@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .graph import BOOL, FLOAT, INT, ExportError, Graph, Port, renamed
+from .graph import BOOL, FLOAT, INT, ExportError, Graph, Port, nested, renamed
 
 OTHER_STEPS = (
     "The model takes other steps, or gives results of another rank, for a batch of {} than for a "
@@ -38,14 +38,13 @@ def merge(graphs: dict[int, Graph]) -> Graph:
             raise ExportError(OUT_OF_REACH.format(bound))
 
     merged, names = _Merged(sizes, last.inputs), {}
-    users = {name: node for node in last.all_nodes() for name in node.inputs}
+    users = {name: node for node in nested(last.nodes) for name in node.inputs}
     for name, constant in last.constants.items():
         arrays, user = [graph.constants[name] for graph in graphs.values()], users[name]
+        is_shape = user.kind == "Reshape" and user.inputs[1] == name
         if all(np.array_equal(array, constant, equal_nan=True) for array in arrays):
             merged.constants[name] = constant
-        elif found := merged.rule(
-            arrays, is_shape=user.kind == "Reshape" and user.inputs[1] == name
-        ):
+        elif found := merged.rule(arrays, is_shape):
             names[name] = found
         else:
             raise ExportError(NO_RULE.format(user.kind))
@@ -103,12 +102,10 @@ class _Merged(Graph):
         """One row, along each axis that grows."""
         varies = np.ptp([array.shape for array in arrays], axis=0) > 0
         row = arrays[-1][tuple(slice(1 if grows else None) for grows in varies)]
-        if row.size and all(
-            np.array_equal(array, np.broadcast_to(row, array.shape), equal_nan=True)
-            for array in arrays
-        ):
-            return self.add("Expand", self.constant(row, row.dtype), shape)
-        return ""
+        fits = (np.array_equal(x, np.broadcast_to(row, x.shape), equal_nan=True) for x in arrays)
+        if not (row.size and all(fits)):
+            return ""
+        return self.add("Expand", self.constant(row, row.dtype), shape)
 
     def _counting(self, arrays: list[np.ndarray], shape: str) -> str:
         """0, 1, 2 and so on."""

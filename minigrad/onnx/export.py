@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,21 +22,10 @@ from ..tracing.capture import capture
 from ..tracing.trees import Tree
 from ..training.data import called, count_rows, each, inputs
 from .batch import merge
-from .graph import (
-    ELEMENT_TYPES,
-    FLOAT,
-    INPUT,
-    INT,
-    ExportError,
-    Graph,
-    Node,
-    Port,
-    exported,
-    renamed,
-)
+from .graph import FLOAT, INT, ExportError, Graph, Node, Port, exported
+from .protobuf import protobuf
 from .translate import Translation, needed
 
-OPSET, IR_VERSION = 18, 8  # those of ONNX 1.13, which runtimes have long supported
 SMALL_BATCHES = (1, 2, 3, 8)
 # One large batch shows a model that works in chunks. It has fewer rows if they need much memory.
 LARGE_BATCH, LARGE_BYTES = 4099, 2**27
@@ -70,14 +60,14 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_shapes: bo
         program = _trace(model, rows, first)[0].program([]).decomposed()
         # Whole numbers alone are often features, like pixels. Beside others they are like lengths.
         arrays = trees.leaves(rows)
-        whole = len(arrays) > 1 or _looks_up(program, program.inputs[0])
+        whole = len(arrays) > 1 or _looks_up(program)
         arrays = [x.astype(INT if whole and x.dtype.kind == "i" else FLOAT) for x in arrays]
         rows = trees.rebuilt(rows, arrays)
         if fixed_shapes:
             graph = _graph(model, rows, None)
         else:
             graph = merge({size: _graph(model, rows, size) for size in _sizes(program, given)})
-    message = _message(onnx, graph, type(model).__name__)
+    message = protobuf(onnx, graph, type(model).__name__)
     onnx.checker.check_model(message, full_check=True)
     Path(path).expanduser().write_bytes(message.SerializeToString())
 
@@ -89,16 +79,11 @@ def _sizes(program: Program, given: int) -> list[int]:
     return sorted({*SMALL_BATCHES, min(given, large), large})
 
 
-def _looks_up(program: Program, x: Var) -> bool:
-    """Whether the model indexes with what comes of `x`, as an `Embedding` does."""
-    reached = {x}
-    for node in program.equations:
-        used = [type(arg) is Var and arg in reached for arg in node.args]
-        if any(used[FIRST_INDEX.get(node.op, len(used)) :]):
-            return True
-        if any(used):
-            reached.update(node.results)
-    return False
+def _looks_up(program: Program) -> bool:
+    """Whether the model indexes with what comes of its only input, as an `Embedding` does."""
+    nodes = [node for node in program.equations if node.op in FIRST_INDEX]
+    indices = [index for node in nodes for index in node.args[FIRST_INDEX[node.op] :]]
+    return any(replace(program, outputs=indices).reached([True]))
 
 
 def _named(tree: Tree, name: str) -> dict[str, Any]:
@@ -132,7 +117,7 @@ def _trace(model: Module, rows: Tree, size: int | None) -> tuple[Trace, dict[str
     trace, result = captured.trace, captured.result
     if any(name == DATA for _, name in trace.writes):
         raise ExportError(CHANGES_STATE)
-    named, taken = _named(result, "output"), list(_named(rows, INPUT))
+    named, taken = _named(result, "output"), list(_named(rows, "input"))
     if not named or named.keys() & taken or not all(hasattr(x, "shape") for x in named.values()):
         raise ExportError(
             "The model must return an array, or a tuple, list or dict of arrays "
@@ -143,7 +128,7 @@ def _trace(model: Module, rows: Tree, size: int | None) -> tuple[Trace, dict[str
 
 def _graph(model: Module, rows: Tree, size: int | None) -> Graph:
     trace, results = _trace(model, rows, size)
-    graph = Graph(inputs=list(_named(rows, INPUT)))
+    graph = Graph(inputs=list(_named(rows, "input")))
     translation = Translation(graph)
     for name, x in zip(graph.inputs, trace.inputs):
         translation.names[x], graph.ports[name] = name, Port(x.dtype, x.shape)
@@ -170,39 +155,3 @@ def _graph(model: Module, rows: Tree, size: int | None) -> Graph:
         graph.ports[name] = port = Port(exported(array.dtype), array.shape)
         graph.nodes.append(Node("Identity", (translation.tensor(array, port.dtype),), (name,), {}))
     return graph
-
-
-def _port_messages(helper: Any, ports: dict[str, Port]) -> list[Any]:
-    return [
-        helper.make_tensor_value_info(name, ELEMENT_TYPES[port.dtype], port.shape)
-        for name, port in ports.items()
-    ]
-
-
-def _node_messages(helper: Any, nodes: list[Node]) -> list[Any]:
-    messages = []
-    for kind, sources, outputs, settings in nodes:
-        if body := settings.get("body"):
-            ports = [_port_messages(helper, side) for side in (body.inputs, body.outputs)]
-            inner = helper.make_graph(_node_messages(helper, body.nodes), outputs[0], *ports)
-            settings = settings | {"body": inner}
-        messages.append(helper.make_node(kind, sources, outputs, outputs[0], **settings))
-    return messages
-
-
-def _message(onnx: Any, graph: Graph, title: str) -> Any:
-    """The graph as ONNX's protobuf, with equal constants stored once."""
-    helper, shared = onnx.helper, {}
-    first: dict[Any, str] = {}
-    for name, array in graph.constants.items():
-        key = (array.dtype, array.shape, array.tobytes()) if name.startswith("/") else name
-        shared[name] = first.setdefault(key, name)
-    nodes = _node_messages(helper, renamed(graph.nodes, shared))
-    stored = [onnx.numpy_helper.from_array(graph.constants[name], name) for name in first.values()]
-    ports, first_result = _port_messages(helper, graph.ports), len(graph.inputs)
-    return helper.make_model(
-        helper.make_graph(nodes, title, ports[:first_result], ports[first_result:], stored),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="minigrad",
-    )

@@ -10,7 +10,8 @@ import numpy as np
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 ELEMENT_TYPES = {FLOAT: 1, INT: 7, BOOL: 9}  # their numbers in ONNX's TensorProto
-INPUT = "input"
+FAR = np.iinfo(INT).max  # an open end of a slice
+Names = tuple[str, ...]
 
 
 class ExportError(TypeError):
@@ -19,8 +20,8 @@ class ExportError(TypeError):
 
 class Node(NamedTuple):
     kind: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
+    inputs: Names
+    outputs: Names
     attributes: dict[str, Any]
 
 
@@ -53,19 +54,17 @@ class Graph:
 
     def add(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node and name its result. An input that is not a name is a constant of int64."""
-        names = [x if isinstance(x, str) else self.constant(x, INT) for x in inputs]
-        result = self.new_name(kind)
-        outputs = (result, f"{result}_indices") if kind == "TopK" else (result,)
-        self.nodes.append(Node(kind, tuple(names), outputs, attributes))
-        return result
+        return self.add_several(1, kind, *inputs, **attributes)[0]
+
+    def add_several(self, results: int, kind: str, *inputs: Any, **attributes: Any) -> Names:
+        names = tuple(x if isinstance(x, str) else self.constant(x, INT) for x in inputs)
+        outputs = tuple(self.new_name(kind) for _ in range(results))
+        self.nodes.append(Node(kind, names, outputs, attributes))
+        return outputs
 
     def new_name(self, kind: str) -> str:
         self.named += 1
         return f"{self.prefix}{kind}_{self.named}"
-
-    def all_nodes(self) -> Iterator[Node]:
-        """With those inside loops."""
-        return _nested(self.nodes)
 
     def constant(self, numbers: Any, dtype: np.dtype, name: str = "") -> str:
         name, array = name or f"{self.prefix}constant_{len(self.constants)}", np.asarray(numbers)
@@ -84,11 +83,12 @@ class Graph:
         return self.add("Reshape", name, shape, **({"allowzero": 1} if 0 in shape else {}))
 
 
-def _nested(nodes: list[Node]) -> Iterator[Node]:
+def nested(nodes: list[Node]) -> Iterator[Node]:
+    """These nodes, and those inside their loops."""
     for node in nodes:
         yield node
         if body := node.attributes.get("body"):
-            yield from _nested(body.nodes)
+            yield from nested(body.nodes)
 
 
 def renamed(nodes: list[Node], names: dict[str, str]) -> list[Node]:
@@ -106,3 +106,8 @@ def exported(dtype: np.dtype) -> np.dtype:
     if dtype.kind == "u" or (dtype != BOOL and dtype.itemsize < 4):
         raise ExportError(f"Cannot export arithmetic in {dtype}. Use float32, float64 or int64.")
     return {"b": BOOL, "i": INT, "f": FLOAT}[dtype.kind]
+
+
+def working_type(node: Any) -> np.dtype:
+    """The type to compute in. ONNX has little but logic for booleans, so they become integers."""
+    return FLOAT if exported(node.dtype) == FLOAT else INT

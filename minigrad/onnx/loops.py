@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..tracing import Equation, Program, Var
-from .graph import BOOL, INT, Body, Node, Port, exported
+from .graph import BOOL, INT, Body, Names, Port, exported
 
 if TYPE_CHECKING:
     from .translate import Translation
 
 
-def _scan(t: Translation, node: Equation) -> list[str]:
+def _scan(t: Translation, node: Equation) -> Names:
     body, carried, length = (node.params[name] for name in ("body", "carried", "length"))
     args = _arguments(t, node)
     if len(args) == carried:  # `Scan` counts its steps by what it scans
@@ -23,15 +23,15 @@ def _scan(t: Translation, node: Equation) -> list[str]:
     settings = {"num_scan_inputs": scanned, "scan_input_directions": [int(way)] * scanned}
     settings |= {"scan_output_directions": [int(way)] * stacked} if stacked else {}
     inner = _body(t, body, body.inputs[node.params["fixed"] :])
-    return _add(t, "Scan", args, len(node.results), body=inner, **settings)
+    return t.graph.add_several(len(node.results), "Scan", *args, body=inner, **settings)
 
 
-def _while_loop(t: Translation, node: Equation) -> list[str]:
+def _while_loop(t: Translation, node: Equation) -> Names:
     """The first carried value says whether to go on. `Loop` also wants it before all the others."""
     body, args = node.params["body"], _arguments(t, node)
     inputs = [Var((), INT), Var((), BOOL), *body.inputs[node.params["fixed"] :]]
     inner = _body(t, replace(body, outputs=[body.outputs[0], *body.outputs]), inputs)
-    return _add(t, "Loop", ["", args[0], *args], len(node.results), body=inner)
+    return t.graph.add_several(len(node.results), "Loop", "", args[0], *args, body=inner)
 
 
 def _arguments(t: Translation, node: Equation) -> list[str]:
@@ -55,12 +55,6 @@ def _body(t: Translation, program: Program, inputs: Sequence[Var]) -> Body:
 
 def _port(atom: Any) -> Port:
     return Port(exported(atom.dtype), (None,) * atom.ndim)  # any size may be the batch's
-
-
-def _add(t: Translation, kind: str, args: list[str], results: int, **attributes: Any) -> list[str]:
-    names = [t.graph.new_name(kind) for _ in range(results)]
-    t.graph.nodes.append(Node(kind, tuple(args), tuple(names), attributes))
-    return names
 
 
 LOOPS = {"scan": _scan, "while_loop": _while_loop}

@@ -12,16 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ops import indexing
+from ..core import skip_unused
 from ..ops.checks import check
 from ..ops.correlation import correlate, spread, weigh
 from ..ops.shapes import along
 from ..tracing import Equation, Loop, Program, Trace, Var
 from ..transforms.looping import TOO_MANY
-from .graph import BOOL, FLOAT, INT, ExportError, Graph, exported
+from .graph import BOOL, FAR, FLOAT, INT, ExportError, Graph, exported, working_type
+from .indexing import assign, getitem, scatter
 from .loops import LOOPS
-
-FAR = np.iinfo(INT).max  # an open end of a slice
 
 
 def needed(program: Program) -> Program:
@@ -71,85 +70,12 @@ class Translation:
         self.extend(trace.program([result]))
         return self.names[result.variable]
 
-    def index(self, x: str, shape: tuple[int, ...], key: indexing.Key, arrays: Any) -> str:
-        """`x[key]` by NumPy's rules: slices and new axes first, then integers and arrays."""
-        add, parts = self.graph.add, _without_masks(indexing.join(key, arrays))
-        skipped = len(shape) - sum(part is not None and part is not ... for part in parts)
-        picks = [i for i, part in enumerate(parts) if _is_pick(part)]
-        adjacent = not picks or picks[-1] - picks[0] == len(picks) - 1
-        spelled = [
-            p for part in parts for p in ([slice(None)] * skipped if part is ... else [part])
-        ]
-        rank = len(shape) + sum(part is None for part in parts)
-
-        if new := [axis for axis, part in enumerate(spelled) if part is None]:
-            x = add("Unsqueeze", x, new)
-        for axis, part in enumerate(spelled):
-            if type(part) is slice and part != slice(None):
-                x = self.cut(x, axis, shape[axis - sum(a < axis for a in new)], part)
-
-        picked: dict[int, Any] = {axis: part for axis, part in enumerate(spelled) if _is_pick(part)}
-        if len(picked) < 2 or not any(np.ndim(part) for part in picked.values()):
-            for axis in reversed(picked):
-                x = add("Gather", x, self.tensor(picked[axis], INT), axis=axis)
-            return x
-        common = np.broadcast_shapes(*map(np.shape, picked.values()))
-        spread = [add("Expand", self.tensor(part, INT), common) for part in picked.values()]
-        places = add("Concat", *[add("Unsqueeze", part, [-1]) for part in spread], axis=-1)
-        rest = [axis for axis in range(rank) if axis not in picked]
-        x = add("GatherND", add("Transpose", x, perm=[*picked, *rest]), places)
-        n, at = len(common), min(picked) if adjacent else 0  # where NumPy puts the index's axes
-        order = [*range(n, n + at), *range(n), *range(n + at, n + len(rest))]
-        return add("Transpose", x, perm=order)
-
-    def cut(self, x: str, axis: int, length: int, part: slice) -> str:
-        """`x`, sliced along an axis of this length."""
-        start, stop, step = part.start, part.stop, part.step or 1
-        self.graph.cuts.append((length, max(abs(start or 0), abs(stop or 0))))
-        if step < 0:  # ONNX takes a row where NumPy takes none, if the start lies before the first
-            x = self.graph.add("Slice", x, [-1], [-FAR], [axis], [-1])
-            start, stop = (None if end is None else -1 - end for end in (start, stop))
-        stop = FAR if stop is None else stop
-        return self.graph.add("Slice", x, [start or 0], [stop], [axis], [abs(step)])
-
-    def spread(self, node: Equation, values: Any, key: indexing.Key, arrays: Any) -> list[str]:
-        """The places that an index names in `node`, flattened, and the value for each of them."""
-        graph = self.graph
-        numbered = graph.reshape(graph.add("Range", 0, node.size, 1), node.shape)
-        places = self.index(numbered, node.shape, key, arrays)
-        values = graph.add(
-            "Expand", self.tensor(values, _working(node)), graph.add("Shape", places)
-        )
-        return [graph.reshape(name, [-1]) for name in (places, values)]
-
-
-def _is_pick(part: Any) -> bool:
-    return part is not None and part is not ... and type(part) is not slice
-
-
-def _without_masks(parts: indexing.Key) -> list[Any]:
-    """Constant masks as the positions that they select. The trace has refused all others."""
-    plain: list[Any] = []
-    for part in parts:
-        if getattr(part, "dtype", None) != BOOL:
-            plain.append(part)
-        elif part.ndim:
-            plain += part.nonzero()
-        else:
-            raise ExportError("Cannot export indexing with True or False. Add an axis with None.")
-    return plain
-
-
-def _working(node: Equation) -> np.dtype:
-    """The type to compute in. ONNX has little but logic for booleans, so they become integers."""
-    return FLOAT if exported(node.dtype) == FLOAT else INT
-
 
 Translate = Callable[[Translation, Equation], str]
 
 
 def _numeric(translate: Translate) -> Translate:
-    """For a translation whose result has the `_working` type."""
+    """For a translation whose result has the `working_type` type."""
 
     def wrapped(t: Translation, node: Equation) -> str:
         name = translate(t, node)
@@ -159,7 +85,7 @@ def _numeric(translate: Translate) -> Translate:
 
 
 def _same(kind: str, t: Translation, node: Equation) -> str:
-    return t.graph.add(kind, *[t.tensor(arg, _working(node)) for arg in node.args])
+    return t.graph.add(kind, *[t.tensor(arg, working_type(node)) for arg in node.args])
 
 
 def _scaled(kind: str, t: Translation, node: Equation) -> str:
@@ -174,7 +100,7 @@ def _scaled(kind: str, t: Translation, node: Equation) -> str:
 
 
 def _composed(function: Callable[..., Any], t: Translation, node: Equation) -> str:
-    return t.compose(partial(function, **node.params), node.args, _working(node))
+    return t.compose(partial(function, **node.params), node.args, working_type(node))
 
 
 def _compared(kind: str, t: Translation, node: Equation) -> str:
@@ -203,18 +129,18 @@ def _rounded(kind: str, t: Translation, node: Equation) -> str:
         whole, rest = np.divmod(x, scale)
         return (whole + (2 * rest + whole % 2 > scale)) * scale  # a half goes to the even side
 
-    return t.compose(rounded, node.args, _working(node))
+    return t.compose(rounded, node.args, working_type(node))
 
 
 def _where(t: Translation, node: Equation) -> str:
     condition, *choices = node.args
-    choices = [t.tensor(choice, _working(node)) for choice in choices]
+    choices = [t.tensor(choice, working_type(node)) for choice in choices]
     return t.graph.add("Where", t.tensor(condition, BOOL), *choices)
 
 
 def _divided(t: Translation, node: Equation) -> str:
     """`fmod`, `remainder` and `floor_divide`, from a division that rounds toward zero."""
-    add, dtype = t.graph.add, _working(node)
+    add, dtype = t.graph.add, working_type(node)
     a, b = (t.tensor(x, dtype) for x in node.args)
     if dtype == FLOAT:
         rest = add("Mod", a, b, fmod=1)
@@ -236,7 +162,7 @@ def _divided(t: Translation, node: Equation) -> str:
 
 
 def _power(t: Translation, node: Equation) -> str:
-    if _working(node) == FLOAT:
+    if working_type(node) == FLOAT:
         return _same("Pow", t, node)
     return t.compose(_power_by_squaring, node.args, INT)  # runtimes' `Pow` goes through floats
 
@@ -252,7 +178,7 @@ def _power_by_squaring(base: Any, exponent: Any) -> Any:
 
 
 def _reduced(kind: str, t: Translation, node: Equation) -> str:
-    add, dtype, axes = t.graph.add, _working(node), node.params["axis"]
+    add, dtype, axes = t.graph.add, working_type(node), node.params["axis"]
     x, keepdims = t.tensor(node.args[0], dtype), int(node.params["keepdims"])
     if not axes:
         return x
@@ -276,7 +202,7 @@ def _nans(t: Translation, x: str) -> str:
 def _along_axis(t: Translation, node: Equation) -> tuple[str, int, int]:
     """The operand, flattened if the axis is None, then the axis and its length."""
     (x,), axis = node.args, node.params["axis"]
-    name = t.tensor(x, _working(x))
+    name = t.tensor(x, working_type(x))
     if axis is None or not x.ndim:
         return t.graph.reshape(name, [-1]), 0, x.size
     return name, int(axis) % x.ndim, x.shape[axis]
@@ -285,7 +211,7 @@ def _along_axis(t: Translation, node: Equation) -> tuple[str, int, int]:
 def _position(kind: str, t: Translation, node: Equation) -> str:
     add, (x, axis, _) = t.graph.add, _along_axis(t, node)
     position = add(kind, x, axis=axis)
-    if _working(node.args[0]) == FLOAT:  # the first NaN wins
+    if working_type(node.args[0]) == FLOAT:  # the first NaN wins
         found = t.graph.cast(add("ReduceMax", nans := _nans(t, x), [axis]), BOOL)
         position = add("Where", found, add("ArgMax", nans, axis=axis), position)
     return t.graph.reshape(position, node.shape)
@@ -295,13 +221,13 @@ def _sorted(t: Translation, node: Equation) -> str:
     add, (x, axis, length) = t.graph.add, _along_axis(t, node)
 
     def order_of(keys: str) -> str:
-        add("TopK", keys, [length], axis=axis, largest=0)  # ties keep their order
-        return t.graph.nodes[-1].outputs[1]
+        """Ties keep theirs."""
+        return t.graph.add_several(2, "TopK", keys, [length], axis=axis, largest=0)[1]
 
     def taken(items: str, order: str) -> str:
         return add("GatherElements", items, order, axis=axis)
 
-    if _working(node.args[0]) == FLOAT:  # by number, and then the NaNs to the end
+    if working_type(node.args[0]) == FLOAT:  # by number, and then the NaNs to the end
         order = order_of(t.compose(lambda x: np.where(np.isnan(x), 0, x), [x], FLOAT))
         order = taken(order, order_of(taken(_nans(t, x), order)))
     else:
@@ -328,36 +254,6 @@ def _joined(t: Translation, node: Equation) -> str:
     if node.op.name == "stack":
         parts = [t.graph.add("Unsqueeze", part, [axis]) for part in parts]
     return t.graph.add("Concat", *parts, axis=axis)
-
-
-def _getitem(t: Translation, node: Equation) -> str:
-    x, *arrays = node.args
-    return t.index(_converted(t, node), x.shape, node.params["key"], arrays)
-
-
-def _scatter(t: Translation, node: Equation) -> str:
-    pieces, dtype = list(indexing.pieces(node.args, node.params["keys"])), _working(node)
-    values, key, _ = pieces[0]
-    if len(pieces) == 1 and len(key) == len(node.shape) > 0 and all(type(s) is slice for s in key):
-        spans = [range(n)[part] for part, n in zip(key, node.shape)]
-        if all(s.step == 1 and s for s in spans) and tuple(map(len, spans)) == np.shape(values):
-            margins = [s.start for s in spans] + [n - s.stop for s, n in zip(spans, node.shape)]
-            return t.graph.add("Pad", t.tensor(values, dtype), margins)
-    result = t.graph.add("Expand", t.tensor(0, dtype), [node.size])
-    for piece in pieces:
-        result = t.graph.add("ScatterElements", result, *t.spread(node, *piece), reduction="add")
-    return t.graph.reshape(result, node.shape)
-
-
-def _assign(t: Translation, node: Equation) -> str:
-    """A plain scatter may not repeat a place. So number the writes, and take each place's last."""
-    add, (x, values, *arrays) = t.graph.add, node.args
-    places, values = t.spread(node, values, node.params["key"], arrays)
-    old = t.graph.reshape(t.tensor(x, _working(node)), [-1])
-    both = add("Concat", old, values, axis=0)
-    writes = add("Range", node.size, add("Size", both), 1)
-    last = add("ScatterElements", add("Range", 0, node.size, 1), places, writes, reduction="max")
-    return t.graph.reshape(add("Gather", both, last, axis=0), node.shape)
 
 
 def _windows(x: Any, size: Any, stride: Any, dilation: Any) -> Any:
@@ -431,9 +327,8 @@ _NUMERIC: dict[str, Translate] = {
         log1p=lambda x: _near_zero(x, (1, -1 / 2, 1 / 3, -1 / 4), np.log(1 + x)),
         expm1=lambda x: _near_zero(x, (1, 1 / 2, 1 / 6, 1 / 24), np.exp(x) - 1),
         logaddexp=_logaddexp,
-        skip_unused=lambda share, g: np.where((g == 0) & np.isnan(share), 0, share),
         windows=_windows,
-        **{op.name: op.forward for op in (correlate, spread, weigh)},
+        **{op.name: op.forward for op in (correlate, spread, weigh, skip_unused)},
     ),
     **_each(_scaled, multiply="Mul", divide="Div"),
     **_each(_rounded, floor="Floor", ceil="Ceil", rint="Round", round="Round"),
@@ -441,7 +336,7 @@ _NUMERIC: dict[str, Translate] = {
     **_each(_position, argmax="ArgMax", argmin="ArgMin"),
     "remainder": _divided, "fmod": _divided, "floor_divide": _divided, "power": _power,
     "where": _where, "sort": _sorted, "argsort": _sorted,
-    "cumsum": _cumsum, "scatter": _scatter, "set": _assign, "overlap_add": _overlap_add,
+    "cumsum": _cumsum, "scatter": scatter, "set": assign, "overlap_add": _overlap_add,
 }
 TRANSLATIONS: dict[str, Translate] = {
     **{name: _numeric(translate) for name, translate in _NUMERIC.items()},
@@ -459,6 +354,6 @@ TRANSLATIONS: dict[str, Translate] = {
     "broadcast_to": lambda t, node: t.graph.add("Expand", _converted(t, node), node.shape),
     "astype": _converted, "positive": _converted, "number": _converted,
     "stop_gradient": _converted, "transpose": _transpose,
-    "concatenate": _joined, "stack": _joined, "getitem": _getitem, "check": _check,
+    "concatenate": _joined, "stack": _joined, "getitem": getitem, "check": _check,
 }
 # fmt: on
