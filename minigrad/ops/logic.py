@@ -60,11 +60,6 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return isclose(a, b, rtol, atol, equal_nan=equal_nan)
 
 
-@implements(np.allclose)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
-    return bool(_isclose(a, b, rtol, atol, equal_nan).all())
-
-
 @implements(np.array_equal)
 def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a1, a2 = as_array(a1), as_array(a2)

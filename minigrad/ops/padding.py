@@ -11,12 +11,7 @@ from .indexing import placed
 from .selection import take
 from .shapes import broadcast_to
 
-_STATISTICS: dict[str, Any] = {
-    "mean": np.mean,
-    "median": np.median,
-    "maximum": np.max,
-    "minimum": np.min,
-}
+_STATISTICS = {"mean": np.mean, "median": np.median, "maximum": np.max, "minimum": np.min}
 _PAD_SETTINGS = {"constant": "constant_values", "linear_ramp": "end_values"}
 _PAD_SETTINGS |= dict.fromkeys(_STATISTICS, "stat_length")
 
@@ -31,11 +26,8 @@ def _pad(
     end_values: Any = None,
     stat_length: Any = None,
 ) -> Any:
-    given = {
-        "constant_values": constant_values,
-        "end_values": end_values,
-        "stat_length": stat_length,
-    }
+    settings = constant_values, end_values, stat_length
+    given = dict(zip(("constant_values", "end_values", "stat_length"), settings))
     for name, setting in given.items():
         if setting is not None and name != _PAD_SETTINGS.get(mode):
             raise ValueError(f"{name} does not go with mode={mode!r}.")
@@ -72,13 +64,12 @@ def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
 
 
 def _pad_from_edges(array: Array, widths: list[list[int]], mode: str, setting: Any) -> Array:
+    if setting is not None:
+        setting = np.broadcast_to(as_array(setting), (array.ndim, 2))
+
     def margin(inward: Array, width: int, axis: int, side: int) -> Array:
         """What precedes the first axis of `inward`."""
-        own = (
-            setting
-            if setting is None
-            else np.broadcast_to(as_array(setting), (array.ndim, 2))[axis, side]
-        )
+        own = None if setting is None else setting[axis, side]
         if mode == "linear_ramp":
             end = 0 if own is None else asarray_like(own, array)
             return np.linspace(end, inward[0], width, endpoint=False, dtype=array.dtype)

@@ -102,3 +102,12 @@ def test_bincount_of_a_batch_needs_enough_bins():
 
 def test_the_spread_of_one_element_is_flat():
     assert mg.hessian(np.std)(np.array([2.0])) == 0
+
+
+@pytest.mark.parametrize("scale", [1, 1e200, 1e-200])
+def test_slopes_of_long_arrays_whose_squares_leave_the_range(scale):
+    x = np.linspace(0.5, 2, 1000)
+    by_angle = mg.grad(lambda y: np.arctan2(y, scale).sum())(scale * x)
+    np.testing.assert_allclose(by_angle, 1 / (1 + x * x) / scale)
+    by_area = mg.grad(lambda y: np.arcsinh(y).sum())(scale * x)
+    np.testing.assert_allclose(by_area, 1 / np.hypot(1, scale * x))

@@ -82,6 +82,27 @@ def test_slopes_at_zeros():
     assert np.isnan(mg.grad(lambda p: stats.bernoulli.pmf(1, p))(0.0))
 
 
+@pytest.mark.parametrize(
+    ("args", "kwargs"), [((), {}), ((2, 0, 1, 1), {}), ((2,), {"a": 2}), ((2,), {"shift": 1})]
+)
+def test_a_distribution_names_its_parameters(args, kwargs):
+    with pytest.raises(TypeError, match="a, loc, scale"):
+        stats.gamma.logpdf(1.0, *args, **kwargs)
+
+
+def test_no_result_is_its_argument():
+    x = np.array([0.2, 0.4])
+    assert not np.shares_memory(stats.uniform.cdf(x), x)
+
+
+def test_infinite_degrees_of_freedom_give_the_normal_slopes():
+    assert_allclose(mg.grad(stats.t.logpdf, (0, 1))(1.5, np.inf), (-1.5, 0), atol=1e-90)
+
+
+def test_the_root_of_a_matrix_with_complex_eigenvalues():
+    mg.gradcheck(linalg.sqrtm, np.array([[2.0, -3, 0.5], [3, 1, 0.2], [0.1, 0.4, 2]]))
+
+
 def test_a_singular_normal_whose_support_turns():
     def density(factor, z, library=stats):
         return library.multivariate_normal.logpdf(factor @ z, None, factor @ factor.T, True)
