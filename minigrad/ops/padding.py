@@ -11,7 +11,7 @@ from .indexing import placed
 from .selection import take
 from .shapes import broadcast_to
 
-_STATISTICS = {"mean": np.mean, "median": np.median, "maximum": np.max, "minimum": np.min}
+_STATISTICS: Any = {"mean": np.mean, "median": np.median, "maximum": np.max, "minimum": np.min}
 _PAD_SETTINGS = {"constant": "constant_values", "linear_ramp": "end_values"}
 _PAD_SETTINGS |= dict.fromkeys(_STATISTICS, "stat_length")
 

@@ -68,6 +68,10 @@ def _result(out: Array, invalid: Array) -> Array:
     return out[()] if type(out) is np.ndarray else out
 
 
+def _are_positive(*shapes: Array) -> list[Array]:
+    return [shape > 0 for shape in shapes]
+
+
 def _mirrored(formula: Any) -> Any:
     return formula and (lambda z, *shapes: formula(-z, *shapes))
 
@@ -95,7 +99,7 @@ class Univariate(Distribution):
         shapes: str = "",
         *,
         support: Callable[..., tuple[Any, Any]] = lambda *shapes: (-np.inf, np.inf),
-        valid: Callable[..., list[Array]] = lambda *shapes: [shape > 0 for shape in shapes],
+        valid: Callable[..., list[Array]] = _are_positive,
         logpdf: Formula,
         cdf: Any = None,
         sf: Any = None,
