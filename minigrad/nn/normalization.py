@@ -16,12 +16,6 @@ from .parameters import filled
 from .settings import amount_or_value, count, flag
 
 
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """`x` less its mean, and the variance, with the axes kept."""
-    centered = x - x.mean(axes, keepdims=True)
-    return centered, (centered**2).mean(axes, keepdims=True)
-
-
 class LayerNorm(Module):
     """Normalize each sample over its last axes, of sizes `shape`: (..., *shape) in and out.
 
@@ -45,8 +39,7 @@ class LayerNorm(Module):
         x, shape = in_dtype(x, self.weight.dtype), self.weight.shape
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"{self} takes a shape that ends in {shape}, not {x.shape}.")
-        centered, variance = _moments(x, tuple(range(-len(shape), 0)))
-        return centered * (1 / np.sqrt(variance + self.eps)) * self.weight + self.bias
+        return standardized(x, tuple(range(-len(shape), 0)), self.eps)[0] * self.weight + self.bias
 
     def describe(self) -> str:
         return f"{self.weight.shape}"
@@ -81,8 +74,7 @@ class GroupNorm(Module):
         if x.shape[1:2] != (self.num_channels,):
             raise ValueError(f"{self} takes shape (N, {self.num_channels}, ...), not {x.shape}.")
         groups = x.reshape(len(x), self.num_groups, prod(x.shape[1:]) // self.num_groups)
-        centered, variance = _moments(groups, (2,))
-        out = (centered * (1 / np.sqrt(variance + self.eps))).reshape(x.shape)
+        out = standardized(groups, (-1,), self.eps)[0].reshape(x.shape)
         column = (-1,) + (1,) * (x.ndim - 2)
         out = out if self.weight is None else out * self.weight.reshape(column)
         return out if self.bias is None else out + self.bias.reshape(column)
@@ -127,7 +119,8 @@ class BatchNorm(Module):
                 f"In training, {self} needs two or more values a channel, but got shape {x.shape}. "
                 "Call eval() to predict, and train on batches of two or more rows."
             )
-        out, mean, variance = standardized(x, weight, bias, self.eps)
+        axis = (-x.ndim, *range(2 - x.ndim, 0))
+        out, mean, variance = standardized(x, axis, self.eps, weight, bias)
         unbiased = variance.detach() * (n / (n - 1))
         for running, now in (self.running_mean, mean.detach()), (self.running_var, unbiased):
             running.data = (1 - self.momentum) * running + self.momentum * now.ravel()

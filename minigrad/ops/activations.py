@@ -12,12 +12,13 @@ from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
 from .logic import zeroed
+from .recycling import blank, is_large
 from .reductions import Axes, axes_of, kept
 
 
 def _logistic(x: Array) -> Array:
-    small = np.exp(-abs(x))  # never overflows
-    return np.maximum(small, x >= 0) / (1 + small)
+    odds = np.exp(np.minimum(x, 40 if x.dtype.itemsize > 2 else 10))  # by then it rounds to 1
+    return odds / (1 + odds)
 
 
 # On a lone number, Python's `if` is twenty times as quick as NumPy's functions.
@@ -31,6 +32,8 @@ def _rectify(x: Array) -> Array:
 def _rectify_array(x: Array) -> Array:
     if is_complex(x):
         raise TypeError(ONLY_REAL)
+    if is_large(x):  # NumPy's maximum of an array and a number is four times as slow
+        return x.clip(0, np.inf, out=blank(x.shape, x.dtype))
     return np.maximum(x, 0)
 
 

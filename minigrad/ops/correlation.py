@@ -5,12 +5,13 @@ O, *positions). Each primitive makes one of the three from the other two, so the
 the other two primitives. They are products with the windows, which are never kept.
 
 All take `stride` and `dilation`, and `margins`: the zeros before and after each axis of an image.
+The formulas here serve a GPU, ONNX and small inputs. `by_rows.py` is quicker on NumPy's arrays.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial, reduce
 from math import prod
-from operator import add, iadd, matmul
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ import numpy as np
 from ..arrays import Array
 from ..arrays.precision import long_product, long_sum, narrowed, widened
 from ..core import Primitive
+from . import by_rows
 from .shapes import Shape
-from .windows import compact, overlap_add, windows
+from .windows import overlap_add, windows
 
 Margins = tuple[tuple[int, int], ...]
-CACHED = 2**20  # bytes of windows that NumPy copies at once, to multiply them while in the cache
 
 
 def framing(pixels: Shape, margins: Margins) -> tuple[Shape, Any, Any]:
@@ -42,87 +43,50 @@ def framing(pixels: Shape, margins: Margins) -> tuple[Shape, Any, Any]:
 def _framed(x: Array, margins: Margins) -> Array:
     sizes, outer, inner = framing(x.shape[3:], margins)
     widths = [(part.start, n - part.stop) for part, n in zip(outer[1:], sizes)]
-    if not any(map(any, widths)):
-        return x[inner]
-    if type(x) is not np.ndarray:
-        return np.pad(x[inner], [(0, 0)] * 3 + widths)
-    framed = np.zeros(x.shape[:3] + sizes, x.dtype)  # np.pad takes twice as long
-    framed[outer] = x[inner]
-    return framed
-
-
-def _batches(x: Array, growth: int) -> list[slice]:
-    """Runs of images that fit the cache when they have grown by this factor."""
-    if type(x) is not np.ndarray or not x.size:
-        return [slice(None)]
-    count = 1 + CACHED // (x[0].nbytes * growth)
-    return [slice(start, start + count) for start in range(0, len(x), count)]
-
-
-def _taps(x: Array, w: Shape) -> list[slice]:
-    """Rows of a filter to take one by one, since their windows need no copy. Or all, if thin."""
-    is_deep = type(x) is np.ndarray and len(w) > 4 and w[2] * w[-1] >= max(w[1], 16)
-    return [slice(i, i + 1) for i in range(w[3])] if is_deep else [slice(None)]
-
-
-def _columns(
-    x: Array, w: Shape, stride: Shape, dilation: Shape, margins: Margins
-) -> Iterator[tuple[slice, list[Array], Shape]]:
-    """For each run of images: (the run, a matrix of its windows for each of `_taps`, positions)."""
-    x, size, taps = _framed(x, margins), w[3:], _taps(x, w)
-    positions = windows(x, size=size, stride=stride, dilation=dilation).shape[-len(size) :]
-    # The last axis is copied first. Along the others, a window is then made of whole rows.
-    rows = windows(x, size=size[-1:], stride=stride[-1:], dilation=dilation[-1:])
-    rows, across = np.moveaxis(rows, -2, 3), (*stride[:-1], 1)
-    depth = prod(w[2:]) // len(taps)
-    for run in _batches(x, 1 + prod(size) // len(taps) // prod(stride)):
-        parts = windows(compact(rows[run]), size=(*size[:-1], 1), stride=across, dilation=dilation)
-        parts, shape = parts.swapaxes(3, 3 + len(size)), (*parts.shape[:2], depth, prod(positions))
-        yield run, [parts[:, :, :, :, tap].reshape(shape) for tap in taps], positions
+    return np.pad(x[inner], [(0, 0)] * 3 + widths) if any(map(any, widths)) else x[inner]
 
 
 def _merged(x: Array, kept: int) -> Array:
     return x.reshape(*x.shape[:kept], prod(x.shape[kept:]))
 
 
-def _joined(parts: list[Array]) -> Array:
-    return np.concatenate(parts) if len(parts) > 1 else parts[0]
+def _columns(x: Array, size: Shape, margins: Margins, **steps: Shape) -> tuple[Array, Shape]:
+    """Each window as a column, (N, groups, C * size, positions), and the positions' shape."""
+    parts = windows(_framed(x, margins), size=size, **steps)
+    positions = parts.shape[-len(size) :]
+    return parts.reshape(*x.shape[:2], x.shape[2] * prod(size), prod(positions)), positions
 
 
 def _correlate(x: Array, w: Array, **layout: Any) -> Array:
-    filters, responses = [_merged(compact(w[:, :, :, tap]), 2) for tap in _taps(x, w.shape)], []
-    for _, columns, positions in _columns(x, w.shape, **layout):
-        total = reduce(iadd, map(matmul, filters, columns))
-        responses.append(total.reshape(*total.shape[:3], *positions))
-    return _joined(responses)
-
-
-def _spread(y: Array, w: Array, pixels: Shape, margins: Margins, **steps: Shape) -> Array:
-    """Each response adds its filter, scaled, to the image."""
-    size, stride, dilation = w.shape[3:], steps["stride"], steps["dilation"]
-    if max(stride) == 1 and w.shape[1] <= 2 * w.shape[2]:  # to gather is quicker than to add
-        reach = [d * (k - 1) for k, d in zip(size, dilation)]
-        rest = tuple((r - before, r - after) for r, (before, after) in zip(reach, margins))
-        mirrored = w.swapaxes(1, 2)[..., *[slice(None, None, -1)] * len(size)]
-        return _correlate(y, mirrored, margins=rest, **steps)
-    filters, framed, images = _merged(w, 2).swapaxes(1, 2), framing(pixels, margins)[0], []
-    for run in _batches(y, 1 + prod(w.shape[2:]) // w.shape[1]):
-        parts = long_product(filters, _merged(y[run], 3))
-        lead = (*parts.shape[:2], w.shape[2])
-        parts = widened(parts.reshape(*lead, *size, *y.shape[3:]), prod(size))
-        images.append(narrowed(overlap_add(parts, shape=lead + framed, size=size, **steps), y))
-    return _framed(_joined(images), tuple((-before, -after) for before, after in margins))
+    if by_rows.suits(x, w):
+        return by_rows.correlate(x, w, **layout)
+    columns, positions = _columns(x, w.shape[3:], **layout)
+    return (_merged(w, 2) @ columns).reshape(len(x), *w.shape[:2], *positions)
 
 
 def _weigh(x: Array, y: Array, size: Shape, **layout: Any) -> Array:
     """The sum of all windows, each scaled by its response."""
-    shape, total = (*y.shape[1:3], x.shape[2], *size), 0
-    for run, columns, _ in _columns(x, shape, **layout):
-        responses = _merged(y[run], 3)
-        sums = [long_sum(long_product(responses, part.swapaxes(2, 3)), (0,)) for part in columns]
-        rows = [part.reshape(*shape[:3], size[0] // len(sums), *size[1:]) for part in sums]
-        total = total + widened(np.concatenate(rows, 3), len(x))
-    return narrowed(total, y)
+    if by_rows.suits(x, y):
+        return by_rows.weigh(x, y, size, **layout)
+    sums = long_product(_merged(y, 3), _columns(x, size, **layout)[0].swapaxes(2, 3))
+    return long_sum(sums, (0,)).reshape(*y.shape[1:3], x.shape[2], *size)
+
+
+def _spread(y: Array, w: Array, pixels: Shape, margins: Margins, **steps: Shape) -> Array:
+    """Each response adds its filter, scaled, to the image. To gather is quicker than to add."""
+    size, stride, dilation = w.shape[3:], steps["stride"], steps["dilation"]
+    if max(stride) == 1:
+        reach = [d * (k - 1) for k, d in zip(size, dilation)]
+        rest = tuple((r - before, r - after) for r, (before, after) in zip(reach, margins))
+        mirrored = w.swapaxes(1, 2)[..., *[slice(None, None, -1)] * len(size)]
+        return _correlate(y, mirrored, margins=rest, **steps)
+    if by_rows.suits(y, w) and max(dilation) == 1 and by_rows.has_phases(y, size, stride):
+        return by_rows.spread(y, w, pixels, stride, margins)
+    parts = long_product(_merged(w, 2).swapaxes(1, 2), _merged(y, 3))
+    lead = (*y.shape[:2], w.shape[2])
+    parts = widened(parts.reshape(*lead, *size, *y.shape[3:]), prod(size))
+    images = overlap_add(parts, shape=lead + framing(pixels, margins)[0], size=size, **steps)
+    return _framed(narrowed(images, y), tuple((-before, -after) for before, after in margins))
 
 
 def _batched(axes: str, op: Primitive, batched: list[bool], *args: Array, **params: Any) -> Array:

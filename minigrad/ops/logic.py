@@ -10,6 +10,7 @@ from .arithmetic import floats
 from .checks import replaced
 from .complexes import from_parts
 from .ufuncs import ufunc
+from .recycling import blank, is_large
 
 for function in (
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
@@ -36,7 +37,9 @@ _BITS = {np.dtype(np.float32): np.uint32, np.dtype(np.float64): np.uint64}
 def zeroed(x: Array, mask: Array) -> Array:
     """`np.where(mask, 0, x)`, which branches on each element, and so is slow on a random mask."""
     if type(x) is type(mask) is np.ndarray and mask.size > 1024 and x.dtype in _BITS:
-        return (x.view(_BITS[x.dtype]) * ~mask).view(x.dtype)  # as floats, inf * 0 would be NaN
+        bits = x.view(_BITS[x.dtype])  # as floats, inf * 0 would be NaN
+        out = blank(x.shape, bits.dtype) if is_large(x) and x.shape == mask.shape else None
+        return np.multiply(bits, ~mask, out=out).view(x.dtype)
     return np.where(mask, 0, x)
 
 

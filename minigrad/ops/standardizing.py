@@ -1,6 +1,7 @@
-"""Batch normalization of arrays (N, channels, ...), with its gradient in closed form.
+"""What the normalizing layers compute, with its gradient in closed form.
 
-Followed step by step, the gradient would pass over the images twice as often.
+Followed step by step, the gradient would pass over the input twice as often. Axes are counted from
+the end, since `vmap` puts more in front.
 """
 
 from math import prod
@@ -12,56 +13,78 @@ from ..arrays import Array
 from ..arrays.precision import long_product, long_sum
 from ..core import Primitive
 from .batching import elementwise_rule
+from .recycling import chained
+from .reductions import Axes
 
 
-def standardized(x: Array, weight: Array, bias: Array, eps: Any) -> tuple[Array, Array, Array]:
-    """(`x` with the mean `bias` and the deviation `weight`, its own mean, its own variance)."""
-    mean = x.mean((0, *range(2, x.ndim)), keepdims=True)
-    centered = x - mean
-    variance = _mean_product(centered, centered, x.ndim - 2)
-    return _rescale(x, weight, bias, eps, centered, variance, axes=x.ndim - 2), mean, variance
+def standardized(
+    x: Array, axis: Axes, eps: Any, weight: Array = None, bias: Array = None
+) -> tuple[Array, Array, Array]:
+    """(`x` with mean 0 and variance 1 over `axis`, its own mean, its own variance).
+
+    `weight` and `bias`, which do not vary along `axis`, then scale and shift it.
+    """
+    mean = _mean(x, axis=axis)
+    centered = _center(x, mean, axis=axis)
+    variance = _variance(centered, axis=axis)
+    affine = () if weight is None else (weight, bias)
+    return _rescale(x, centered, variance, eps, *affine, axis=axis), mean, variance
 
 
-def _count(x: Array, axes: int) -> int:
-    """The numbers in a channel. `axes` follow the channel's, and `vmap` may put more in front."""
-    return x.shape[-axes - 2] * prod(x.shape[x.ndim - axes :])
+def _count(x: Array, axis: Axes) -> int:
+    return prod([x.shape[i] for i in axis])
 
 
-def _sum(x: Array, axes: int) -> Array:
-    return long_sum(x, (x.ndim - axes - 2, *range(x.ndim - axes, x.ndim)), keepdims=True)
-
-
-def _mean_product(a: Array, b: Array, axes: int) -> Array:
-    pixels = prod(a.shape[a.ndim - axes :])
-    if pixels < 16:
-        return _sum(a * b, axes) / _count(a, axes)
-    # As dot products, which need no array for `a * b`.
-    rows, columns = a.reshape(*a.shape[:-axes], 1, pixels), b.reshape(*b.shape[:-axes], pixels, 1)
-    dots = long_product(rows, columns)
-    return _sum(dots.reshape(*dots.shape[:-2], *[1] * axes), axes) / _count(a, axes)
+def _sum(a: Array, axis: Axes, b: Array = None) -> Array:
+    """The sum of `a`, or of `a * b`, with the axes kept."""
+    last = next(n for n in range(a.ndim + 1) if -1 - n not in axis)  # how many of the last axes
+    lead, row = a.shape[: a.ndim - last], prod(a.shape[a.ndim - last :])
+    is_plain = type(a) is np.ndarray and (b is None or type(b) is np.ndarray)
+    if is_plain and 16 <= row <= LONG:  # dot products are quicker, and need no array for `a * b`
+        other = np.ones(row, a.dtype) if b is None else b.reshape(*b.shape[: b.ndim - last], row)
+        a = np.vecdot(a.reshape(*lead, row), other)[(..., *[None] * last)]
+    elif b is not None:
+        a = a * b
+    return long_sum(a, tuple([i + a.ndim for i in axis]), keepdims=True)
 
 
 def _rescaled(
-    x: Array, weight: Array, bias: Array, eps: Any, centered: Array, variance: Array, axes: int
+    x: Array, centered: Array, variance: Array, eps: Any, *affine: Array, axis: Axes
 ) -> Array:
-    return centered * (weight / np.sqrt(variance + eps)) + bias
+    scale = (affine[0] if affine else 1) / np.sqrt(variance + eps)
+    return chained(centered, (np.multiply, scale), *[(np.add, bias) for bias in affine[1:]])
 
 
-def _rescale_rule(g: Array, out: Array, *args: Array, axes: int) -> list[Array]:
+def _rescale_rule(g: Array, out: Array, *args: Array, axis: Axes) -> list[Array]:
     """The share of `x` includes what would reach it through `centered` and `variance`."""
-    x, weight, _, eps, centered, variance = args
-    n, inverse = _count(x, axes), 1 / np.sqrt(variance + eps)
-    by_bias, by_weight = _sum(g, axes), _mean_product(g, centered, axes) * (n * inverse)
-    scale = weight * inverse
-    by_variance = -0.5 * by_weight * scale * inverse
-    by_x = g * scale + centered * (2 / n * by_variance) - scale * by_bias / n
-    return [by_x, by_weight, by_bias, by_variance, None, None]
+    x, centered, variance, eps, *affine = args
+    n, inverse = _count(x, axis), 1 / np.sqrt(variance + eps)
+    by_bias, by_weight = _sum(g, axis), _sum(g, axis, centered) * inverse
+    scale, slope = affine[0] * inverse if affine else inverse, by_weight * inverse / -n
+    steps = (np.multiply, slope), (np.add, g), (np.subtract, by_bias / n), (np.multiply, scale)
+    return [chained(centered, *steps), None, None, n / 2 * slope * scale, by_weight, by_bias]
 
 
-_rescale = Primitive(
-    _rescaled,
-    joint_rule=_rescale_rule,
-    name="batch_norm",
-    inline=True,
-    batching_rule=elementwise_rule,
+def _primitive(name: str, forward: Any, *rules: Any, **more: Any) -> Primitive:
+    return Primitive(
+        forward, *rules, name=name, inline=True, batching_rule=elementwise_rule, **more
+    )
+
+
+_mean = _primitive(
+    "mean",
+    lambda x, axis: _sum(x, axis) / _count(x, axis),
+    lambda g, out, x, axis: np.broadcast_to(g / _count(x, axis), x.shape),
 )
+_center = _primitive(
+    "center",
+    lambda x, mean, axis: chained(x, (np.subtract, mean)),
+    lambda g, out, x, mean, axis: g,
+    lambda g, out, x, mean, axis: -g,
+)
+_variance = _primitive(
+    "variance",
+    lambda x, axis: _sum(x, axis, x) / _count(x, axis),
+    lambda g, out, x, axis: g * (2 / _count(x, axis)) * x,
+)
+_rescale = _primitive("standardize", _rescaled, joint_rule=_rescale_rule)

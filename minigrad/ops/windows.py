@@ -33,9 +33,13 @@ def _overlap_add(parts: Array, shape: Shape, size: Shape, stride: Shape, dilatio
     """Zeros of this shape, to which each window is added in its place."""
     out = library(device_of(parts)).zeros(shape, parts.dtype)
     places = _windows(out, size, stride, dilation)
-    for offset in np.ndindex(size):  # windows overlap, but their elements at one offset do not
+    overlap = any((k - 1) * d >= s for k, s, d in zip(size, stride, dilation))
+    for offset in np.ndindex(size):  # windows may overlap, but their elements at one offset do not
         index = (..., *offset, *[slice(None)] * len(size))
-        places[index] += parts[index]
+        if overlap:
+            places[index] += parts[index]
+        else:
+            places[index] = parts[index]
     return out
 
 

@@ -67,7 +67,7 @@ def test_a_convolution(name, settings, shape):
 
 
 @pytest.mark.usefixtures("_each_order")
-def test_the_order_of_axes_passes_through_a_network(monkeypatch):
+def test_the_order_of_axes_passes_through_a_network():
     def network(nn, norm, tanh):
         return nn.Sequential(
             *(nn.Conv2d(2, 6, 3, 1, 1), norm(6), tanh, nn.MaxPool2d(3, 2, 1)),
@@ -75,7 +75,6 @@ def test_the_order_of_axes_passes_through_a_network(monkeypatch):
             nn.Flatten(),
         )
 
-    monkeypatch.setattr(ops, "CACHED", 1)  # NumPy then takes the images one by one
     theirs = network(torch.nn, torch.nn.BatchNorm2d, torch.nn.Tanh())
     agree(network(nn, nn.BatchNorm, np.tanh), theirs, (3, 2, 10, 9))
 
