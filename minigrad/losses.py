@@ -22,7 +22,7 @@ from .arrays import (
     is_complex,
     library,
 )
-from .core import Value
+from .core import Value, current
 from .nn.inputs import as_value, positions, probabilities
 from .nn.settings import amount, choice, count
 from .nn.squashing import unsquashed
@@ -103,12 +103,12 @@ def cross_entropy(
         if not has_labels:
             raise ValueError("ignore_index needs class numbers. Give probabilities a weight of 0.")
         target, weight = _ignoring(ignore_index, _shaped(target, samples, logits), weight)
-    wanted = (_one_hot if has_labels else _distribution)(logits, target, weight)
+    target = (_labels if has_labels else _distribution)(logits, target, weight)
     log_p = log_softmax(_counted(logits, weight, samples))
     if has_labels and class_weight is None and not smoothing:
-        return -_reduced(np.where(wanted, log_p, 0), samples, weight, reduction)
+        return -_reduced(_at_labels(log_p, target), samples, weight, reduction)
 
-    wanted, sizes = in_dtype(wanted, logits.dtype), None
+    wanted, sizes = in_dtype(_one_hot(target, logits) if has_labels else target, logits.dtype), None
     shares = (1 - smoothing) * wanted + smoothing / logits.shape[-1] if smoothing else wanted
     if class_weight is not None:
         class_weight = _class_weights(class_weight, logits)
@@ -165,7 +165,7 @@ def multiclass_hinge(
     scores = unsquashed(scores, "log_softmax")
     if scores.shape[-1:] == (1,):
         raise ValueError(f"Shape {scores.shape} has one score a sample. Use hinge for that.")
-    right = _one_hot(scores, target, weight)
+    right = _one_hot(_labels(scores, target, weight), scores)
     scores = _counted(scores, weight, scores.shape[:-1])
     rival = np.where(right, -np.inf, scores).max(axis=-1)
     terms = relu(1 + rival - np.where(right, scores, 0).sum(axis=-1))
@@ -238,15 +238,26 @@ def _size(x: Value) -> Value:
     return abs(x) if is_complex(x) else x
 
 
-def _one_hot(scores: Value, target: Any, weight: Any) -> Array:
-    """Booleans shaped like `scores`, true at each sample's class."""
+def _labels(scores: Value, target: Any, weight: Any) -> Array:
+    """`target`, if it is a class number for each sample."""
     if not scores.shape:
         raise ValueError("This loss needs scores of shape (..., classes), not a scalar.")
     labels, classes = _shaped(as_array(target), scores.shape[:-1], scores), scores.shape[-1]
     labels = positions(_known(labels, weight), classes, BAD_LABEL.format(classes, classes - 1))
-    if labels.size == 1:  # a single number goes to the GPU by itself
-        labels = asarray_like(labels, scores)
-    return labels[..., None] == library(device_of(labels)).arange(classes)
+    # A single number goes to the GPU by itself.
+    return asarray_like(labels, scores) if labels.size == 1 else labels
+
+
+def _one_hot(labels: Array, scores: Value) -> Array:
+    """Booleans shaped like `scores`, true at each sample's class."""
+    return labels[..., None] == library(device_of(labels)).arange(scores.shape[-1])
+
+
+def _at_labels(scores: Value, labels: Array) -> Value:
+    """Terms whose sum over the last axis is the score of each sample's class."""
+    if scores.size > 4096 and not current().interpreter and scores.device == device_of(labels):
+        return np.take_along_axis(scores, labels[..., None].astype(int), -1)
+    return np.where(_one_hot(labels, scores), scores, 0)  # compiled, this costs no pass of its own
 
 
 def _distribution(logits: Value, target: Array, weight: Any) -> Array:
@@ -280,7 +291,7 @@ def _margins(scores: Any, target: Any, weight: Any) -> tuple[Value, Shape]:
         negative = np.where((labels == -1).any(), -1, 0)
         positive = check(labels, (labels == 1) | (labels == negative), message=BAD_SIGN) > 0
     else:
-        positive, samples = _one_hot(scores, target, weight), scores.shape[:-1]
+        positive, samples = _one_hot(_labels(scores, target, weight), scores), scores.shape[:-1]
     return _counted(scores, weight, samples) * (2 * positive.astype(scores.dtype) - 1), samples
 
 

@@ -31,11 +31,26 @@ def _may_drift(x: Array) -> bool:
 
 def long_sum(x: Array, axis: tuple[int, ...], keepdims: bool = False) -> Array:
     """`x.sum(axis)`, for axes that are not negative."""
-    if x.size <= LONG or not _may_drift(x) or _terms_in_turn(x, axis) <= LONG:
+    if x.size <= LONG:
         return x.sum(axis, keepdims=keepdims)
-    if type(x) is np.ndarray and x.ndim == 2 and axis == (0,) and not keepdims:
-        return long_product(np.ones(len(x), x.dtype), x)  # a bias: BLAS sums rows much faster
+    if (total := _by_blas(x, axis)) is not None:
+        return total if keepdims else total.squeeze(axis)
+    if not _may_drift(x) or _terms_in_turn(x, axis) <= LONG:
+        return x.sum(axis, keepdims=keepdims)
     return x.sum(axis, np.float64, keepdims=keepdims).astype(np.float32)
+
+
+def _by_blas(x: Array, axis: tuple[int, ...]) -> Array | None:
+    """A sum over the first axes, the last or both, as products with ones, which are quicker."""
+    kept = [i for i in range(x.ndim) if i not in axis]
+    is_plain = type(x) is np.ndarray and x.dtype.char in "fd" and x.flags.c_contiguous
+    if not (is_plain and kept and axis) or kept[-1] - kept[0] >= len(kept):
+        return None
+    before, after = prod(x.shape[: kept[0]]), prod(x.shape[kept[-1] + 1 :])
+    total = long_product(x.reshape(-1, after), np.ones(after, x.dtype)) if after > 1 else x
+    if before > 1 or after == 1:
+        total = long_product(np.ones(before, x.dtype), total.reshape(before, -1))
+    return total.reshape([n if i in kept else 1 for i, n in enumerate(x.shape)])
 
 
 def _terms_in_turn(x: Array, axis: tuple[int, ...]) -> int:
@@ -50,6 +65,8 @@ def _terms_in_turn(x: Array, axis: tuple[int, ...]) -> int:
 def long_product(a: Array, b: Array) -> Array:
     """`a @ b`. BLAS gets the inner axis in blocks, which is quicker than float64 throughout."""
     n = a.shape[-1]
+    if type(a) is type(b) is np.ndarray and a.ndim > b.ndim == 2:  # one product, not a stack
+        return long_product(a.reshape(prod(a.shape[:-1]), n), b).reshape(*a.shape[:-1], b.shape[1])
     if n <= LONG or not (_may_drift(a) and _may_drift(b)):
         # On two plain matrices, `dot` is the same and starts sooner.
         return a.dot(b) if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 else a @ b

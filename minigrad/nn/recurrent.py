@@ -172,8 +172,8 @@ class RNN(_Recurrent):
         out = np.tanh(x + h) if is_tanh else relu(x + h)
 
         def rule(g: Array) -> tuple[Array, ...]:
-            g_sum = g * (1 - out * out) if is_tanh else np.where(out <= 0, 0, g)
-            return g_sum, g_sum, 0
+            gates = [g * (1 - out * out) if is_tanh else np.where(out <= 0, 0, g)]
+            return gates, gates, None
 
         return [out], rule
 
@@ -195,7 +195,7 @@ class GRU(_Recurrent):
             g_new, g_old = g * change * (1 - new * new), g * keep
             g_h_new = g_new * reset
             gates = g_h_new * h_new * (1 - reset), g_old * change * (state[0] - new)
-            return np.concatenate([*gates, g_new], -1), np.concatenate([*gates, g_h_new], -1), g_old
+            return [*gates, g_new], [*gates, g_h_new], g_old
 
         return [keep * state[0] + change * new], rule
 
@@ -208,23 +208,23 @@ class LSTM(_Recurrent):
     def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
         write, keep, new, show = _parts(x + h, 4)
         write, keep, new, show = sigmoid(write), sigmoid(keep), np.tanh(new), sigmoid(show)
-        cell = keep * state[1] + write * new
+        kept, written = keep * state[1], write * new
+        cell = kept + written
         squashed = np.tanh(cell)
+        out = show * squashed
 
         def rule(g_out: Array, g_cell: Array) -> tuple[Array, ...]:
-            g_squashed = g_out * show
-            g_cell = g_cell + g_squashed * (1 - squashed * squashed)
-            g_new, g_old = g_cell * write, g_cell * keep
+            g_cell = g_cell + g_out * (show - out * squashed)
+            g_old = g_cell * keep
             gates = [
-                g_new * new * (1 - write),
-                g_old * state[1] * (1 - keep),
-                g_new * (1 - new * new),
-                g_squashed * squashed * (1 - show),
+                g_cell * (written - written * write),
+                kept * (g_cell - g_old),
+                g_cell * (write - written * new),
+                g_out * (out - out * show),
             ]
-            g_sum = np.concatenate(gates, -1)
-            return g_sum, g_sum, 0, g_old
+            return gates, gates, None, g_old
 
-        return [show * squashed, cell], rule
+        return [out, cell], rule
 
 
 def _live_steps(lengths: Any, x: Array) -> Array:

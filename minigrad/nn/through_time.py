@@ -15,7 +15,7 @@ from ..core import Primitive, current
 from ..ops.products import as_matrix
 
 # What `step(x, h, state)` gives: the next state, and a rule from the gradients of that state's
-# parts to those of x, of h and of each part of the old state.
+# parts to those of the gates of x, of the gates of h, and of each part of the old state, if any.
 Step = tuple[list[Array], Callable[..., tuple[Array, ...]]]
 
 
@@ -40,29 +40,31 @@ def unrolled(
     history: list[Any] = []  # of each step: the output before it, where it is live, and its rule
 
     def forward(x: Array, weight: Array, bias: Array, live: Array, *state: Array) -> Any:
-        outputs, weight = [], weight.copy()  # BLAS is quicker on what is not transposed
-        for t in range(len(x))[order]:
-            new, rule = step(x[t], state[0] @ weight + bias, state)
-            now = live[t] if np.ndim(live) else None
-            if current().recording:
+        # BLAS is quicker on what is not transposed, and NumPy on what is not broadcast.
+        outputs, weight, bias = [], weight.copy(), np.zeros_like(x[0]) + bias
+        lives, recording = live if np.ndim(live) else [None] * len(x), current().recording
+        for x_now, now in zip(x[order], lives[order]):
+            new, rule = step(x_now, state[0] @ weight + bias, state)
+            if recording:
                 history.append((state[0], now, rule))
-            state = tuple([masked(now, *pair) for pair in zip(new, state)])
+            state = new if now is None else [np.where(now, *pair) for pair in zip(new, state)]
             outputs.append(state[0])
         return np.stack(outputs[order]), *state
 
     def backward(g: Any, out: Any, x: Array, weight: Array, *others: Array) -> list[Array]:
         g_outputs, *g_state = [np.zeros_like(y) if g_y is None else g_y for g_y, y in zip(g, out)]
-        shares = []
-        for g_output, (_, now, rule) in zip(g_outputs[order][::-1], history[::-1]):
-            g_state[0] = g_state[0] + g_output
-            g_x, g_h, *g_old = rule(*[masked(now, part) for part in g_state])
-            g_old[0] = g_old[0] + g_h @ weight.T
+        g_x = g_h = np.empty_like(x, order="C")
+        back = weight.T.copy()
+        for t, (_, now, rule) in zip(range(len(x))[order][::-1], history[::-1]):
+            g_state[0] = g_state[0] + g_outputs[t]
+            x_gates, h_gates, *g_old = rule(*[masked(now, part) for part in g_state])
+            np.concatenate(x_gates, -1, out=g_x[t])
+            if h_gates is not x_gates:
+                g_h = np.empty_like(g_x) if g_h is g_x else g_h
+                np.concatenate(h_gates, -1, out=g_h[t])
+            g_old[0] = g_h[t] @ back if g_old[0] is None else g_h[t] @ back + g_old[0]
             g_state = [masked(now, *pair) for pair in zip(g_old, g_state)]
-            shares.append((g_x, g_h))
-        g_xs, g_hs = zip(*shares[::-1][order])
-        g_x = np.stack(g_xs)
-        g_h = as_matrix(g_x if g_hs[0] is g_xs[0] else np.stack(g_hs))
-        before = np.stack([h for h, _, _ in history[order]])
+        before, g_h = np.stack([h for h, _, _ in history[order]]), as_matrix(g_h)
         g_weight = long_product(as_matrix(before).T, g_h)  # one product for all steps
         return [g_x, g_weight, g_h, None, *g_state]
 

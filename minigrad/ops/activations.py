@@ -93,26 +93,36 @@ def silu(x: Any) -> Array:
     return x * _sigmoid(x)
 
 
-def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array]:
-    """A shift that keeps exp from overflowing, exp(x - shift), and its sum: 1 in a masked row."""
-    top = x.max(axis=axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf
-    powers = np.exp(x - np.where(top == -np.inf, 0, top))
-    return top, powers, np.maximum(long_sum(powers, axis, keepdims=True), 1)
+def _largest(x: Array, axis: Axes) -> Array:
+    if is_large(x) and axis == (x.ndim - 1,):  # on short rows, argmax is three times as quick
+        places = x.argmax(-1, keepdims=True)
+        return x.take(places + np.arange(0, x.size, x.shape[-1]).reshape(places.shape))
+    return x.max(axis=axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf
+
+
+def _shifted(x: Array, axis: Axes) -> tuple[Array, Array, Array, Array]:
+    """The largest; x less that, whose exp cannot overflow; the exp; its sum, 1 in a masked row."""
+    top = _largest(x, axis)
+    x = x - np.where(top == -np.inf, 0, top)
+    powers = np.exp(x)
+    return top, x, powers, np.maximum(long_sum(powers, axis, keepdims=True), 1)
 
 
 def _softmax_forward(x: Array, axis: Axes) -> Array:
-    _, powers, total = _shifted(x, axis)
-    return powers / total
+    *_, powers, total = _shifted(x, axis)
+    powers /= total
+    return powers
 
 
 def _log_softmax_forward(x: Array, axis: Axes) -> Array:
-    top, _, total = _shifted(x, axis)
-    return x - np.where(top == -np.inf, 0, top) - np.log(total)
+    _, x, _, total = _shifted(x, axis)
+    x -= np.log(total)
+    return x
 
 
 def _logsumexp_forward(x: Array, axis: Axes, keepdims: bool) -> Array:
     with np.errstate(invalid="ignore"):
-        top, _, total = _shifted(x, axis)
+        top, *_, total = _shifted(x, axis)
     out = np.where(top == np.inf, top, top + np.log(total))
     return out if keepdims else out.squeeze(axis)[()]
 

@@ -17,22 +17,21 @@ from ..arrays.precision import long_product, long_sum, narrowed, widened
 from .recycling import blank
 from .shapes import Shape
 
-NARROWEST = 64  # pixels in a row of all images, below which the products are too thin
-WIDE = 256  # columns, from which on a product runs at full speed
-CACHED = 2**20  # bytes of a copy that the cache still holds when it is multiplied
+NARROW, WIDE = 64, 512  # columns, below which a product is slow, and from which it is fastest
+SMALL = 10**6  # multiplications, up to which OpenBLAS neither copies its factors nor wakes threads
+CACHED = 2**20  # bytes
 
 
 def suits(x: Array, other: Array) -> bool:
     is_plain = type(x) is type(other) is ndarray and x.dtype == other.dtype
-    return is_plain and x.ndim < 6 and len(x) * x.shape[-1] >= NARROWEST and x.size * other.size > 0
+    return is_plain and x.ndim < 6 and len(x) * x.shape[-1] >= NARROW and x.size * other.size > 0
 
 
 def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:
     positions, (groups, depth) = _positions(x, w.shape[3:], **layout), w.shape[:2]
     filters = np.moveaxis(w, 2, -1).reshape(groups, 1, depth, -1)
     out = blank((len(x), groups, depth, *positions), x.dtype)
-    count = max(CACHED // (x[0].nbytes * w.shape[-1]), -(-WIDE // positions[-1]))
-    for images, matrices in _matrices(x, w.shape[3:], count, **layout):
+    for images, matrices in _matrices(x, w.shape[3:], depth, **layout):
         rows = blank((*matrices.shape[:2], depth, matrices.shape[3]), x.dtype)
         np.matmul(filters, matrices, out=rows)
         target = _by_row(out[images])
@@ -41,15 +40,14 @@ def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:
 
 
 def weigh(x: ndarray, y: ndarray, size: Shape, **layout: Any) -> ndarray:
-    count, total = -(-2 * WIDE // y.shape[-1]), 0
-    step = 1 + CACHED // (prod(x.shape[1:3]) * prod(size) * y.shape[2] * y.itemsize)  # in rows
-    for images, matrices in _matrices(x, size, count, **layout):
-        source = _by_row(y[images])
-        _copy(responses := blank(source.shape, y.dtype), source)
-        responses = responses.reshape(*source.shape[:3], -1).mT
+    depth, total = y.shape[2], 0
+    step = 1 + CACHED // (prod(x.shape[1:3]) * prod(size) * depth * y.itemsize)  # rows at a time
+    for images, matrices in _matrices(x, size, depth, **layout):
+        responses = _by_row(y[images]).transpose(0, 1, 3, 4, 2).copy()
+        responses = responses.reshape(*matrices.shape[:2], -1, depth)
         for i in range(0, matrices.shape[1], step):
             parts = long_product(matrices[:, i : i + step], responses[:, i : i + step])
-            total += widened(long_sum(parts, (1,)), len(x) * matrices.shape[1] // count)
+            total += widened(long_sum(parts, (1,)), len(x) * (1 + matrices.shape[1] // step))
     filters = narrowed(total, y).reshape(x.shape[1], *size, x.shape[2], -1)
     return np.moveaxis(filters, (-1, -2), (1, 2)).copy()
 
@@ -89,9 +87,12 @@ def _positions(x: ndarray, size: Shape, stride: Shape, dilation: Shape, margins:
 
 
 def _matrices(
-    x: ndarray, size: Shape, count: int, stride: Shape, dilation: Shape, margins: Any
+    x: ndarray, size: Shape, depth: int, stride: Shape, dilation: Shape, margins: Any
 ) -> Iterator[tuple[slice, ndarray]]:
-    """For each `count` images: (which, their windows as (groups, row, size * C, positions))."""
+    """For each run of images: (which, their windows as (groups, row, size * C, positions)).
+
+    A run is as long as suits a product with `depth` filters.
+    """
     positions = _positions(x, size, stride, dilation, margins)
     axes = [(1, 1, 1, 1, (0, 0)), *zip(positions, size, stride, dilation, margins)]  # of a signal
     (height, tall, down, apart, (top, _)), (width, wide, across, gap, (left, _)) = axes[-2:]
@@ -99,6 +100,11 @@ def _matrices(
     groups, _, channels, total, length = x.shape
     inside, source_rows = _overlap(rows, 1, -top, x.shape[1])
     columns = [_overlap(width, across, j * gap - left, length) for j in range(wide)]
+    count = SMALL // (depth * tall * wide * channels * width)
+    if count * width < NARROW:
+        count = 1 + WIDE // width
+    else:
+        count = min(count, max(CACHED // (x.nbytes // total * wide), 1 + WIDE // 2 // width))
     count = -(-total // -(-total // count))  # runs of about equal length
     for start in range(0, total, count):
         images = x[:, source_rows, :, start : start + count]

@@ -81,7 +81,11 @@ def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> A
     out = xp.zeros(shape, operands[0].dtype)
     for values, key, arrays in pieces(operands, keys):
         index = join(key, arrays)
-        if arrays and any(array.ndim and array.dtype != bool for array in arrays):
+        if key == (ARRAY,) and _are_rows(values, arrays[0], out):
+            width = out[0].size  # NumPy's `at` is several times as fast on a flat array
+            places = arrays[0].reshape(-1, 1).astype(int) * width + np.arange(width)
+            np.add.at(out.ravel(), places.ravel(), values.ravel())
+        elif arrays and any(array.ndim and array.dtype != bool for array in arrays):
             if np.ndim(values) == 1 and any(array.ndim > 1 for array in arrays):
                 # NumPy's `at` does not broadcast a vector here, but reads beyond its end.
                 values = np.broadcast_to(values, out[index].shape)
@@ -91,6 +95,11 @@ def _scatter(*operands: Array, keys: Sequence[Key], shape: tuple[int, ...]) -> A
         else:
             out[index] += values
     return out
+
+
+def _are_rows(values: Array, index: Array, out: Array) -> bool:
+    is_plain = type(values) is type(index) is np.ndarray and index.dtype.kind == "i"
+    return is_plain and values.size > 1024 and values.shape == index.shape + out.shape[1:]
 
 
 def _scatter_rule(g: Array, out: Array, *operands: Array, keys: Any, shape: Any) -> list[Any]:

@@ -9,8 +9,8 @@ from ..core import Primitive, skip_unused
 from .arithmetic import floats
 from .checks import replaced
 from .complexes import from_parts
-from .ufuncs import ufunc
 from .recycling import blank, is_large
+from .ufuncs import ufunc
 
 for function in (
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),

@@ -72,7 +72,7 @@ implements(np.matmul)(matmul)
 
 
 def _affine(x: Array, weight: Array, bias: Array) -> Array:
-    out = x.dot(weight) if type(x) is type(weight) is np.ndarray and x.ndim == 2 else x @ weight
+    out = long_product(x, weight) if type(x) is type(weight) is np.ndarray else x @ weight
     if type(out) is type(bias) is np.ndarray and bias.ndim == 1 and out.dtype is bias.dtype:
         out += bias
         return out

@@ -35,17 +35,18 @@ def _count(x: Array, axis: Axes) -> int:
     return prod([x.shape[i] for i in axis])
 
 
-def _sum(a: Array, axis: Axes, b: Array = None) -> Array:
-    """The sum of `a`, or of `a * b`, with the axes kept."""
+def _sum(x: Array, axis: Axes) -> Array:
+    return long_sum(x, tuple([i + x.ndim for i in axis]), keepdims=True)
+
+
+def _dot(a: Array, b: Array, axis: Axes) -> Array:
+    """The sum of `a * b`. Along long rows, NumPy needs no array for that."""
     last = next(n for n in range(a.ndim + 1) if -1 - n not in axis)  # how many of the last axes
     lead, row = a.shape[: a.ndim - last], prod(a.shape[a.ndim - last :])
-    is_plain = type(a) is np.ndarray and (b is None or type(b) is np.ndarray)
-    if is_plain and 16 <= row <= LONG:  # dot products are quicker, and need no array for `a * b`
-        other = np.ones(row, a.dtype) if b is None else b.reshape(*b.shape[: b.ndim - last], row)
-        a = np.vecdot(a.reshape(*lead, row), other)[(..., *[None] * last)]
-    elif b is not None:
-        a = a * b
-    return long_sum(a, tuple([i + a.ndim for i in axis]), keepdims=True)
+    if not (type(a) is type(b) is np.ndarray and a.shape == b.shape and row >= 16):
+        return _sum(a * b, axis)
+    dots = long_product(a.reshape(*lead, 1, row), b.reshape(*lead, row, 1))
+    return _sum(dots.reshape(*lead, *[1] * last), axis)
 
 
 def _rescaled(
@@ -59,10 +60,11 @@ def _rescale_rule(g: Array, out: Array, *args: Array, axis: Axes) -> list[Array]
     """The share of `x` includes what would reach it through `centered` and `variance`."""
     x, centered, variance, eps, *affine = args
     n, inverse = _count(x, axis), 1 / np.sqrt(variance + eps)
-    by_bias, by_weight = _sum(g, axis), _sum(g, axis, centered) * inverse
+    by_bias, by_weight = _sum(g, axis), _dot(g, centered, axis) * inverse
     scale, slope = affine[0] * inverse if affine else inverse, by_weight * inverse / -n
     steps = (np.multiply, slope), (np.add, g), (np.subtract, by_bias / n), (np.multiply, scale)
-    return [chained(centered, *steps), None, None, n / 2 * slope * scale, by_weight, by_bias]
+    by_eps = n / 2 * slope * scale
+    return [chained(centered, *steps), None, None, by_eps, by_weight, by_bias][: len(args)]
 
 
 def _primitive(name: str, forward: Any, *rules: Any, **more: Any) -> Primitive:
@@ -84,7 +86,7 @@ _center = _primitive(
 )
 _variance = _primitive(
     "variance",
-    lambda x, axis: _sum(x, axis, x) / _count(x, axis),
+    lambda x, axis: _dot(x, x, axis) / _count(x, axis),
     lambda g, out, x, axis: g * (2 / _count(x, axis)) * x,
 )
 _rescale = _primitive("standardize", _rescaled, joint_rule=_rescale_rule)

@@ -21,7 +21,7 @@ def look_up(table: Value, rows: Array) -> Array:
     array = stored.array if is_plain and type(stored := held(table, DATA)) is Buffer else None
     if not (type(array) is type(rows) is np.ndarray and rows.ndim):
         return table[rows]
-    out = array[rows]
+    out = array.take(rows, 0)
     if not (table.requires_grad and mode.recording):
         return node(out, scope=mode.scope)
     forgotten = np.broadcast_to(out.dtype.type(np.nan), table.shape)  # the rule does not read it
@@ -34,12 +34,17 @@ def used_rows(table: Value) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     if type(gradient) is not FewRows or gradient.is_made:
         return None
     named = np.concatenate([patch.index[1][0].ravel() for patch in gradient.patches], dtype=int)
-    values = np.concatenate([g.reshape(-1, *table.shape[1:]) for g, *_ in gradient.patches])
-    rows, first, places = np.unique(named % len(table), return_index=True, return_inverse=True)
-    terms = widened(values, len(values))
-    total, is_repeat = terms[first], first[places] != np.arange(len(named))
-    np.add.at(total, places[is_repeat], terms[is_repeat])  # which is slow, so only for those
-    return rows, _array(table)[rows], narrowed(total, values)
+    parts = [g.reshape(-1, *table.shape[1:]) for g, *_ in gradient.patches]
+    values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+    # Sorting row and place as one number is several times as quick as np.unique.
+    n, terms = len(named), widened(values, len(values))
+    rows, order = np.divmod(np.sort(named % len(table) * n + np.arange(n)), n)
+    is_first = np.concatenate([[True], rows[1:] != rows[:-1]])[:n]
+    total, repeats = terms.take(order[is_first], 0), np.flatnonzero(~is_first)
+    if repeats.size:  # `at` is slow, so only for those
+        np.add.at(total, repeats - np.arange(1, len(repeats) + 1), terms[order[repeats]])
+    rows = rows[is_first]
+    return rows, _array(table).take(rows, 0), narrowed(total, values)
 
 
 def set_rows(table: Value, rows: np.ndarray, new: np.ndarray) -> None:

@@ -200,7 +200,7 @@ class Optimizer:
             if by_rows and (found := used_rows(parameter)):
                 rows, w, g = found
                 new = update(w, g, own_t, *[None] * len(slots))[0]
-                writes.append(partial(set_rows, parameter, rows, new.astype(w.dtype)))
+                writes.append(partial(set_rows, parameter, rows, in_dtype(new, w.dtype)))
                 continue
             w, g = get(parameter), get(parameter, GRAD)
             dtype = w.dtype

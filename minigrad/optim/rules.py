@@ -99,11 +99,18 @@ class Adam(Optimizer):
         if self.weight_decay:
             w, g = self._decayed(w, g)
         beta1, beta2 = self.betas
-        mean = beta1 * mean + (1 - beta1) * g
-        square = beta2 * square + (1 - beta2) * g * g
+        mean = beta1 * mean
+        mean += (1 - beta1) * g  # in place on a new array, which saves making another
+        square = beta2 * square
+        square += (1 - beta2) * g * g
         # Both started at zero. These two numbers undo that bias.
-        rate, scale = self.lr / (1 - beta1**t), (1 - beta2**t) ** -0.5
-        return w - rate * mean / (scale * np.sqrt(square) + self.eps), mean, square
+        rate, share = self.lr / (1 - beta1**t), (1 - beta2**t) ** 0.5
+        root = np.sqrt(square)
+        root += share * self.eps
+        moved = mean / root
+        moved *= -rate * share
+        moved += w
+        return moved, mean, square
 
     def _decayed(self, w: Array, g: Array) -> tuple[Array, Array]:
         return w, g + self.weight_decay * w

@@ -113,7 +113,8 @@ def test_batch_norm_has_second_derivatives_and_a_batching_rule(shape):
     from minigrad.ops.standardizing import standardized
 
     def loss(x, weight, eps):
-        return np.sin(standardized(x, weight, weight**2, eps)[0]).sum()
+        axis = (-x.ndim, *range(2 - x.ndim, 0))
+        return np.sin(standardized(x, axis, eps, weight, weight**2)[0]).sum()
 
     def reference(x, weight, eps):
         axes = (0, *range(2, x.ndim))

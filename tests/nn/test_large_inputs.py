@@ -1,0 +1,106 @@
+"""Large arrays take quicker ways through NumPy than small ones, to the same numbers."""
+
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad import Value, losses, nn
+from minigrad.ops import by_rows, recycling
+
+torch = pytest.importorskip("torch")
+
+
+def agree(ours, theirs, x):
+    """`ours` and `theirs` are layers or functions."""
+    mine, other = Value(x), torch.tensor(x, requires_grad=True)
+    pairs = [(mine, other)]
+    if isinstance(ours, nn.Module):
+        for parameter in theirs.double().parameters():
+            parameter.data = torch.tensor(mg.random.normal(parameter.shape))
+        ours.load_state_dict(theirs.state_dict(), layout="torch")
+        pairs += zip(ours.parameters(), theirs.parameters(), strict=True)
+    found, wanted = ours(mine), theirs(other)
+    np.sin(found).sum().backward()
+    wanted.sin().sum().backward()
+    assert_allclose(found.data, wanted.detach(), rtol=1e-9, atol=1e-10)
+    for a, b in pairs:
+        assert_allclose(a.grad, b.grad, rtol=1e-8, atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("name", ["Conv1d", "Conv2d", "ConvTranspose2d"])
+def test_a_convolution_by_rows(name, seed, monkeypatch):
+    pick, axes = random.Random(seed).choice, int(name[-2])
+
+    def sizes(*choices):
+        return tuple(pick(choices) for _ in range(axes))
+
+    for constant, choices in ("NARROW", [1]), ("SMALL", [1, 9000]), ("WIDE", [1, 20]):
+        monkeypatch.setattr(by_rows, constant, pick(choices))
+    monkeypatch.setattr(by_rows, "CACHED", pick([1, 2**20]))
+    settings = {"stride": sizes(1, 2, 2, 3), "padding": sizes(0, 1, 4), "groups": pick([1, 2])}
+    settings |= {"kernel_size": sizes(1, 2, 3, 4, 5), "dilation": sizes(1, 1, 1, 1, 2)}
+    if name == "ConvTranspose2d":
+        settings["output_padding"] = tuple(pick(range(s)) for s in settings["stride"])
+    layers = [getattr(library, name)(4, 6, **settings) for library in (nn, torch.nn)]
+    agree(*layers, mg.random.normal((5, 4, *sizes(9, 10, 11))))
+
+
+def test_a_nan_reaches_only_its_own_window():
+    x = np.ones((8, 1, 8, 8))
+    x[0, 0, 2, 2] = np.nan
+    assert np.isnan(nn.ConvTranspose2d(1, 1, 3, 2)(x).data).sum() == 9
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda: nn.BatchNorm(6), lambda: torch.nn.BatchNorm2d(6)),
+        (lambda: nn.LayerNorm(20), lambda: torch.nn.LayerNorm(20)),
+        (lambda: nn.LayerNorm((18, 20)), lambda: torch.nn.LayerNorm((18, 20))),
+        (lambda: nn.GroupNorm(2, 6), lambda: torch.nn.GroupNorm(2, 6)),
+        (lambda: mg.relu, lambda: torch.relu),
+        (lambda: mg.softmax, lambda: torch.nn.Softmax(-1)),
+        (lambda: mg.log_softmax, lambda: torch.nn.LogSoftmax(-1)),
+    ],
+)
+def test_a_large_batch(ours, theirs):
+    agree(ours(), theirs(), mg.random.normal((9, 6, 18, 20)))
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_cross_entropy_of_many_classes(reduction):
+    labels, options = mg.random.integers(300, shape=(4, 20)), {"reduction": reduction}
+    options["ignore_index"] = int(labels[0, 0])
+    agree(
+        lambda x: losses.cross_entropy(x, labels.astype(float), **options),
+        lambda x: torch.nn.CrossEntropyLoss(**options)(x.mT, torch.tensor(labels)),
+        mg.random.normal((4, 20, 300)),
+    )
+
+
+def test_many_rows_of_a_table():
+    rows = mg.random.integers(20, shape=(5, 40)) - 10
+    agree(lambda x: x[rows], lambda x: x[torch.tensor(rows)], mg.random.normal((10, 3, 4)))
+
+
+def test_memory_is_recycled_only_when_no_view_of_it_is_left(monkeypatch):
+    def ones():
+        return mg.relu(np.ones(recycling.SMALLEST))
+
+    first = ones()
+    address, part = first.ctypes.data, first[3:].view(int).reshape(-1, 1)
+    del first
+    second = ones()
+    assert not np.shares_memory(second, part)
+    del part
+    assert ones().ctypes.data == address
+    assert_array_equal(second, 1)
+
+    monkeypatch.setattr(recycling, "MOST_SPARE", 2 * second.nbytes)
+    many = [ones() for _ in range(9)]
+    del many
+    assert sum(map(len, recycling._spare.values())) <= 3
