@@ -119,11 +119,7 @@ class Jitted:
         Returns the results as plain arrays, stacked along a new first axis. If a call raises, the
         earlier ones keep their effects.
         """
-        return scan_calls(self.__wrapped__, self.scanned().rows, stacks, shared)
-
-    def scanned(self) -> _Scanned:
-        """The compiled loop behind `scan` and `fit`."""
-        return _Scanned(self)
+        return scan_calls(self.__wrapped__, _Scanned(self).rows, stacks, shared)
 
     def explain(self) -> str:
         """How this thread's last call ran: what was fused, what NumPy ran, and the compile time."""

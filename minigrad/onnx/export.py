@@ -20,7 +20,7 @@ from ..saving.states import check_kinds
 from ..tracing import Program, Trace, Var, trees
 from ..tracing.capture import capture
 from ..tracing.trees import Tree
-from ..training.data import called, count_rows, each, inputs
+from ..training.data.dataset import called, count_rows, inputs
 from .batch import merge
 from .graph import FLOAT, INT, ExportError, Graph, Node, Port, exported
 from .protobuf import protobuf
@@ -54,7 +54,7 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_shapes: bo
     check_kinds(model)
     rows = inputs(model, example, "example").checked(whole=fixed_shapes)
     given = count_rows(rows)
-    rows = each(lambda array: array[: None if fixed_shapes else LARGE_BATCH], rows)
+    rows = trees.mapped(lambda array: array[: None if fixed_shapes else LARGE_BATCH], rows)
     with evaluating(), np.errstate(all="ignore"):
         first = None if fixed_shapes else min(given, SMALL_BATCHES[-1])
         program = _trace(model, rows, first)[0].program([]).decomposed()
@@ -104,12 +104,13 @@ def _named(tree: Tree, name: str) -> dict[str, Any]:
 
 def _trace(model: Module, rows: Tree, size: int | None) -> tuple[Trace, dict[str, Any]]:
     """The trace of a batch of this size, or of `rows` as they are, and its results."""
-    batch = each(lambda array: array[np.arange(size) % len(array)], rows) if size else rows
+    batch = trees.mapped(lambda array: array[np.arange(size) % len(array)], rows) if size else rows
     try:
         captured = capture(partial(called, model), (batch,), {})
     except Exception as error:
+        shape = trees.mapped(np.shape, batch)
         error.add_note(
-            f"export_onnx traces the model as jit does, here on shape {each(np.shape, batch)}. The "
+            f"export_onnx traces the model as jit does, here on shape {shape}. The "
             "first axis of the example is the batch, of any size. For one sample, pass [x]. "
             "For a model that takes the example's shapes alone, pass fixed_shapes=True."
         )

@@ -21,9 +21,9 @@ from .. import losses, nn, optim, random
 from ..core import State
 from ..nn.settings import amount, count, flag
 from ..training import fit, predict
-from ..training.data import Dataset, as_weights, check_some_weight
+from ..training.data.arrays import as_rows
+from ..training.data.dataset import Dataset, as_weights, check_some_weight
 from ..training.loop import HOWEVER_SHORT
-from ..training.rows import as_rows
 from ..training.step import Loss
 from .monitor import Monitor, Record
 from .weights import Weights

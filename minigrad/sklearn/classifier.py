@@ -15,8 +15,8 @@ from sklearn.utils.validation import column_or_1d
 from .. import losses
 from ..core import Value
 from ..ops.activations import log_softmax
-from ..training.classes import weigh_classes, weights_of
-from ..training.data import Dataset
+from ..training.data.class_weights import weigh_classes, weights_of
+from ..training.data.dataset import Dataset
 from ..training.step import Loss
 from .base import BaseMLP, choose
 

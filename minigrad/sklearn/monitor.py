@@ -9,7 +9,7 @@ from ..nn import MLP
 from ..nn.evaluation import evaluating
 from ..optim import Optimizer
 from ..training import History, predict
-from ..training.data import Dataset
+from ..training.data.dataset import Dataset
 
 MOST_NUMBERS = 2**18  # in the held-out rows and their activations, if they are to run at once
 

@@ -1,7 +1,7 @@
 """Training in one call, prediction and pre-training.
 
-`fitting` is the place to start: it runs a `step` in a `loop` over checked `data`, and between
-epochs attends to `metrics`, `stopping` and the `checkpoint`.
+`fitting` is the place to start. It checks the `data`, tries the `step` in `dry_runs`, and hands
+both to the `loop`. Between epochs it attends to `metrics`, `stopping` and `checkpoints`.
 """
 
 from .fitting import fit

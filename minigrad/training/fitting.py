@@ -12,27 +12,28 @@ import numpy as np
 from .. import random
 from ..cores import blas_on_one_core
 from ..nn import Module
-from ..nn.columns import columns_after_training, set_trained_columns, trained_columns
+from ..nn.columns import Columns, set_trained_columns, trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.settings import count, flag
 from ..optim import Optimizer
 from ..saving.archive import FilePath, reserved
 from ..saving.states import set_weights, weights_of
-from .batches import Batches, held_out
-from .checkpoint import Checkpoint
-from .classes import looks_one_hot, weigh_classes
-from .data import Dataset, Tables, check_some_weight, dataset
-from .feeding import Feeder
+from ..tracing import trees
+from .checkpoints.checkpoint import Checkpoint
+from .checkpoints.variables import Variables
+from .data.arrays import first_gap
+from .data.batches import Batches, validation_data
+from .data.class_weights import looks_one_hot, weigh_classes
+from .data.dataset import Dataset, check_some_weight, dataset
+from .dry_runs import check_step, check_weights_count, scores_like_targets
 from .history import History
 from .loop import HOWEVER_SHORT, Loop
-from .metrics import Measures, Metrics
-from .parallel import aborting, team_of
+from .metrics import Evaluator, Metrics
+from .parallel import team_of
 from .progress import Progress
-from .rehearsal import check_weights_count, noting_gaps, rehearse, scores_like_targets
 from .run import Run
 from .step import Loss, Penalty, Step
 from .stopping import EarlyStopping
-from .variables import Variables
 
 Callback = Callable[[History], Any]
 Switch = bool | Literal["auto"]
@@ -47,7 +48,6 @@ NEEDS_ALL_ROWS = (
 )
 
 
-@aborting
 def fit(
     model: Module,
     X: Any,
@@ -96,119 +96,107 @@ def fit(
     progress        whether to show a bar; "auto" does in a terminal or a notebook
     comm            an MPI communicator, whose ranks all make this call and share out each batch
     """
-    team = team_of(comm)
-    step = team.step(model, loss, optimizer, penalty, clip_norm)
-    epochs = count("epochs", epochs, least=0)
-    compiling = jit if jit is HOWEVER_SHORT else _switch("jit", jit)
-    shown = _switch("progress", progress)
-    callbacks = _functions(callbacks)
-
-    source: Dataset | Batches
-    if y is None:
-        if comm is not None:
+    with team_of(comm) as team, ExitStack() as stack:
+        step = team.step(model, loss, optimizer, penalty, clip_norm)
+        epochs = count("epochs", epochs, least=0)
+        compiling = jit if jit is HOWEVER_SHORT else _switch("jit", jit)
+        shown, callbacks = _switch("progress", progress), _functions(callbacks)
+        if y is None and comm is not None:
             raise ValueError(NEEDS_ALL_ROWS)
-        source = Batches(model, X, "The data")
-        if sample_weight is not None or (batch_size, shuffle) != ("auto", "auto"):
-            raise ValueError(OWN_BATCHES)
-        data, tables, size, shuffle = source.first, source.tables, source.first.rows, False
-    else:
-        data, tables = dataset(model, X, y, sample_weight)
-        check_some_weight(data.weight)
-        source, shuffle = data, shuffle == "auto" or flag("shuffle", shuffle)
-        batch_size = 32 if batch_size == "auto" else batch_size
-        size = data.rows if batch_size is None else min(count("batch_size", batch_size), data.rows)
-    if class_weight is not None:
-        source, data = _with_classes_weighed(step, source, data, class_weight)
-    columns = columns_after_training(model, **tables.named)
-    if isinstance(source, Batches):
-        source.check = partial(Tables.check_columns, trained=columns)
-    check = partial(Tables.check_columns, trained=columns, prefix="validation ")
-    spare = None if validation is None else held_out(model, validation, check)
-    sample = spare.first if isinstance(spare, Batches) else spare
-    if data.weight is not None or (sample is not None and sample.weight is not None):
-        step.check_takes_weights()
+        data, columns, size, shuffle = _batched(model, X, y, sample_weight, batch_size, shuffle)
+        if class_weight is not None:
+            data = _with_classes_weighed(step, data, class_weight)
+        held_out = None if validation is None else validation_data(model, validation, columns)
+        if any(part and part.first.weight is not None for part in (data, held_out)):
+            step.check_takes_weights()
+        evaluate = Evaluator(step, metrics, data, held_out, size)
+        history = History({name: [] for name in ["loss", *evaluate.names]})
+        stopping = _stopping(early_stopping, list(history.curves))
 
-    measures = Measures(step, metrics, source, spare, size)
-    history = History({name: [] for name in ["loss", *measures.names]})
-    stopping = _stopping(early_stopping, list(history.curves))
-
-    run = Run(step, history)
-    shuffled = shuffle and size < data.rows
-    with _training(step), _undone_if_refused(run) as started, ExitStack() as stack:
-        stack.enter_context(noting_gaps(data))
+        run = Run(step, history)
+        stack.enter_context(_training(step))
+        keep_changes = stack.enter_context(_undone_if_refused(run, data.first))
         set_trained_columns(model, columns)
-        work = rehearse(step, data, size)
-        if size == 1 and data.weight is not None:
-            check_weights_count(step, data, data.weight)
-        if sample is not None:
+        cost = check_step(step, data.first, size)
+        if size == 1 and data.first.weight is not None:
+            check_weights_count(step, data.first, data.first.weight)
+        if held_out:
             with evaluating():
-                rehearse(step, sample, size, "validation y")
-        if shuffled:
+                check_step(step, held_out.first, size, "validation y")
+        if shuffled := shuffle and size < data.first.rows:
             run.seed = int(random.integers(2**53))
-        file, changes = None, []
-        variables = Variables(step, callbacks) if checkpoint is not None or comm else None
-        if checkpoint is not None and variables and team.leads:
-            settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
-            path = stack.enter_context(reserved(checkpoint))
-            file = Checkpoint(
-                path, run, variables, source, spare, size, metrics=measures.names, **settings
-            )
-            changes = file.resume(epochs)
-        if variables:
-            team.share(variables, changes)
-            with variables.undisturbed():
-                team.start(
-                    run, data, size, epochs=epochs, shuffle=shuffled, early_stopping=stopping
+
+        file, changes, variables = None, [], None
+        if checkpoint is not None or comm:
+            variables = Variables(step, callbacks)
+            if checkpoint is not None and team.leads:
+                path = stack.enter_context(reserved(checkpoint))
+                settings = {"shuffle": shuffle, "clip_norm": clip_norm, "early_stopping": stopping}
+                file = Checkpoint(
+                    path, run, variables, data, held_out, size, metrics=evaluate.names, **settings
                 )
+                changes = file.resume(epochs)
+            job = {"epochs": epochs, "shuffle": shuffled, "early_stopping": stopping}
+            team.start(run, variables, changes, data.first, size, **job)
         if run.halted:  # whatever made a callback stop the saved run may have passed
             run.halted = team.halts(run, _any_halts(callbacks, history))
-
-        seed = run.seed if shuffled else None
         with variables.undisturbed() if variables and history.epochs else nullcontext():
-            loop: Loop | Feeder
-            if source is data and data.in_memory:
-                loop = Loop(step, data.near(step.device), size, work, seed, epochs, compiling)
-            else:
-                loop = Feeder(step, source, size, work, seed, epochs, compiling)
-        attended = measures.names or stopping or file or comm
-        with closing(Progress(team.leads and shown, history, epochs, loop.steps)) as bar:
-            while history.epochs < epochs and not run.halted:
-                if stopping and stopping.exhausted(history):
-                    break
-                due = [1] if attended else [getattr(c, "due_in", 1) for c in callbacks]
-                at_once = max(1, min(*due, loop.epochs_at_once, epochs - history.epochs))
-                history.loss.extend(team.leaders(loop.run(history.epochs, at_once, bar.tick)))
-                history.why_not_compiled = loop.why_not_compiled
-                if measures.names:
-                    with blas_on_one_core(loop.compiled and step.is_large(size)):
-                        for name, figure in team.leaders(measures()).items():
-                            history.curves[name].append(figure)
-                started()
-                if stopping and stopping.improved(history):
-                    history.best_epoch, run.best = history.epochs, weights_of(model, optimizer)
-                bar.show_epoch()
-                run.halted = team.halts(run, _any_halts(callbacks, history))
-                if file:
-                    file.save()
+            loop = Loop(step, data, size, cost, run.seed if shuffled else None, epochs, compiling)
 
-    if run.best:
-        set_weights(model, optimizer, run.best)
-    step.check_finite(history.epochs)
+        bar = Progress(team.leads and shown, history, epochs, loop.steps)
+        stack.enter_context(closing(bar))
+        attended = evaluate.names or stopping or file or comm
+        while history.epochs < epochs and not run.halted:
+            if stopping and stopping.exhausted(history):
+                break
+            due = [1] if attended else [getattr(c, "due_in", 1) for c in callbacks]
+            most = max(1, min([*due, epochs - history.epochs]))
+            history.loss.extend(team.leaders(loop.run(history.epochs, most, bar.tick)))
+            history.why_not_compiled = loop.why_not_compiled
+            if evaluate.names:
+                with blas_on_one_core(loop.compiled and step.is_large(size)):
+                    for name, figure in team.leaders(evaluate()).items():
+                        history.curves[name].append(figure)
+            keep_changes()
+            if stopping and stopping.improved(history):
+                history.best_epoch, run.best = history.epochs, weights_of(model, optimizer)
+            bar.show_epoch()
+            run.halted = team.halts(run, _any_halts(callbacks, history))
+            if file:
+                file.save()
+
+        if run.best:
+            set_weights(model, optimizer, run.best)
+        step.check_weights_are_finite(history.epochs)
     return history
 
 
-def _with_classes_weighed(
-    step: Step, source: Dataset | Batches, data: Dataset, class_weight: Any
-) -> tuple[Dataset | Batches, Dataset]:
-    """The source and `data`, which is all of it or its first batch."""
-    one_hot = looks_one_hot(data) and scores_like_targets(step, data)
+def _batched(
+    model: Module, X: Any, y: Any, weight: Any, batch_size: Any, shuffle: Any
+) -> tuple[Dataset | Batches, Columns, int, bool]:
+    """The checked data, the names of its columns, the rows of a batch and whether to shuffle."""
+    if y is None:
+        batches = Batches(model, X, "The data")
+        if weight is not None or (batch_size, shuffle) != ("auto", "auto"):
+            raise ValueError(OWN_BATCHES)
+        return batches, batches.columns or {}, batches.first.rows, False
+    data, columns = dataset(model, X, y, weight)
+    check_some_weight(data.weight)
+    batch_size = 32 if batch_size == "auto" else batch_size
+    size = data.rows if batch_size is None else min(count("batch_size", batch_size), data.rows)
+    return data, columns, size, shuffle == "auto" or flag("shuffle", shuffle)
+
+
+def _with_classes_weighed(step: Step, data: Any, class_weight: Any) -> Dataset | Batches:
+    one_hot = looks_one_hot(data.first) and scores_like_targets(step, data.first)
     weigh = partial(weigh_classes, class_weight=class_weight, one_hot=one_hot)
-    if isinstance(source, Batches):
-        source.weigh = partial(weigh, is_all=False)
-        return source, source.weigh(data)
+    if isinstance(data, Batches):
+        data.weigh = partial(weigh, is_all=False)
+        data.first = data.weigh(data.first)
+        return data
     data = weigh(data)
     check_some_weight(data.weight, "class_weight")
-    return data, data
+    return data
 
 
 @contextmanager
@@ -228,7 +216,7 @@ def _training(step: Step) -> Iterator[None]:
 
 
 @contextmanager
-def _undone_if_refused(run: Run) -> Iterator[Callable[[], None]]:
+def _undone_if_refused(run: Run, data: Dataset) -> Iterator[Callable[[], None]]:
     """Undo everything on an error, until the function that this gives is called.
 
     Only a whole epoch shows every row to the model and the loss, which may refuse any of them.
@@ -236,8 +224,12 @@ def _undone_if_refused(run: Run) -> Iterator[Callable[[], None]]:
     before, columns = run.state(), trained_columns(run.step.model)
     try:
         yield before.clear
-    except Exception as error:
-        if before and not isinstance(error, FloatingPointError):
+    except FloatingPointError as error:  # this is no refusal: training has diverged
+        if any(first_gap(y, data.weight) for y in trees.leaves(data.y)):
+            error.add_note("y has gaps, and np.nanmean of a batch of nothing but gaps is NaN too.")
+        raise
+    except Exception:
+        if before:
             run.set_state(before)
             set_trained_columns(run.step.model, columns)
         raise

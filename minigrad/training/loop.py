@@ -1,4 +1,4 @@
-"""Epochs of shuffled batches: native code takes the steps that it can, and Python the rest."""
+"""Epochs of batches. Compiled code scans over as many as it can, and Python feeds it the rest."""
 
 from __future__ import annotations
 
@@ -7,22 +7,222 @@ from typing import Any
 
 import numpy as np
 
-from ..core import DATA, read, write
-from .data import Dataset
-from .rehearsal import Work, count_steps
+from ..arrays import Array
+from ..core import DATA, current, read, write
+from ..tracing import Trace, innermost, trees
+from ..transforms.scanning import partial_scan
+from .cost import Cost
+from .data.batches import Batches
+from .data.dataset import Dataset, check_some_weight
+from .dry_runs import count_steps
 from .step import Step
 
 Tick = Callable[[int], Any]
 
-PIECE = 3e7  # the work between two looks at Ctrl-C and the progress bar, in `Work`'s nanoseconds
+PIECE = 1e8  # the nanoseconds of work in one compiled call, which Ctrl-C or an error undoes
 MOST_ROWS = 2**16  # shuffled ahead of time, unless one epoch has more
-MOST_EPOCHS = 2**12  # in one call of compiled code
+MOST_EPOCHS = 2**12  # in one compiled call
+MOST_SHAPES = 8  # of batches, that "auto" compiles
 
 HOWEVER_SHORT = "auto, however short the job"  # as `jit`, for a caller that fits again and again
 
 ON_GPU = "The model is on the GPU, and only what runs on the CPU is compiled."
 TOO_SHORT = "The job is too short to repay compiling."
 LEFT_TO_PYTHON = "The step uses the GPU, or runs under mg.detect_nan()."
+MANY_SHAPES = "The batches have many shapes, and each would be compiled. Pad them to a few."
+
+
+class Loop:
+    """Runs a step over the data. `seed` fixes the shuffles; None keeps the rows in order."""
+
+    def __init__(
+        self,
+        step: Step,
+        data: Dataset | Batches,
+        batch_size: int,
+        cost: Cost,
+        seed: int | None,
+        epochs: int,
+        jit: bool | str,
+    ) -> None:
+        self.step, self.cost, self.seed, self.epochs, self.jit = step, cost, seed, epochs, jit
+        self.data = data.near(step.device) if isinstance(data, Dataset) else data
+        self.steps = count_steps(step, data, batch_size)  # in an epoch
+        self.rows = data.first.rows
+        self.batch_size = self.rows if self.steps == 1 else batch_size
+        self._uneven = isinstance(data, Batches) or self.rows % self.batch_size > 0
+        self._edges = np.append(np.arange(self.steps) * self.batch_size, self.rows)
+        # The order of the rows in each of some epochs, which follow the `_first` ones.
+        self._first, self._orders = 0, np.arange(0)
+        self._several = False  # whether compiled code has been asked for several epochs at once
+        self._shapes: set[Any] = set()
+        self._jitted: dict[Any, Any] = {}
+        self.why_not_compiled = self._why_not_compile(epochs)
+
+    @property
+    def compiled(self) -> bool:
+        return self.why_not_compiled is None
+
+    def run(self, done: int, most: int, tick: Tick) -> list[float]:
+        """The mean losses of from 1 to `most` epochs after those `done`. `tick` counts steps."""
+        if self.compiled and current().interpreter:  # which must see each step
+            self.why_not_compiled = LEFT_TO_PYTHON
+        if isinstance(data := self.data, Batches):
+            return [self._run_batches(data, done, tick)]
+        if not 0 <= done - self._first < len(self._orders):
+            self._shuffle(done)
+        orders = self._orders[done - self._first :][:most]
+
+        # A compiled call either succeeds, with finite losses, or changes nothing. So NaN marks the
+        # steps that are still to be taken, wherever it has stopped.
+        losses, failure = np.full((len(orders), self.steps), np.nan), None
+        if self.compiled and self.step.repeatable and data.in_memory:
+            try:
+                self._scan(losses, done - self._first, tick)
+            except Exception as error:
+                failure = None if self._falls_back(error) else error
+        for i, j in np.argwhere(np.isnan(losses)).tolist():
+            # Even a full batch is copied, since `forward` may write to its input.
+            batch = data.take(orders[i, self._edges[j] : self._edges[j + 1]])
+            losses[i, j] = self._take_step(done + i + 1, j, batch)
+            tick(1)
+        if failure:  # had one of those steps caused it, that step would have raised
+            raise failure
+
+        # A batch counts by its rows, or by their weights.
+        shares = np.diff(self._edges)
+        if data.weight is not None and self.steps > 1:
+            weights = data.weight.reshape(self.rows, -1).sum(axis=1)
+            shares = np.add.reduceat(weights[orders], self._edges[:-1], axis=1)
+        return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
+
+    def _run_batches(self, batches: Batches, done: int, tick: Tick) -> float:
+        if self.why_not_compiled == TOO_SHORT:  # a source with no len() has been counted by now
+            self.why_not_compiled = self._why_not_compile(self.epochs - done)
+        losses, shares = [], []
+        for j, batch in enumerate(batches):
+            shares.append(batch.total_weight)
+            losses.append(self._take_step(done + 1, j, batch))
+            tick(1)
+        self.steps = len(losses)
+        check_some_weight(np.array(shares))
+        return float(np.average(losses, weights=shares))
+
+    @np.errstate(all="ignore")  # the step has its own errors for numbers that are not finite
+    def _take_step(self, epoch: int, number: int, batch: Dataset) -> float:
+        """The loss of one batch. A step that raises changes no `State`."""
+        if self.compiled and isinstance(self.jit, str):
+            self._shapes.add(tuple(array.shape for array in trees.leaves(batch)))
+            if len(self._shapes) > MOST_SHAPES:
+                self.why_not_compiled = MANY_SHAPES
+        compiled = self.compiled
+        before = [] if compiled else [(state, read(state)) for state in self.step.states]
+        try:
+            run = self._compile(self.step.run) if compiled else self.step.run
+            return float(run(np.int64(epoch), *batch))
+        except Exception as error:
+            for state, array in before:
+                write(state, DATA, array)
+            if not (compiled and self._falls_back(error)):
+                error.add_note(f"This was in batch {number} of epoch {epoch}.")
+                raise
+        return self._take_step(epoch, number, batch)
+
+    def _scan(self, losses: np.ndarray, start: int, tick: Tick) -> None:
+        """Fill in `losses`, (epochs, steps), from row `start` of the orders on, piece by piece."""
+        stacks = [self._first + 1 + np.arange(len(self._orders))]
+        stacks += [self._orders] if self.steps > 1 else []
+        # A scan of length 1 is no loop, and needs no copy of the weights to go back to.
+        self._several |= len(losses) > 1
+        if not self._several:
+            stacks, start = [stack[start : start + 1] for stack in stacks], 0
+
+        whole, piece = self.steps - self._uneven, self._piece()
+        pieces = [(0, self.steps)]
+        if self.steps > piece:  # a short last batch then has a call of its own
+            pieces = [(i, min(i + piece, whole)) for i in range(0, whole, piece)]
+            pieces += [(whole, self.steps)] * self._uneven
+        for first, stop in pieces:
+            spans = np.array([[start, start + len(losses)], [first, min(stop, whole)]])
+            batches = self.batch_size, whole, first < whole, stop > whole
+            found = self._compile(_scan_epochs)(self.step, self.data, stacks, spans, *batches)
+            if found is None:
+                self.why_not_compiled = LEFT_TO_PYTHON
+                return
+            columns = slice(first, stop) if first < whole else slice(None)
+            losses[:, first:stop] = found[start : start + len(losses), columns]
+            tick(len(losses) * (stop - first))
+
+    def _shuffle(self, done: int) -> None:
+        """Settle the orders of as many epochs as make one piece of work."""
+        most = MOST_EPOCHS if self.compiled and self.steps == 1 else MOST_ROWS // self.rows
+        most = max(1, min(self._piece() // self.steps, most, MOST_EPOCHS))
+        needed = min(most, self.epochs - done)
+        # Compiled code always gets as many, so that one trace serves a fit of any length.
+        shape = most if self.compiled and self.epochs > 1 else needed, self.rows
+        self._first = done
+        if self.seed is None:
+            order = np.broadcast_to(np.arange(self.rows), shape)
+            self._orders = order if self.steps == 1 else order.copy()  # or each call would copy it
+        else:
+            self._orders = shuffles(self.seed, done, needed, self.rows)
+            if needed < shape[0]:
+                self._orders = np.resize(self._orders, shape)
+
+    def _piece(self) -> int:
+        return max(1, int(PIECE / self.cost.of_step(self.compiled)))
+
+    def _compile(self, function: Callable[..., Any]) -> Any:
+        if function not in self._jitted:
+            from ..compiler.jitted import Jitted  # not at the top: a short job never loads it
+
+            self._jitted[function] = Jitted(function, strict=True)
+        return self._jitted[function]
+
+    def _why_not_compile(self, epochs: int) -> str | None:
+        if not self.jit:
+            return "jit=False was given."
+        if self.step.uses_gpu():
+            return ON_GPU
+        pays = self.cost.repays_compiling(epochs * self.steps, 1 + self._uneven)
+        return TOO_SHORT if self.jit == "auto" and not pays else None
+
+    def _falls_back(self, error: Exception) -> bool:
+        """Go on eagerly after this error of compiled code, unless compiling was demanded."""
+        if isinstance(self.jit, str):
+            self.why_not_compiled = f"{type(error).__name__}: {error}"
+        return not self.compiled
+
+
+def _scan_epochs(
+    step: Step,
+    data: Dataset,
+    stacks: list[Array],
+    spans: Array,
+    size: int,
+    whole: int,
+    runs_whole: bool,
+    runs_last: bool,
+) -> Array:
+    """What is compiled. It gives losses, (epochs, steps), or None if it is not being traced.
+
+    `stacks` has the epochs' numbers and, unless one batch holds all rows, their orders. An epoch
+    has `whole` batches of `size` rows, and a last one of what is left. Only the epochs in
+    `spans[0]` are run, and of their whole batches, those in `spans[1]`.
+    """
+
+    def run_epoch(epoch: Array, order: Array = None) -> Array:
+        if order is None:
+            return step.run(epoch, *data).reshape(1)
+
+        def run_batch(rows: Array) -> Array:
+            return step.run(epoch, *data.take(rows))
+
+        batches, last = order[: whole * size].reshape(whole, size), order[whole * size :]
+        losses = [partial_scan(lambda x: run_batch(*x), [batches], *spans[1])] if runs_whole else []
+        return np.concatenate([*losses, run_batch(last).reshape(1)] if runs_last else losses)
+
+    return partial_scan(lambda x: run_epoch(*x), stacks, *spans[0]) if innermost(Trace) else None
 
 
 def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
@@ -37,146 +237,3 @@ def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
     keys.sort(axis=1)
     keys &= (1 << n.bit_length()) - 1
     return keys
-
-
-def compiled_version(method: Callable[..., Any]) -> Any:
-    from ..compiler.jitted import Jitted  # not at the top: a short job never loads it
-
-    return Jitted(method, strict=True)
-
-
-def why_not_compile(step: Step, work: Work, jit: Any, steps: int, shapes: int) -> str | None:
-    """The reason, if any, to leave so many `steps`, on so many `shapes` of batch, to Python."""
-    if not jit:
-        return "jit=False was given."
-    if step.uses_gpu():
-        return ON_GPU
-    return TOO_SHORT if jit == "auto" and not work.repays_compiling(steps, shapes) else None
-
-
-class Loop:
-    """Runs a step over the data. `seed` fixes the shuffles; None keeps the rows in order."""
-
-    def __init__(
-        self,
-        step: Step,
-        data: Dataset,
-        batch_size: int,
-        work: Work,
-        seed: int | None,
-        epochs: int,
-        jit: bool | str,
-    ) -> None:
-        self.step, self.data, self.batch_size, self.work = step, tuple(data), batch_size, work
-        self.rows, self.seed = data.rows, seed
-        self.weight = None if data.weight is None else data.weight.reshape(self.rows, -1).sum(1)
-        self.steps = count_steps(step, data, batch_size)  # in an epoch
-        if self.steps == 1:
-            self.batch_size = self.rows
-        self._starts = np.arange(self.steps) * self.batch_size
-        self._sizes = np.full(self.steps, self.batch_size)
-        self._sizes[-1] = self.rows - self._starts[-1]
-        self._shares = self._sizes / self.rows
-        self._uneven = self.rows % self.batch_size > 0
-        # Rows are shuffled for many epochs at a time, even if Python runs after each. These are
-        # the numbers of those epochs, which count from 1, and their orders.
-        self.epochs, self._numbers, self._ahead = epochs, np.arange(0), np.arange(0)
-        self._length = 1  # the epochs that compiled code is traced for
-        self._scanned: Any = None
-        self._optional = isinstance(jit, str)
-        self._choose(why_not_compile(step, work, jit, epochs * self.steps, 1 + self._uneven))
-
-    def run(self, first: int, count: int, tick: Tick) -> list[float]:
-        """The mean losses of `count` epochs after the `first` ones. `tick` hears of steps done."""
-        start = first + 1 - int(self._numbers[0]) if len(self._numbers) else -1
-        if not 0 <= start <= len(self._numbers) - count:
-            # Compiled code always gets as many, so that it serves a fit of any length.
-            start, most = 0, self.epochs_at_once
-            most = max(count, most if self.compiled and self.epochs > 1 else min(most, self.epochs))
-            self._numbers, self._ahead = first + 1 + np.arange(most), self._orders(first, most)
-        span = slice(start, start + count)
-
-        # A call of compiled code either succeeds, with finite losses, or changes nothing. So NaN
-        # marks the steps that are still to be taken, wherever it has stopped.
-        losses, failure = np.full((count, self.steps), np.nan), None
-        if self.compiled:
-            try:
-                self._run_compiled(losses, span, tick)
-            except Exception as error:
-                failure = error
-        if failure and self._optional:
-            self._choose(f"{type(failure).__name__}: {failure}")
-        elif failure:  # stop at the very step that fails, as uncompiled code does
-            self._run_singly(compiled_version(self.step.on_rows), losses, span, tick)
-            raise failure
-        if not self.compiled:
-            self._run_singly(self.step.on_rows, losses, span, tick)
-
-        # A batch counts by its rows, or by their weights.
-        if self.weight is None or self.steps == 1:
-            return (losses * self._shares).sum(axis=1).tolist()
-        shares = np.add.reduceat(self.weight[self._ahead[span]], self._starts, axis=1)
-        return (losses * (shares / shares.sum(axis=-1, keepdims=True))).sum(axis=1).tolist()
-
-    def _choose(self, why_not_compiled: str | None) -> None:
-        self.why_not_compiled = why_not_compiled
-        self.compiled = compiled = why_not_compiled is None
-        self._piece = max(1, int(PIECE / (self.work.compiled if compiled else self.work.eager)))
-        if compiled and not self.step.repeatable:
-            self._piece = 1
-        most = MOST_EPOCHS if compiled and self.steps == 1 else MOST_ROWS // self.rows
-        self.epochs_at_once = max(1, min(self._piece // self.steps, most, MOST_EPOCHS))
-
-    def _orders(self, first: int, count: int) -> np.ndarray:
-        if self.seed is None:
-            order = np.broadcast_to(np.arange(self.rows), (count, self.rows))
-            return order if self.steps == 1 else order.copy()  # or each compiled call would copy it
-        return shuffles(self.seed, first, count, self.rows)
-
-    @np.errstate(all="ignore")  # the step has its own errors for numbers that are not finite
-    def _run_singly(self, on_rows: Any, losses: np.ndarray, span: slice, tick: Tick) -> None:
-        """Take each step that has no loss yet."""
-        numbers, order = self._numbers[span], self._ahead[span]
-        for i, batch in np.argwhere(np.isnan(losses)).tolist():
-            # Even a full batch is gathered, since `forward` may write to its input.
-            rows = order[i, batch * self.batch_size :][: self._sizes[batch]]
-            before = list(map(read, self.step.states))
-            try:
-                losses[i, batch] = on_rows(numbers[i], rows, *self.data)
-            except Exception:
-                for state, array in zip(self.step.states, before):
-                    write(state, DATA, array)
-                raise
-            tick(1)
-
-    def _run_compiled(self, losses: np.ndarray, span: slice, tick: Tick) -> None:
-        """Fill in `losses`, (epochs, steps), as far as compiled code gets."""
-        whole, size = self.steps - self._uneven, self.batch_size
-        if self.steps <= self._piece:  # a scan over epochs
-            if len(losses) > 1:  # a scan of one epoch needs no copy of the weights to go back to
-                self._length = len(self._numbers)
-            stacks = [self._numbers] if self.steps == 1 else [self._numbers, self._ahead]
-            self._scan(losses, tick, stacks, whole, span.start, self._length)
-            return
-        for number, order, row in zip(self._numbers[span], self._ahead[span], losses):
-            batches, last = order[: whole * size].reshape(whole, size), order[whole * size :]
-            stacks, length = [number.repeat(whole), batches], min(self._piece, whole)
-            for i in range(0, whole, length):  # a scan over part of a long epoch
-                self._scan(row[i : min(i + length, whole)], tick, stacks, 1, i, length)
-            if len(last):
-                self._scan(row[whole:], tick, [number[None], last[None]], 0, 0, 1)
-
-    def _scan(
-        self, losses: np.ndarray, tick: Tick, stacks: Any, whole: int, start: int, length: int
-    ) -> None:
-        """Run `len(losses)` rows of the stacks from `start`. Each holds `whole` whole batches."""
-        if self._scanned is None:
-            method = self.step.on_batch if self.steps == 1 else self.step.on_batches
-            self._scanned = compiled_version(method).scanned()
-        shared = self.data if self.steps == 1 else (whole, self.batch_size, *self.data)
-        stop = start + len(losses)
-        if self.compiled and (found := self._scanned.rows(stacks, shared, start, stop, length)):
-            losses[...] = found[0].reshape(losses.shape)
-            tick(losses.size)
-        else:
-            self._choose(LEFT_TO_PYTHON)

@@ -11,17 +11,17 @@ import numpy as np
 from ..core import node
 from ..nn.evaluation import evaluating
 from ..tracing import trees
-from .batches import Batches
-from .data import Dataset, each
+from .data.batches import Batches
+from .data.dataset import Dataset, placed
+from .dry_runs import ONE_TARGET
 from .prediction import BATCH_SIZE, joined, output, outputs
-from .rehearsal import ONE_TARGET
 from .step import Step, named_loss
 
 Metric = Callable[[Any, Any], Any]
 Metrics = Iterable[str | Metric] | Mapping[str, str | Metric]
 
 
-class Measures:
+class Evaluator:
     """The validation loss, and the metrics on both sets of rows. `names` lists their curves."""
 
     def __init__(
@@ -41,9 +41,7 @@ class Measures:
             for name, metric in named
         }
         self._built_in = [name for name, metric in named if isinstance(metric, str)]
-        if self._built_in and trees.is_branch(
-            (data.first if isinstance(data, Batches) else data).y
-        ):
+        if self._built_in and trees.is_branch(data.first.y):
             raise TypeError(ONE_TARGET.format(f"metric {self._built_in[0]}"))
         titles = [name for name, _ in named]
         validated = [] if held_out is None else [f"val_{name}" for name in ["loss", *titles]]
@@ -69,7 +67,7 @@ class Measures:
         """The data with predictions in place of inputs: one part, unless its shapes vary."""
         model = self.step.model
         if isinstance(data, Dataset):
-            y = each(lambda rows: rows[:], data.y)
+            y = trees.mapped(lambda rows: rows[:], data.y)
             return [Dataset(outputs(model, data.X, self.batch_size), y, data.weight)]
         with evaluating():
             parts = [b._replace(X=output(model, b.X, self.step.device, b.rows)) for b in data]
@@ -77,8 +75,8 @@ class Measures:
         return [joined(parts)] if len(shapes) == 1 else parts
 
     def _loss(self, prediction: Any, y: Any, weight: Any) -> float:
-        prediction = each(node, self.step.placed(prediction))
-        return self.step.loss_of(prediction, each(np.copy, y), weight).item()
+        prediction = trees.mapped(node, placed(prediction, self.step.device))
+        return self.step.loss_of(prediction, trees.mapped(np.copy, y), weight).item()
 
     def _metrics(self, prefix: str, parts: list[Dataset]) -> dict[str, float]:
         found = {}
@@ -89,7 +87,9 @@ class Measures:
         return found
 
     def _metric(self, name: str, prediction: Any, y: Any, weight: None) -> float:
-        result = np.asarray(self.metrics[name](each(np.copy, prediction), each(np.copy, y)))
+        result = np.asarray(
+            self.metrics[name](trees.mapped(np.copy, prediction), trees.mapped(np.copy, y))
+        )
         if result.size != 1 or result.dtype.kind not in "fiub":
             raise TypeError(f"The metric {name} must return one number, not {result!r:.80}.")
         return float(result.item())
@@ -99,7 +99,7 @@ def _averaged(measure: Callable[..., float], parts: list[Dataset]) -> float:
     """Each part counts by its rows, or by their weights."""
     if len(parts) == 1:
         return measure(*parts[0])
-    shares = [part.rows if part.weight is None else part.weight.sum() for part in parts]
+    shares = [part.total_weight for part in parts]
     return float(np.average([measure(*part) for part in parts], weights=shares))
 
 
@@ -132,7 +132,7 @@ def accuracy(step: Step, scores: np.ndarray, y: np.ndarray) -> float:
 
 def _threshold(step: Step, scores: np.ndarray, y: np.ndarray) -> float:
     """0 for logits and margins, 0.5 for estimates of the label: the loss tells which they are."""
-    quarter = node(step.placed(np.full_like(scores, 0.25)))
+    quarter = node(placed(np.full_like(scores, 0.25), step.device))
     as_zero, as_one = (step.loss_of(quarter, np.full_like(y, label)).item() for label in (0, 1))
     return 0.0 if as_one < as_zero else 0.5
 

@@ -11,32 +11,29 @@ import os
 import sys
 import traceback
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from math import prod
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .. import random
 from ..arrays import Array
-from ..core import DATA, GRAD, Primitive, State, Value, read, write
+from ..core import DATA, GRAD, Primitive, State, read, write
 from ..extras import require
 from ..nn import BatchNorm
 from ..nn.inputs import as_value
 from ..recording import no_grad
 from ..tracing import Trace, innermost, trees
 from ..tracing.trees import Tree
-from .data import Dataset, called, count_rows, each
-from .fingerprints import alike, digest, without_addresses
-from .rehearsal import harmless, signature
+from .checkpoints.fingerprints import alike, digest, without_addresses
+from .checkpoints.variables import Change, Variables
+from .data.dataset import Dataset, called, count_rows
+from .dry_runs import dry_run, signature
 from .run import Run
 from .step import Step
-from .variables import Change, Variables
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 STREAMS_APART = 2**32  # counters that differ by a multiple of this share no draw for as many draws
 MIXES_ROWS = (
@@ -68,13 +65,10 @@ class Alone:
     def step(self, *settings: Any) -> Step:
         return Step(*settings)
 
-    def share(self, variables: Variables, changes: list[Change]) -> None:
-        """Make in every process the changes that the leader read from its checkpoint."""
-
-    def start(self, run: Run, data: Dataset, batch_size: int, **settings: Any) -> None:
+    def start(self, *args: Any, **settings: Any) -> None:
         """See that all have the same job, and start them from the leader's state."""
 
-    def leaders(self, figures: Result) -> Result:
+    def leaders(self, figures: Any) -> Any:
         """The leader's version of what each has computed, so that all decide alike."""
         return figures
 
@@ -92,22 +86,29 @@ class Team(Alone):
     def step(self, *settings: Any) -> Step:
         return SharedStep(self.comm, *settings)
 
-    def share(self, variables: Variables, changes: list[Change]) -> None:
-        changes = self.leaders(changes)
+    def start(
+        self,
+        run: Run,
+        variables: Variables,
+        changes: list[Change],
+        data: Dataset,
+        batch_size: int,
+        **settings: Any,
+    ) -> None:
+        """`changes` are those that the leader read from its checkpoint."""
+        step, curves, changes = run.step, list(run.history.curves), self.leaders(changes)
         if not self.leads:
             variables.restore(changes, ExitStack(), leader=False)
-
-    def start(self, run: Run, data: Dataset, batch_size: int, **settings: Any) -> None:
-        step, curves = run.step, list(run.history.curves)
         self._agree(data=digest(data), model=_layout(step), validation_or_metrics=curves)
         self._agree(clip_norm=step.clip_norm, batch_size=batch_size, **settings)
-        _check_rows_are_independent(step, data.take(np.arange(8) * data.rows // 8).X)
-        self._follow_leader(run)
-        self._agree(optimizer=_settings(step))
-        ours, again = (signature(step, data, batch_size) for _ in range(2))
+        with variables.undisturbed():
+            _check_rows_are_independent(step, data.take(np.arange(8) * data.rows // 8).X)
+            self._follow_leader(run)
+            self._agree(optimizer=_settings(step))
+            ours, again = (signature(step, data, batch_size) for _ in range(2))
         self._agree(loss_or_penalty=alike(self.leaders(ours), ours, again))
 
-    def leaders(self, figures: Result) -> Result:
+    def leaders(self, figures: Any) -> Any:
         return self.comm.bcast(figures)
 
     def halts(self, run: Run, wanted: bool) -> bool:
@@ -130,9 +131,24 @@ class Team(Alone):
                 )
 
 
-def team_of(comm: Any) -> Alone:
-    if comm is None:
-        return Alone()
+@contextmanager
+def team_of(comm: Any) -> Iterator[Alone]:
+    """An error on one rank ends the job, since the others would wait for that rank for ever."""
+    if comm is not None:
+        _check_communicator(comm)
+    if comm is None or comm.size == 1:
+        yield Alone()
+        return
+    try:
+        yield Team(comm)
+    except BaseException:
+        sys.stdout.flush()
+        print(f"Error on rank {comm.rank}:\n{traceback.format_exc()}", file=sys.stderr, flush=True)
+        comm.Abort(1)
+        raise
+
+
+def _check_communicator(comm: Any) -> None:
     mpi = require("mpi4py.MPI", "mpi")
     if not isinstance(comm, mpi.Intracomm):
         raise TypeError(f"comm must be a communicator such as MPI.COMM_WORLD, not {comm!r}.")
@@ -140,26 +156,6 @@ def team_of(comm: Any) -> Alone:
         for name, most in LAUNCHED_ALONE.items():
             if int(os.environ.get(name) or 0) > most:
                 raise RuntimeError(NOT_JOINED.format(name, os.environ[name], mpi.get_vendor()[0]))
-    return Team(comm) if comm.size > 1 else Alone()
-
-
-def aborting(fit: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Make an error on one rank end the job: the others would wait for that rank for ever."""
-
-    @functools.wraps(fit)
-    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        team = team_of(kwargs.get("comm"))
-        try:
-            return fit(*args, **kwargs)
-        except BaseException:
-            if isinstance(team, Team):
-                report = f"Error on rank {team.comm.rank}:\n{traceback.format_exc()}"
-                sys.stdout.flush()
-                print(report, file=sys.stderr, flush=True)
-                team.comm.Abort(1)
-            raise
-
-    return wrapped
 
 
 class SharedStep(Step):
@@ -173,10 +169,7 @@ class SharedStep(Step):
             raise ValueError('comm= trains on CPUs only. Leave it out, or call model.to("cpu").')
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
 
-    def objective(self, x: Tree, y: Tree, weight: Array, forward: Any = None) -> Value:
-        return super().objective(x, y, weight, self._forward)
-
-    def update(self) -> None:
+    def update(self, epoch: Array) -> None:
         trained = [p for p in self.parameters if p.requires_grad]
         grads = [read(p, GRAD) for p in trained]
         parts = [
@@ -188,9 +181,9 @@ class SharedStep(Step):
         for p, stop in zip(trained, accumulate(p.size for p in trained)):
             grad = mean[stop - p.size : stop].reshape(p.shape)
             write(p, GRAD, grad if grad.dtype == p.dtype else grad.astype(p.dtype))
-        super().update()
+        super().update(epoch)
 
-    def _forward(self, x: Tree) -> Tree:
+    def forward(self, x: Tree) -> Tree:
         """The predictions for the whole batch, of which this rank computes its share."""
         if (rows := count_rows(x)) < self.size:
             return called(self.model, x)
@@ -201,11 +194,11 @@ class SharedStep(Step):
         stream = random.counter()
         start = read(stream)
         write(stream, DATA, own := start + np.uint64(self.rank * STREAMS_APART))
-        prediction = called(self.model, each(lambda array: array[mine], x))
+        prediction = called(self.model, trees.mapped(lambda array: array[mine], x))
         drew = read(stream) is not own
         write(stream, DATA, start + np.uint64(drew * self.size * STREAMS_APART))
         join = functools.partial(_rows_of_ranks, comm=self.comm, edges=edges, mine=mine)
-        return each(lambda part: join(as_value(part)), prediction)
+        return trees.mapped(lambda part: join(as_value(part)), prediction)
 
 
 # A trace needs only the shapes of these two. By not waiting for others, a rank may trace alone.
@@ -274,8 +267,8 @@ def _check_rows_are_independent(step: Step, x: Tree) -> None:
 def _try_out(step: Step, x: Tree, rows: np.ndarray) -> tuple[list[Any], dict[str, Array], bool]:
     """What the model gives, the `State`s that it would leave, and whether it draws."""
     before, leaves = read(random.counter()), step.model._leaves()
-    with harmless(step, len(rows)), no_grad():
-        results = trees.leaves(called(step.model, each(lambda array: array[rows], x)))
+    with dry_run(step, len(rows)), no_grad():
+        results = trees.leaves(called(step.model, trees.mapped(lambda array: array[rows], x)))
         if any(getattr(result, "shape", ())[:1] != rows.shape for result in results):
             raise ValueError("With comm=, the model must give only arrays with one row a sample.")
         states = {name: read(v) for name, v in leaves.items() if isinstance(v, State)}

@@ -9,16 +9,16 @@ import numpy as np
 from ..arrays import latest, moved
 from ..core import Value, read
 from ..nn import Module
-from ..nn.columns import trained_columns
+from ..nn.columns import check_columns, trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.module import input_device
 from ..nn.settings import count
 from ..saving.states import check_kinds
 from ..tracing import trees
 from ..tracing.trees import Tree
-from .batches import as_tuples
-from .data import called, copied, count_rows, each, inputs, placed
-from .rows import as_rows
+from .data.arrays import as_rows
+from .data.batches import as_tuples
+from .data.dataset import called, copied, count_rows, inputs, placed
 
 BATCH_SIZE = 512
 
@@ -41,8 +41,9 @@ def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> An
         if not (parts := [predict(model, as_tuples(x), batch_size=batch_size) for x in found]):
             raise ValueError("X gave no batch.")
         return joined(parts)
-    tables = inputs(model, X)
-    tables.check_columns(trained_columns(model))
+    tables, trained = inputs(model, X), trained_columns(model)
+    for name, table in tables.named.items():
+        check_columns(table, trained.get(name), name)
     if batch_size is None:
         with evaluating():
             return output(model, copied(tables.checked(whole=True)), input_device(model), None)
@@ -60,7 +61,7 @@ def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     with evaluating():
         for start in range(0, count_rows(X), batch_size):
             rows = slice(start, start + batch_size)
-            x = copied(each(itemgetter(rows), X))  # since `forward` may write to it
+            x = copied(trees.mapped(itemgetter(rows), X))  # since `forward` may write to it
             parts.append(output(model, x, device, count_rows(x)))
     return joined(parts)
 
@@ -73,12 +74,12 @@ def output(model: Module, x: Tree, device: str, rows: int | None) -> Tree:
         if not shape or rows not in (None, shape[0]):
             found = f"shape {shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
             raise ValueError(
-                f"For an input of shape {each(np.shape, x)} the model gave {found}, not an array "
-                "with one row a sample. If that input is a single sample, pass [x]."
+                f"For an input of shape {trees.mapped(np.shape, x)} the model gave {found}, not "
+                "an array with one row a sample. If that input is a single sample, pass [x]."
             )
         return np.array(moved(read(latest(out)) if isinstance(out, Value) else out, "cpu"))
 
-    return each(plain, called(model, placed(x, device)))
+    return trees.mapped(plain, called(model, placed(x, device)))
 
 
 def joined(parts: list[Tree]) -> Tree:

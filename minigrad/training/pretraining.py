@@ -16,10 +16,10 @@ from ..nn.module import name_of
 from ..nn.settings import amount, count
 from ..ops.activations import sigmoid
 from ..optim import Adam, Optimizer
+from .data.arrays import as_rows
 from .fitting import Switch, fit
 from .history import History
 from .prediction import BATCH_SIZE, outputs
-from .rows import as_rows
 
 NEEDS_BOUNDS = (
     "{} needs sigmoid or tanh units, whose outputs can stand for probabilities, but hidden layer "

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import losses, random
-from ..arrays import Array, asarray_like, moved
-from ..core import DATA, GRAD, State, Value, read, write
+from ..arrays import Array, moved
+from ..core import GRAD, State, Value, read, write
 from ..cores import SMALL_PRODUCT
 from ..nn import Module
 from ..nn.inputs import as_value
@@ -20,9 +20,7 @@ from ..ops.checks import check, check_finite
 from ..optim import Optimizer, clip_grad_norm
 from ..saving.states import check_kinds
 from ..tracing.trees import Tree
-from ..transforms.scanning import partial_scan
-from .data import called, each, placed
-from .holders import walk
+from .data.dataset import called, placed
 
 Loss = Callable[..., Any]
 Penalty = Callable[[Any, Any], Any]
@@ -77,82 +75,47 @@ class Step:
         self._names = tuple(
             names.get(p, f"optimizer.params[{i}]") for i, p in enumerate(optimizer.params)
         )
-        self._epoch = State(0)  # for `update` to name in its error
-        self.states = self.find_states(leaves)
+        # Those that a step which fails must put back. A dry run adds any others that it meets.
+        self.states = {random.counter(), *[x for x in leaves.values() if isinstance(x, State)]}
 
-    def find_states(self, leaves: dict[str, Value]) -> list[State]:
-        """The generator's, and all that the model, with these `leaves`, loss and penalty reach."""
-        known = [random.counter(), *leaves.values()]
-        roots = {"model": self.model, "loss": self.loss, "penalty": self.penalty}
-        seen = {id(x) for x in [*known, self.optimizer, *self.optimizer.params]}
-        reached = [holder for _, holder, _ in walk(roots, seen)]
-        return [x for x in [*known, *reached] if isinstance(x, State)]
-
-    def on_batches(self, epoch: Array, rows: Array, whole: int, size: int, *data: Array) -> Array:
-        """`on_rows`, for `whole` batches of `size` of these rows and then for any that are left."""
-        batches, last = rows[: whole * size].reshape(whole, size), rows[whole * size :]
-        found = []
-        if whole:
-            span = np.int64(0), np.int64(whole)  # as in `step.scan`, so that the bits are the same
-            found.append(partial_scan(lambda x: self.on_rows(epoch, *x, *data), [batches], *span))
-        if len(last):
-            found.append(self.on_rows(epoch, last, *data).reshape(1))
-        return np.concatenate(found)
-
-    def on_rows(self, epoch: Array, rows: Array, X: Tree, y: Tree, weight: Array) -> Array:
-        """`on_batch`, for the batch that has these row numbers."""
-
-        def picked(array: Array) -> Array:
-            return array[asarray_like(rows, array)]
-
-        x, y = each(picked, X), each(picked, y)
-        return self.on_batch(epoch, x, y, None if weight is None else weight[rows])
-
-    def on_batch(self, epoch: Array, x: Tree, y: Tree, weight: Array) -> Array:
-        """Update the weights, and return the objective as it was before."""
+    def run(self, epoch: Array, x: Tree, y: Tree, weight: Array) -> Array:
+        """Update the weights by one batch, and return the objective as it was before."""
         self.zero_grad()  # before and after, so that compiled code never loads or stores one
-        objective = self.objective(x, y, weight)
+        loss, *penalties = self.terms(x, y, weight, self.forward)
+        if not loss.requires_grad:
+            raise ValueError(NO_GRADIENT)
+        objective = sum(penalties, loss)
         number = moved(read(objective), "cpu")
         check(epoch, abs(number) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
         objective.backward()
-        write(self._epoch, DATA, epoch)
-        self.update()
+        self.update(epoch)
         self.zero_grad()
         return number
 
-    def objective(self, x: Tree, y: Tree, weight: Array, forward: Any = None) -> Value:
-        """What is minimized: the loss on a batch, plus the penalty."""
-        loss, *penalties = self.terms(x, y, weight, forward)
-        if not loss.requires_grad:
-            raise ValueError(NO_GRADIENT)
-        return sum(penalties, loss)
+    def forward(self, x: Tree) -> Tree:
+        return called(self.model, x)
 
-    def update(self) -> None:
+    def update(self, epoch: Array) -> None:
         """Move the weights by the gradients that `backward()` left, if those are finite."""
         params = self.optimizer.params
         found = zip(self._names, params, [read(p, GRAD) for p in params])
         grads = {name: g for name, p, g in found if g is not None and p.requires_grad}
-        check_finite(read(self._epoch), grads, BAD_GRADIENT)
+        check_finite(epoch, grads, BAD_GRADIENT)
         if self.clip_norm is not None:
-            clip_grad_norm(self.optimizer.params, self.clip_norm)
+            clip_grad_norm(params, self.clip_norm)
         self.optimizer.step()
 
     def terms(self, x: Tree, y: Tree, weight: Array, forward: Any = None) -> list[Value]:
         """The loss on a batch, and the penalty if there is one. `forward` replaces the model."""
-        x = self.placed(x)
+        x = placed(x, self.device)
         loss = self.loss_of(forward(x) if forward else called(self.model, x), y, weight)
         if self.penalty is None:
             return [loss]
         return [loss, _scalar(self.penalty(self.model, x), "penalty")]
 
     def loss_of(self, prediction: Any, y: Tree, weight: Array = None) -> Value:
-        if weight is None:
-            return _scalar(self.loss(prediction, self.placed(y)), "loss")
-        return _scalar(self.loss(prediction, self.placed(y), weight=self.placed(weight)), "loss")
-
-    def placed(self, rows: Tree) -> Tree:
-        """A batch, on the model's device."""
-        return placed(rows, self.device)
+        weights = {} if weight is None else {"weight": placed(weight, self.device)}
+        return _scalar(self.loss(prediction, placed(y, self.device), **weights), "loss")
 
     def uses_gpu(self) -> bool:
         """Whether any parameter is there, even if the input goes to the CPU."""
@@ -166,7 +129,7 @@ class Step:
         for parameter in self.parameters:
             write(parameter, GRAD, None)
 
-    def check_finite(self, epoch: int) -> None:
+    def check_weights_are_finite(self, epoch: int) -> None:
         """An update that overflows in the last step shows in no loss, so look at the weights."""
         if not all(np.isfinite(read(p)).all() for p in self.parameters if p.requires_grad):
             raise FloatingPointError(DIVERGED.format("The weights became", epoch))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from minigrad.compiler import jitted
-from minigrad.training.rehearsal import Work
+from minigrad.training.cost import Cost
 
 pytest.importorskip("llvmlite")
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -26,7 +26,7 @@ def stop_at_the_first_trace(monkeypatch):
         raise Traced
 
     monkeypatch.setattr(jitted, "capture", capture)
-    monkeypatch.setattr(Work, "repays_compiling", lambda *_: True)
+    monkeypatch.setattr(Cost, "repays_compiling", lambda *_: True)
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,12 @@ from minigrad.compiler import TraceError
 from minigrad.compiler.llvm import machine
 from minigrad.compiler.runtime import runner as program
 from minigrad.training import loop
-from minigrad.training.rehearsal import Work
+from minigrad.training.cost import Cost
 
 
 @pytest.fixture(autouse=True)
 def every_job_is_long(monkeypatch):
-    monkeypatch.setattr(Work, "repays_compiling", lambda *_: True)
+    monkeypatch.setattr(Cost, "repays_compiling", lambda *_: True)
 
 
 def noisy():
@@ -228,8 +228,8 @@ import ctypes, sys, numpy as np, minigrad as mg
 {earlier}
 if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):
     sys.exit(77)
-from minigrad.training.rehearsal import Work
-Work.repays_compiling = lambda *_: True
+from minigrad.training.cost import Cost
+Cost.repays_compiling = lambda *_: True
 model, X = mg.nn.Layer(2, 2), np.eye(2)
 history = mg.fit(model, X, X, loss="mse", optimizer=mg.optim.Adam(model.parameters()), epochs=2)
 print(history.epochs, history.why_not_compiled)
@@ -266,25 +266,28 @@ ON_EACH_RANK = """
 import numpy as np, minigrad as mg
 from mpi4py import MPI
 from minigrad.compiler.runtime import runner as program
-from minigrad.training.fitting import fit
-from minigrad.training.rehearsal import Work
+from minigrad.training.cost import Cost
 
-Work.repays_compiling = lambda *_: True
+Cost.repays_compiling = lambda *_: True
 X = np.random.default_rng(0).normal(size=(12, 2))
+
+class Patient(MPI.Intracomm):
+    def Abort(self, code):
+        pass
 
 def train(loss="mse", lr=0.1, **settings):
     global model
     mg.seed(0)
     model = mg.nn.Layer(2, 2)
     opt = mg.optim.SGD(model.parameters(), lr)
-    # Unwrapped, an error does not abort the job.
-    return fit.__wrapped__(model, X, X, loss=loss, optimizer=opt, batch_size=4, **settings)
+    return mg.fit(model, X, X, loss=loss, optimizer=opt, batch_size=4, **settings)
 
+comm = Patient(MPI.COMM_WORLD)
 train(epochs=0)
 start = model.weight.data.copy()
 for jit in (False, True):
     try:
-        train(lambda p, t: np.sqrt(p * p * [0, 1]).sum(), epochs=1, jit=jit, comm=MPI.COMM_WORLD)
+        train(lambda p, t: np.sqrt(p * p * [0, 1]).sum(), epochs=1, jit=jit, comm=comm)
     except FloatingPointError as error:
         print("gradient of weight" in str(error) and np.array_equal(model.weight.data, start))
 

@@ -149,7 +149,7 @@ def test_a_step_that_cannot_be_traced_runs_eagerly_unless_jit_is_demanded(monkey
     with pytest.raises(TraceError):
         train(network(), loss=branching, jit=True)
     train(eager := network(), loss=branching, jit=False)
-    monkeypatch.setattr(loop.Work, "repays_compiling", lambda *_, **__: True)
+    monkeypatch.setattr(loop.Cost, "repays_compiling", lambda *_, **__: True)
     assert not train(auto := network(), loss=branching).compiled
     assert same(auto, eager)
 

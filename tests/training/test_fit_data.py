@@ -113,8 +113,8 @@ def test_a_data_loader_trains_as_a_loop_over_it_does(jit):
 
 @needs_compiler
 def test_batches_of_many_shapes_are_not_each_compiled(monkeypatch):
-    monkeypatch.setattr("minigrad.training.rehearsal.Work.repays_compiling", lambda *_: True)
-    monkeypatch.setattr("minigrad.training.feeding.MOST_SHAPES", 1)
+    monkeypatch.setattr("minigrad.training.cost.Cost.repays_compiling", lambda *_: True)
+    monkeypatch.setattr("minigrad.training.loop.MOST_SHAPES", 1)
     history = on_batches(model := network())
     assert "many shapes" in history.why_not_compiled
     assert_same_run(model, history, **IN_ORDER)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from minigrad import nn
-from minigrad.training.rehearsal import Work
+from minigrad.training.cost import Cost
 
 pytest.importorskip("llvmlite")
 
@@ -93,7 +93,7 @@ def outcome(jit, capsys, caplog, **parts):
 @pytest.fixture
 def compare(monkeypatch, capsys, caplog):
     """Run the script both ways, and give the default's history."""
-    monkeypatch.setattr(Work, "repays_compiling", lambda *_: True)
+    monkeypatch.setattr(Cost, "repays_compiling", lambda *_: True)
     monkeypatch.setenv("GAIN", "")
 
     def compare(**parts):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import trees
-from .data import Dataset, as_weights
-from .rows import as_rows
+from ...tracing import trees
+from .arrays import as_rows
+from .dataset import Dataset, as_weights
 
 NO_LABELS = (
     "class_weight needs one array of targets, of whole-number labels or one-hot rows. "

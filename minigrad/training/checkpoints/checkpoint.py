@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..optim import schedules
-from ..saving import archive
-from ..saving.archive import FIT, Arrays
-from ..saving.legacy import hidden_paths, upgraded
-from ..saving.states import notes_on, optimized
-from ..tracing import trees
-from .batches import Batches
-from .data import Dataset
+from ...optim import schedules
+from ...saving import archive
+from ...saving.archive import FIT, Arrays
+from ...saving.legacy import hidden_paths, upgraded
+from ...saving.states import notes_on, optimized
+from ...tracing import trees
+from ..data.batches import Batches
+from ..data.dataset import Dataset
+from ..dry_runs import signature
+from ..run import Run
 from .fingerprints import alike, digest, without_addresses
-from .rehearsal import signature
-from .run import Run
 from .variables import Change, Variables
 
 NOT_ALL_HELD = (
@@ -50,8 +50,7 @@ class Checkpoint:
         self.path, self.run, self.variables = path, run, variables
         # Batches may differ in every run, so the file keeps one, on which to compare the loss.
         self.in_batches = isinstance(data, Batches)
-        self.data = data.weigh(data.first) if isinstance(data, Batches) else data
-        self.batch_size = batch_size
+        self.data, self.batch_size = data.first, batch_size
         self._fixed = {
             name: "batches" if isinstance(rows, Batches) else digest(rows)
             for name, rows in {"data": data, "validation data": held_out}.items()
@@ -63,7 +62,8 @@ class Checkpoint:
 
     def save(self) -> None:
         step = self.run.step
-        step.check_finite(self.run.history.epochs)  # never replace a good file with a useless one
+        # Never replace a good file with a useless one.
+        step.check_weights_are_finite(self.run.history.epochs)
         arrays = self.run.state()
         about = {
             "changed": [[_to_json(part, arrays) for part in c] for c in self.variables.changes()],

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Value
-from ..frames import OUR_FOLDER
-from ..nn import Module
-from ..nn.members import cells, codes
-from ..optim import Optimizer
+from ...core import Value
+from ...frames import OUR_FOLDER
+from ...nn import Module
+from ...nn.members import cells, codes
+from ...optim import Optimizer
 
 Members = dict[Any, Any]
 

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import Value
-from ..nn.members import codes
-from ..saving.archive import OPTIMIZER
+from ...core import Value
+from ...nn.members import codes
+from ...saving.archive import OPTIMIZER
+from ..step import Step
 from .fingerprints import fingerprint
-from .holders import (
+from .references import (
     STREAM,
     Members,
     assign,
@@ -28,7 +29,6 @@ from .holders import (
     takes,
     walk,
 )
-from .step import Step
 
 Key = tuple[str, Any]  # the path of a holder, and the name of a member
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import is_on_device
-from ..nn.columns import titles_of
+from ...arrays import is_on_device
+from ...nn.columns import titles_of
 
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."
 CHUNK = 2**18  # the numbers that a pass over all rows looks at in one go
 
 
-class Stored:
+class LazyRows:
     """A memory-mapped or sparse array, whose rows are converted only when they are taken."""
 
     def __init__(self, source: Any) -> None:
@@ -33,7 +33,7 @@ class Stored:
 
 
 def as_rows(data: Any, name: str, *, gaps: bool = False) -> Any:
-    """`data` as a C-contiguous array, or `Stored`. It may share memory: never write to it.
+    """`data` as a C-contiguous array, or `LazyRows`. It may share memory: never write to it.
 
     Its numbers are finite, unless it may have `gaps`.
     """
@@ -54,9 +54,9 @@ def as_rows(data: Any, name: str, *, gaps: bool = False) -> Any:
 
     rows: Any = array
     if _is_sparse(array):
-        rows, gaps = Stored(array), gaps or np.isfinite(array.data).all()
+        rows, gaps = LazyRows(array), gaps or np.isfinite(array.data).all()
     elif array.dtype != (dtype := _widened(array)) or not array.flags.c_contiguous:
-        rows = Stored(array) if _is_mapped(array) else np.ascontiguousarray(array, dtype)
+        rows = LazyRows(array) if _is_mapped(array) else np.ascontiguousarray(array, dtype)
     if not gaps and (gap := first_gap(rows, columns=columns)):
         raise ValueError(f"{name} has {gap[1]}. {FILL}")
     return rows
@@ -72,7 +72,7 @@ def first_gap(rows: Any, weight: Any = None, columns: Any = ()) -> tuple[int, st
     """The row of the first NaN or inf whose weight is not 0, and words for what and where it is."""
     if rows.dtype.kind != "f":
         return None
-    for start, part in chunks(rows) if type(rows) is Stored or rows.size > CHUNK else [(0, rows)]:
+    for start, part in chunks(rows) if type(rows) is LazyRows or rows.size > CHUNK else [(0, rows)]:
         fine = np.isfinite(part)
         if weight is not None and weight.shape == rows.shape[: weight.ndim]:
             fine[weight[start : start + len(part)] == 0] = True

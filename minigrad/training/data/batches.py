@@ -8,9 +8,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
-from .data import Dataset, Tables, check_some_weight, dataset
+from ...nn.columns import Columns
+from .dataset import Dataset, check_some_weight, copied, dataset
 
 NOT_BATCHES = (
     "{} must be arrays (X, y), or batches: a list, a DataLoader or any object whose __iter__ "
@@ -29,30 +28,26 @@ ONE_PASS = (
 class Batches:
     """Each pass gives checked batches. `first` is one to look at before training."""
 
-    def __init__(self, model: Any, source: Any, name: str) -> None:
+    def __init__(self, model: Any, source: Any, name: str, columns: Columns | None = None) -> None:
         if isinstance(source, Iterator):
             raise TypeError(ONE_PASS.format(name))
         if not isinstance(source, Iterable) or hasattr(source, "shape"):
             raise TypeError(NOT_BATCHES.format(name, source))
-        self.model, self.source, self.name = model, source, name
-        self.weigh: Callable[[Dataset], Dataset] = lambda batch: batch
-        self.check: Callable[[Tables], None] = lambda tables: None
+        self.model, self.source, self.name, self.columns = model, source, name, columns
+        self.weigh: Callable[[Dataset], Dataset] = lambda batch: batch  # by `class_weight`
         self.steps = 0  # in a pass, if that is known
         with suppress(TypeError):
             self.steps = len(source)  # type: ignore[arg-type]
         # The first pass goes on from here, so that looking costs the source no shuffle.
         begun = self._pass()
-        first, self.tables = next(begun)
-        self.first = first.take(np.arange(first.rows))  # the source may reuse its arrays
-        self._begun: Any = chain([(self.first, self.tables)], begun)
+        self.first = next(begun)
+        self._begun: Any = chain([copied(self.first)], begun)
 
     def __iter__(self) -> Iterator[Dataset]:
         found, self._begun = self._begun or self._pass(), None
-        for batch, tables in found:
-            self.check(tables)
-            yield self.weigh(batch.take(np.arange(batch.rows)))  # `forward` may write to its input
+        return map(self.weigh, found)
 
-    def _pass(self) -> Iterator[tuple[Dataset, Tables]]:
+    def _pass(self) -> Iterator[Dataset]:
         count = 0
         for count, batch in enumerate(self.source, 1):
             is_sequence = isinstance(batch, tuple | list)
@@ -60,8 +55,11 @@ class Batches:
                 _check_inputs_are_together(self.model, batch)
             if not is_sequence or len(batch) not in (2, 3):
                 raise TypeError(NOT_BATCHES.format(self.name, batch))
-            prefix = f"In batch {count - 1}, "
-            yield dataset(self.model, *map(as_tuples, batch), prefix=prefix, whole=True)
+            prefix = f"In batch {count - 1}, " + "validation " * (self.name == "validation")
+            checked, self.columns = dataset(
+                self.model, *map(as_tuples, batch), columns=self.columns, prefix=prefix, whole=True
+            )
+            yield copied(checked)  # the source may reuse its arrays, and `forward` write to them
         if not count:
             raise ValueError(f"{self.name} gave no batch. It must give them anew on each pass.")
         self.steps = count
@@ -86,18 +84,14 @@ def as_tuples(item: Any) -> Any:
     return item
 
 
-def held_out(model: Any, validation: Any, check: Callable[[Tables], None]) -> Dataset | Batches:
+def validation_data(model: Any, validation: Any, columns: Columns) -> Dataset | Batches:
     """The validation set: `(X, y)`, `(X, y, sample_weight)` or batches."""
     is_pair = isinstance(validation, tuple | list) and len(validation) in (2, 3)
     if is_pair and not (isinstance(validation, list) and all(map(_is_batch, validation))):
-        data, tables = dataset(model, *validation, prefix="validation ")
+        data, _ = dataset(model, *validation, columns=columns, prefix="validation ")
         check_some_weight(data.weight, "validation sample_weight")
-        check(tables)
         return data
-    batches = Batches(model, validation, "validation")
-    batches.check = check
-    check(batches.tables)
-    return batches
+    return Batches(model, validation, "validation", columns)
 
 
 def _is_batch(item: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import trees
-from .rows import chunks
+from ...tracing import trees
+from ..data.arrays import chunks
 
 
 def digest(data: Any) -> str:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import device_named, moved
-from ..nn.columns import Columns, check_columns
-from ..tracing import trees
-from ..tracing.trees import Tree
-from .rows import Stored, as_rows
+from ...arrays import Array, asarray_like, device_named, moved
+from ...nn.columns import Columns, check_columns, columns_after_training
+from ...tracing import trees
+from ...tracing.trees import Tree
+from .arrays import LazyRows, as_rows
 
 UNLIKE_PARTS = (
     "{} is a tuple of {} arrays that differ in shape. If they are inputs, forward needs an "
@@ -34,19 +34,26 @@ class Dataset(NamedTuple):
     weight: np.ndarray | None = None
 
     @property
+    def first(self) -> Dataset:
+        """What can be looked at before training: all of it, unlike that of `Batches`."""
+        return self
+
+    @property
     def rows(self) -> int:
         return count_rows(self.y)
 
     @property
+    def total_weight(self) -> float:
+        return self.rows if self.weight is None else self.weight.sum()
+
+    @property
     def in_memory(self) -> bool:
         """Whether compiled code can pick the rows for itself."""
-        return Stored not in map(type, trees.leaves(self))
+        return LazyRows not in map(type, trees.leaves(self))
 
-    def take(self, rows: np.ndarray) -> Dataset:
-        """A copy of these rows. A batch that cannot be cut, such as a graph, comes whole."""
-        if len({array.shape[0] for array in trees.leaves(self)}) > 1:
-            return Dataset(*map(copied, self))
-        return Dataset(*(each(lambda array: array[rows], part) for part in self))
+    def take(self, rows: Array) -> Dataset:
+        """A copy of these rows."""
+        return Dataset(*[trees.mapped(lambda x: x[asarray_like(rows, x)], part) for part in self])
 
     def near(self, device: str) -> Dataset:
         """With inputs and targets on the GPU, if they take at most half of its free memory."""
@@ -57,19 +64,14 @@ class Dataset(NamedTuple):
         return Dataset(placed(self.X, device), placed(self.y, device), self.weight)
 
 
-def each(function: Callable[[Any], Any], tree: Tree) -> Tree:
-    """`trees.mapped`, but quick for the usual case of one array."""
-    return function(tree) if hasattr(tree, "shape") else trees.mapped(function, tree)
-
-
 def copied(tree: Tree) -> Tree:
-    return each(lambda array: array[:].copy(), tree)
+    return trees.mapped(lambda array: array[:].copy(), tree)
 
 
 def placed(tree: Tree, device: str) -> Tree:
     if type(tree) is np.ndarray and device == "cpu":
         return tree
-    return each(lambda array: moved(array, device), tree)
+    return trees.mapped(lambda array: moved(array, device), tree)
 
 
 def count_rows(X: Tree) -> int:
@@ -100,10 +102,6 @@ class Tables(NamedTuple):
         if not whole:
             _check_lengths({name: len(rows) for name, rows in found.items()}, prefix, UNEQUAL_PARTS)
         return trees.rebuilt(self.nesting, found.values())
-
-    def check_columns(self, trained: Columns, prefix: str = "") -> None:
-        for name, table in self.named.items():
-            check_columns(table, trained.get(name), prefix + name)
 
 
 def inputs(model: Any, X: Any, name: str = "X") -> Tables:
@@ -164,9 +162,19 @@ def _is_number(item: Any) -> bool:
 
 
 def dataset(
-    model: Any, X: Any, y: Any, weight: Any = None, *, prefix: str = "", whole: bool = False
-) -> tuple[Dataset, Tables]:
-    """The checked data, and the tables as they were given. `y` may have gaps."""
+    model: Any,
+    X: Any,
+    y: Any,
+    weight: Any = None,
+    *,
+    columns: Columns | None = None,
+    prefix: str = "",
+    whole: bool = False,
+) -> tuple[Dataset, Columns]:
+    """The checked data, in which `y` may have gaps, and the names of its columns.
+
+    Those must be `columns`. With None, they are what the model will have after training on it.
+    """
     given = inputs(model, X)
     zipped = isinstance(X, tuple) and given.nesting is ...
     whole = whole and given.nesting is not ...  # a lone array always has one row a sample
@@ -177,7 +185,11 @@ def dataset(
         _check_lengths({"X": rows, "y": count_rows(y)}, prefix, NEEDS_ARGUMENTS)
     if weight is not None:
         weight = as_weights(weight, count_rows(y), prefix)
-    return Dataset(X, y, weight), Tables(given.named | wanted.named, None)
+    if columns is None:
+        return Dataset(X, y, weight), columns_after_training(model, **given.named, **wanted.named)
+    for name, table in (given.named | wanted.named).items():
+        check_columns(table, columns.get(name), prefix + name)
+    return Dataset(X, y, weight), columns
 
 
 def as_weights(weight: Any, rows: int, prefix: str = "", name: str = "sample_weight") -> np.ndarray:
