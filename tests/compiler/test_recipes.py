@@ -46,6 +46,20 @@ def test_qr_of_a_triangle_of_zeros_and_of_extreme_elements():
     agrees(lambda a: tuple(np.linalg.qr(a)), np.stack([np.triu(a), 0 * a, 1e200 * a, 1e-200 * a]))
 
 
+@pytest.mark.parametrize(("n", "width", "dtype"), [(21, 1, "float64"), (40, 33, "float32")])
+def test_larger_triangles_are_solved_by_blocks(n, width, dtype):
+    def both(a, b):
+        spoiled = [np.where(np.tri(n, dtype=bool), a, np.nan), np.triu(a)]
+        return [solve_triangular(x, b, lower=lower) for x, lower in zip(spoiled, (True, False))]
+
+    a, b = (x.astype(dtype) for x in (rng.random((n, n)) + 9 * np.eye(n), rng.random((n, width))))
+    agrees(both, a, b, tolerance=100 * np.finfo(dtype).eps)
+    a[n - 2, n - 2] = 0
+    with pytest.raises(LinAlgError, match="Singular matrix"):
+        mg.jit(both)(a, b)
+
+
+
 def test_large_and_empty_matrices_are_left_to_numpy():
     for shape in [(40, 40), (0, 0)]:
         agrees(det, rng.normal(size=shape), native=False)

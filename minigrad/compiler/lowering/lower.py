@@ -13,6 +13,7 @@ import numpy as np
 
 from ...arrays import FUNCTIONS
 from ...core import Primitive, skip_unused, stop_gradient, switched
+from ...cores import blas_on_one_core
 from ...ops import (
     arithmetic,
     checks,
@@ -104,14 +105,16 @@ def _may_raise(node: Equation, numbers: set[Var] | None = None) -> bool:
 
 def _no_native_form(ir: Listing, node: Equation, reason: str = "it has no native form") -> View:
     op, params, args = node.op, node.params, node.args
-
+    # BLAS's threads would gain little on such matrices, and then spin on the cores that ours need.
+    on_one_core = op in matrices.RECIPES and 64 <= args[0].shape[-1] <= 1000
+    forward = blas_on_one_core()(op.forward) if on_one_core else op.forward
     places = [i for i, arg in enumerate(args) if type(arg) is Var]
 
     def function(*arrays: np.ndarray) -> Any:
         given = list(args)
         for i, x in zip(places, arrays):
             given[i] = x.item() if args[i].is_number else x
-        return op.forward(*given, **params)
+        return forward(*given, **params)
 
     def apart(*arrays: np.ndarray) -> Any:
         """A user's primitive may keep its arguments, write to them, or compute with `Value`s."""

@@ -7,7 +7,7 @@ is more arithmetic, but all steps have the same shapes, and so share their machi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,11 @@ import numpy as np
 from ...arrays import Array
 from ...ops import factorizations, linalg
 from ...ops.checks import check
+from ...transforms.scanning import scan
 
 # LAPACK is worth the trip only for matrices of more rows, that take more updates of an element.
 FEW_ROWS, FEW_UPDATES = 6, 16**3
+BLOCK, IN_CACHE = 8, 2**19  # rows of a larger triangle that are taken together, and its elements
 
 _require = partial(check, error=np.linalg.LinAlgError)
 
@@ -58,14 +60,34 @@ def _eliminate(a: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
         a, left = a - multiples[:, None] * row, left & ~chosen
 
 
-def _substitute(a: Array, b: Array, order: Sequence[int]) -> Array:
-    """Solve a triangular system, whose unknowns can be found in this order."""
-    diagonal = np.diagonal(a)
-    b, x = _require(b, np.all(diagonal != 0), message="Singular matrix"), {}
-    for k in order:
+def _nonsingular(triangle: Array, b: Array) -> Array:
+    return _require(b, np.all(np.diagonal(triangle) != 0), message="Singular matrix")
+
+
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
+    x = {}
+    for k in range(len(a))[:: 1 if lower else -1]:
         x[k] = b[k] / a[k, k]
         b = b - a[:, k, None] * x[k]
-    return _stacks_first(np.stack([x[k] for k in sorted(x)]))
+    return np.stack([x[k] for k in sorted(x)])
+
+
+def _substitute_by_blocks(a: Array, b: Array, lower: bool) -> Array:
+    """A few rows at a time, so that nearly all of the work is a product with those found so far."""
+    (n, width), extra = b.shape, -len(b) % BLOCK
+    numbers = np.arange((n + extra) // BLOCK)
+    a = np.pad(np.tril(a) if lower else np.triu(a), (0, extra))
+    a = np.where(np.diag(np.arange(n + extra) >= n), 1, a)
+    corners = a.reshape(len(numbers), BLOCK, -1, BLOCK)[numbers, :, numbers]
+    b = np.pad(b, ((0, extra), (0, 0))).reshape(-1, BLOCK, width)
+
+    def step(x: Array, row: Array) -> tuple[Array, None]:
+        number, rows, corner, right = row
+        found = _substitute(corner, right - rows @ x.reshape(-1, width), lower)
+        return x.at[number].set(found), None
+
+    rows = numbers, a.reshape(len(numbers), BLOCK, -1), corners, b
+    return scan(step, np.zeros_like(b), rows, reverse=not lower)[0].reshape(-1, width)[:n]
 
 
 def solve(a: Array, b: Array) -> Array:
@@ -76,13 +98,17 @@ def solve(a: Array, b: Array) -> Array:
         upper.append(row)
         right.append(_chosen_row(b, chosen))
         b = b - multiples[:, None] * right[-1]
-    return _substitute(np.stack(upper), np.stack(right), range(len(a))[::-1])
+    a, b = np.stack(upper), np.stack(right)
+    return _stacks_first(_substitute(a, _nonsingular(a, b), lower=False))
 
 
 def solve_triangular(a: Array, b: Array, lower: bool) -> Array:
-    a, b = _stacks_last(a, b)
+    is_small, (a, b) = _is_small(a), _stacks_last(a, b)
+    if not (is_small or (a.ndim == 2 and max(a.size, b.size) <= IN_CACHE)):
+        return NotImplemented
     b = np.broadcast_to(b, b.shape[:2] + np.broadcast_shapes(a.shape[2:], b.shape[2:]))
-    return _substitute(a, b, range(len(a))[:: 1 if lower else -1])
+    substitute = _substitute if is_small else _substitute_by_blocks
+    return _stacks_first(substitute(a, _nonsingular(a, b), lower))
 
 
 def slogdet(a: Array) -> tuple[Array, Array]:
@@ -140,18 +166,18 @@ def qr(a: Array, mode: str) -> Any:
     return _stacks_first(back[:kept]).mT, np.triu(_stacks_first(r[:kept]))
 
 
-def _if_small(recipe: Callable[..., Any]) -> Callable[..., Any]:
-    def limited(a: Array, *others: Array, **params: Any) -> Any:
-        is_small = a.shape[-1] <= FEW_ROWS or a.shape[-1] * a.size <= FEW_UPDATES
-        return recipe(a, *others, **params) if is_small else NotImplemented
+def _is_small(a: Array) -> bool:
+    return a.shape[-1] <= FEW_ROWS or a.shape[-1] * a.size <= FEW_UPDATES
 
-    return limited
+
+def _if_small(recipe: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, *rest, **params: recipe(a, *rest, **params) if _is_small(a) else NotImplemented
 
 
 RECIPES = {
     linalg.solve: _if_small(solve),
     linalg.inv: _if_small(lambda a: solve(a, np.eye(a.shape[-1]))),
-    linalg.solve_triangular: _if_small(solve_triangular),
+    linalg.solve_triangular: solve_triangular,
     linalg.slogdet: _if_small(slogdet),
     linalg.det: _if_small(det),
     linalg.cofactors: cofactors,
