@@ -117,7 +117,7 @@ def _assign(x: Array, values: Array, *arrays: Array, key: Key) -> Array:
 
 def _assign_rule(g: Array, out: Array, x: Array, values: Array, *arrays: Array, key: Key) -> Any:
     written = getitem(g, *arrays, key=key)
-    if arrays:  # of several writes to one place, only the last counts
+    if any(x.size > 1 for x in arrays):  # of several writes to one place, only the last counts
         xp = library(device_of(out))
         tickets = xp.arange(written.size).reshape(written.shape)
         winners = assign(xp.zeros(x.shape, int), tickets, *arrays, key=key)

@@ -59,7 +59,6 @@ def test_larger_triangles_are_solved_by_blocks(n, width, dtype):
         mg.jit(both)(a, b)
 
 
-
 def test_large_and_empty_matrices_are_left_to_numpy():
     for shape in [(40, 40), (0, 0)]:
         agrees(det, rng.normal(size=shape), native=False)

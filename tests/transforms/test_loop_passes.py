@@ -211,3 +211,21 @@ def test_nor_does_one_in_a_while_loop():
     with np.errstate(all="ignore"):
         assert np.isfinite(mg.grad(f)(w)).all()
         assert_compiles_alike(mg.grad(f), w)
+
+
+def test_inner_loops_in_registers_go_on_where_they_paused():
+    def f(x, counts):
+        def step(total, n):
+            body = lambda c: (c[0] + 1, c[1] * 0.9999 + x[c[0] % 7 + n[2]])  # noqa: E731
+            for count in n[:2]:
+                _, total = mg.while_loop(lambda c, k=count: c[0] < k, body, (0, total))
+            return mg.scan(lambda c, y: (c + np.sin(c * y), None), total, x[:3])[0], total
+
+        return mg.scan(step, np.zeros(()), counts)[1]
+
+    x, jitted = np.arange(20.0) / 99, mg.jit(f)
+    counts = np.array([[3, 0, 0], [900, 1500, 1], [0, 0, 99], [2, 700, -7]])
+    with pytest.raises(IndexError, match="index 20 is out"):
+        jitted(x, counts + np.array([0, 0, 13]))
+    assert_allclose(jitted(x, counts), f(x, counts))
+    assert "in 1 block" in jitted.explain()

@@ -101,7 +101,7 @@ def _loop(loop: Loop) -> list[Step]:
     if unrolled := unrolled_loop(loop, passed):
         code, views, checks = unrolled
         body = [Step(code, views, [loop]), *[s for call in checks for s in _steps([call], set())]]
-        if checks:
+        if any(view.memory is passed.memory for view in views):
             before = _steps([_copy(passed, fresh((), INT, np.zeros((), INT)))], set())
     else:
         body = _block(with_blocks(loop), loop.updates, atomic=False)

@@ -8,7 +8,7 @@ the block repeats by itself. Where the arrays are small but for a batch axis, as
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from math import prod
 from operator import mul
@@ -27,6 +27,7 @@ MOST_OPERATIONS = 2000  # in a block, which LLVM compiles in about a tenth of a 
 DEAR = 6  # cycles, from which it pays to gather elements into a vector for a function
 SMALLEST_BATCH = 4
 LARGE_BATCH, MANY_STATEMENTS = 256, 32  # from which blocks pay outside a loop
+EFFECTS = ("store", "check", "carried", "enter", "again", "repeat")  # which are kept even if unread
 
 
 class _Misfit(Exception):
@@ -46,10 +47,6 @@ class _Unroller:
         self.held: dict[Memory, dict[int, int]] = {}
         self.pitch: dict[Memory, int] = {}
         self.loaded: set[Memory] = set()
-        self.rows: dict[Memory, tuple[Memory, int, int]] = {}  # stack, shift, and moving offset
-        # A large carried array stays in memory. It and its copies are known by the writes, as
-        # (offset, value), that wait for the end of the step.
-        self.edits: dict[Memory, tuple[Memory, list[tuple[int, int]]]] = {}
         self._numbers: dict[tuple[Any, ...], int] = {}
 
     def do(self, op: str, dtype: np.dtype, arguments: Sequence[int] = (), *details: Any) -> int:
@@ -67,14 +64,6 @@ class _Unroller:
 
     def element(self, memory: Memory, offset: int, pitch: int = 0, index: Any = None) -> int:
         """What is at `offset`, or further on by the result of the operation `index`."""
-        if memory in self.edits:
-            place, (memory, writes) = self._place(offset, index), self.edits[memory]
-            found = self.do("load", memory.dtype, [place], memory, 0, 0)
-            for at, value in writes:
-                found = self.do(
-                    "where", memory.dtype, [self.do("equal", BOOL, [place, at]), value, found]
-                )
-            return found
         if memory in self.held:
             if pitch != self.pitch[memory] or (pitch and index is not None):
                 raise _Misfit
@@ -89,16 +78,10 @@ class _Unroller:
                 raise _Misfit
         if memory.constant is not None and index is None and not pitch:
             return self.constant(memory.constant.flat[offset], memory.dtype)
-        moves = [] if index is None else [index]
-        if memory in self.rows:
-            memory, shift, move = self.rows[memory]
-            offset, moves = offset + shift, [*moves, move]
         self.loaded.add(memory)
-        return self.do("load", memory.dtype, moves, memory, offset, pitch)
-
-    def _place(self, offset: int, index: int | None) -> int:
-        start = self.constant(offset, INT)
-        return start if index is None else self.do("add", INT, [index, start])
+        return self.do(
+            "load", memory.dtype, [] if index is None else [index], memory, offset, pitch
+        )
 
     def _where_at(self, index: int, at: int, yes: int, no: int) -> int:
         here = self.do("equal", BOOL, [index, self.constant(at, INT)])
@@ -133,17 +116,6 @@ class _Unroller:
 
     def add(self, statement: Statement) -> None:
         """Raises `_Misfit` before any element has changed."""
-        if type(statement) is Map and statement.operands[0].memory in self.edits:
-            source, target = statement.operands[0], statement.target
-            if (
-                statement.op == "copy"
-                and not statement.accumulate
-                and source.dtype == target.dtype
-                and source.is_whole()
-                and target.is_whole()
-            ):
-                self.edits[target.memory] = self.edits[source.memory]
-                return
         if not isinstance(statement, Map | Reduce) or not _is_small(statement, self.batch):
             raise _Misfit
         if len(self.operations) > MOST_OPERATIONS or statement.op == "masked":
@@ -163,20 +135,16 @@ class _Unroller:
                 raise _Misfit
 
         indices = self.elements(target.index) if target.index else [None] * len(offsets)
-        if memory in self.edits:
-            for offset, index, value in zip(offsets, indices, values):
-                if accumulate:
-                    value = self.do(
-                        "add", target.dtype, [self.element(memory, offset, 0, index), value]
-                    )
-                array, writes = self.edits[memory]
-                self.edits[memory] = array, [*writes, (self._place(offset, index), value)]
-            return
+        self.write(target, zip(offsets, indices, values), pitch, accumulate)
+        self.statements.append(statement)
 
+    def write(self, target: View, writes: Iterable[Any], pitch: int, accumulate: bool) -> None:
+        """Each is an offset, the operation that moves it further or None, and a value."""
+        memory = target.memory
         now = dict(self.held.get(memory, {}))
         if target.index:
             now = {at: self.element(memory, at) for at in _places(memory)}
-        for offset, index, value in zip(offsets, indices, values):
+        for offset, index, value in writes:
             for at in [offset] if index is None else now:
                 new = value
                 if accumulate:
@@ -185,7 +153,6 @@ class _Unroller:
                     new = value if is_zero else self.do("add", target.dtype, [old, value])
                 now[at] = new if index is None else self._where_at(index, at - offset, new, now[at])
         self.held[memory], self.pitch[memory] = now, pitch
-        self.statements.append(statement)
 
     def _map(self, statement: Map, columns: list[list[int]]) -> list[int]:
         op, dtype = statement.op, statement.target.dtype
@@ -213,18 +180,11 @@ class _Unroller:
             totals.append(total)
         return totals  # type: ignore[return-value]
 
-    def store(self, memory: Memory, values: dict[int, int]) -> None:
-        moves, shift = list[int](), 0
-        if memory in self.rows:
-            memory, shift, *moves = self.rows[memory]
-        offsets, pitch = tuple(at + shift for at in values), self.pitch.get(memory, 0)
-        self.do("store", memory.dtype, [*values.values(), *moves], memory, offsets, pitch)
-
     def finished(self) -> tuple[Unrolled, list[View]]:
         """The operations that have an effect or lead to one, and the memory that they name."""
         needed: set[int] = set()
         for number, (op, _, arguments, *_) in reversed(list(enumerate(self.operations))):
-            if number in needed or op in ("store", "check", "repeat", "carried"):
+            if number in needed or op in EFFECTS:
                 needed.update([number, *arguments])
         numbers = {old: new for new, old in enumerate(sorted(needed))}
         operands: dict[Memory, int] = {}
@@ -241,59 +201,125 @@ class _Unroller:
         return Unrolled(operations, len(operands), self.batch), list(map(_whole, operands))
 
 
-def unrolled_loop(loop: Loop, passed: View) -> tuple[Unrolled, list[View], list[Call]] | None:
-    """A function that takes steps of the loop, its operands, and the checks to run after it.
+class _LoopUnroller(_Unroller):
+    """The same for a loop's whole body, with its checks and the loops within it.
 
-    When a check fails, the function stops with the carry that the step began with, and leaves in
-    `passed` how many checks Python will have seen. If none raises, it takes that step again.
+    Its function stops at a check that fails, or in an inner loop that takes long. It then leaves
+    the carry that the step began with, and in `passed` the number of that check or inner loop. If
+    Python raises nothing, it takes the step again and goes on from there.
     """
-    unroller, checks = _Unroller(), []
-    rows = {row.view.memory for row in loop.rows}
+
+    def __init__(self, passed: Memory) -> None:
+        super().__init__()
+        self.passed, self.checks, self.is_nested = passed, list[Call](), False
+        self.rows: dict[Memory, tuple[Memory, int, int]] = {}  # stack, shift, and moving offset
+        # A large carried array stays in memory. It and its copies are known by the writes, as
+        # (offset, value), that wait for the end of the step.
+        self.edits: dict[Memory, tuple[Memory, list[tuple[int, int]]]] = {}
+
+    def element(self, memory: Memory, offset: int, pitch: int = 0, index: Any = None) -> int:
+        if memory in self.rows:
+            stack, shift, move = self.rows[memory]
+            move = move if index is None else self.do("add", INT, [index, move])
+            return self.element(stack, offset + shift, 0, move)
+        if memory not in self.edits:
+            return super().element(memory, offset, pitch, index)
+        place, (array, writes) = self._place(offset, index), self.edits[memory]
+        found = self.do("load", array.dtype, [place], array, 0, 0)
+        for at, value in writes:
+            here = self.do("equal", BOOL, [place, at])
+            found = self.do("where", array.dtype, [here, value, found])
+        return found
+
+    def _place(self, offset: int, index: int | None) -> int:
+        start = self.constant(offset, INT)
+        return start if index is None else self.do("add", INT, [index, start])
+
+    def write(self, target: View, writes: Iterable[Any], pitch: int, accumulate: bool) -> None:
+        if (memory := target.memory) not in self.edits:
+            return super().write(target, writes, pitch, accumulate)
+        for offset, index, value in writes:
+            if accumulate:
+                value = self.do(
+                    "add", memory.dtype, [self.element(memory, offset, 0, index), value]
+                )
+            array, earlier = self.edits[memory]
+            self.edits[memory] = array, [*earlier, (self._place(offset, index), value)]
+
+    def add(self, statement: Statement) -> None:
+        if type(statement) is Loop:
+            self._inner_loop(statement)
+        elif type(statement) is Call and not statement.targets:
+            self._check(statement)
+        elif _is_whole_copy(statement) and statement.operands[0].memory in self.edits:
+            self.edits[targets(statement)[0].memory] = self.edits[statement.operands[0].memory]
+        else:
+            super().add(statement)
+
+    def _check(self, call: Call) -> None:
+        copies = [fresh(view.shape, view.dtype) for view in (call.skip_if, *call.operands)]
+        self.checks.append(call._replace(skip_if=copies[0], operands=(*copies[1:],)))
+        values = [x for view in (call.skip_if, *call.operands) for x in self.elements(view)]
+        self.do("check", BOOL, values, self.passed, _each_place(view.memory for view in copies))
+
+    def _inner_loop(self, loop: Loop) -> None:
+        carry = {loop.going.memory: loop.going} | dict(loop.updates)
+        if any(row.view.memory in carry for row in loop.rows) or loop.as_calls or self.is_nested:
+            raise _Misfit
+        places = _each_place(carry)
+        first = [self.element(*place) for place in places]
+        spares = _each_place(Memory(memory.size, memory.dtype) for memory in carry)
+        enter = self.do("enter", BOOL, first, self.passed, spares)
+        for i, (memory, at) in enumerate(places):
+            self.held[memory][at] = self.do("state", memory.dtype, [enter], i)
+        outer, self.is_nested = self._numbers.copy(), True
+        self._body(loop)
+        self.do("again", BOOL, [enter, *[x for new in carry.values() for x in self.elements(new)]])
+        self._numbers, self.is_nested = outer, False  # nothing after the loop can see into it
+
+    def _body(self, loop: Loop) -> None:
+        for row, stack in loop.rows:
+            factors = [*self.elements(loop.index), self.constant(stack.strides[0], INT)]  # type: ignore[arg-type]
+            move = self.do("multiply", INT, factors)
+            self.rows[row.memory] = stack.memory, stack.start - row.start, move
+        for statement in loop.body:
+            self.add(statement)
+
+    def outer_loop(self, loop: Loop) -> None:
+        rows = {row.view.memory for row in loop.rows}
+        carry = [old for old, _ in loop.updates if old not in rows and old.size <= MOST_ELEMENTS]
+        self.edits = {old: (old, []) for old, _ in loop.updates if old not in {*rows, *carry}}
+        for old in carry:
+            self.held[old] = {at: self.do("carried", old.dtype, (), old, at) for at in _places(old)}
+            self.pitch[old] = 0
+        self._body(loop)
+
+        new, stores = {}, []  # nothing is stored until all has been read
+        for old, view in loop.updates:
+            if view.is_whole() and self.edits.get(view.memory, [None])[0] is old:
+                stores += [(old, [value, at], (0,)) for at, value in self.edits[view.memory][1]]
+            elif _places(old) and old in rows:
+                stack, shift, move = self.rows[old]
+                offsets = tuple(range(shift, shift + old.size))
+                stores.append((stack, [*self.elements(view), move], offsets))
+            else:
+                new[old] = self.elements(view)
+        for memory, arguments, offsets in stores:
+            self.do("store", memory.dtype, arguments, memory, offsets, 0)
+        going = new.get(loop.going.memory) or self.elements(loop.going)
+        self.do("repeat", BOOL, [*going, *[x for old in carry for x in new[old]]])
+
+
+def unrolled_loop(loop: Loop, passed: View) -> tuple[Unrolled, list[View], list[Call]] | None:
+    """A function that takes steps of the loop, its operands, and the checks to run after it."""
     if loop.as_calls:
         return None
+    unroller = _LoopUnroller(passed.memory)
     try:
-        for memory in [memory for memory, _ in loop.updates if memory not in rows]:
-            if memory.size > MOST_ELEMENTS:
-                unroller.edits[memory] = memory, []
-                continue
-            unroller.pitch[memory], unroller.held[memory] = 0, {}
-            for at in _places(memory):
-                unroller.held[memory][at] = unroller.do("carried", memory.dtype, (), memory, at)
-        carried = list(unroller.held)
-        for row, stack in loop.rows:
-            factors = [*unroller.elements(loop.index), unroller.constant(stack.strides[0], INT)]  # type: ignore[arg-type]
-            move = unroller.do("multiply", INT, factors)
-            unroller.rows[row.memory] = stack.memory, stack.start - row.start, move
-
-        for statement in loop.body:
-            if type(statement) is not Call or statement.targets:
-                unroller.add(statement)
-                continue
-            copies = [fresh(view.shape, view.dtype) for view in statement.operands]
-            checks.append(statement._replace(operands=(*copies,), skip_if=fresh((), BOOL)))
-            places = tuple((view.memory, at) for view in copies for at in _places(view.memory))
-            values = [
-                x for v in (statement.skip_if, *statement.operands) for x in unroller.elements(v)
-            ]
-            flag = checks[-1].skip_if.memory
-            unroller.do("check", BOOL, values, len(checks), passed.memory, flag, places)
-
-        new, writes = {}, []
-        for old, view in loop.updates:
-            if view.is_whole() and unroller.edits.get(view.memory, [None])[0] is old:
-                writes += [(old, *write) for write in unroller.edits[view.memory][1]]
-            elif _places(old):
-                new[old] = unroller.elements(view)
+        unroller.outer_loop(loop)
     except _Misfit:
         return None
-    for memory in new:
-        if memory in rows:
-            unroller.store(memory, dict(enumerate(new[memory])))
-    for memory, place, value in writes:
-        unroller.do("store", memory.dtype, [value, place], memory, (0,), 0)
-    going = new.get(loop.going.memory) or unroller.elements(loop.going)
-    unroller.do("repeat", BOOL, [*going, *[x for old in carried for x in new.get(old, [])]])
-    return (*unroller.finished(), checks)
+    return (*unroller.finished(), unroller.checks)
 
 
 def with_blocks(loop: Loop) -> list[Statement]:
@@ -370,7 +396,8 @@ def _block(unroller: _Unroller, wanted: set[Memory]) -> list[Statement]:
     if len(unroller.statements) < 2 or not kept:
         return unroller.statements
     for memory in kept:
-        unroller.store(memory, unroller.held[memory])
+        held, pitch = unroller.held[memory], unroller.pitch[memory]
+        unroller.do("store", memory.dtype, [*held.values()], memory, (*held,), pitch)
     code, views = unroller.finished()
     operands = tuple(view for view in views if view.memory in unroller.loaded)
     return [Block("block", tuple(map(_whole, kept)), operands, code, views)]
@@ -396,6 +423,17 @@ def _places(memory: Memory) -> range:
     if memory.size > MOST_ELEMENTS:
         raise _Misfit
     return range(memory.size)
+
+
+def _each_place(memories: Iterable[Memory]) -> tuple[tuple[Memory, int], ...]:
+    return tuple((memory, at) for memory in memories for at in _places(memory))
+
+
+def _is_whole_copy(statement: Statement) -> bool:
+    if type(statement) is not Map or statement.op != "copy" or statement.accumulate:
+        return False
+    source, target = statement.operands[0], statement.target
+    return source.dtype == target.dtype and source.is_whole() and target.is_whole()
 
 
 def _whole(memory: Memory) -> View:

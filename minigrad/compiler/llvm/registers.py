@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..kernels.unrolling import EFFECTS
 from ..lowering.statements import Unrolled
 from .access import load, store
 from .codegen import OFFSET_BITS, PARAMETERS
 from .elementary import FORMS
 from .machine import Target
-from .vector import BOOL, BYTE, INT, Code, Function, Index, Vector, least
+from .vector import BOOL, BYTE, INT, Code, Function, Index, Vector, least, where
 
 OPERATIONS_AT_ONCE = 50_000  # after which a loop returns to the driver, which lets Ctrl-C through
 
@@ -48,6 +50,9 @@ class _Writer:
         self.lanes = _lanes(block, target)
         self.first: Index = 0  # of the batch, in the vectors at hand
         self.values: dict[int, Any] = {}
+        self.count = self.code.constant(0, INT)  # the steps that all loops have taken in this call
+        self.stops = 0  # the checks and inner loops so far
+        self.inner_loops: list[Any] = []  # each one's carry, and where it is kept between calls
         self.pointers = [self._operand(i) for i in range(block.operands)]
 
     def _operand(self, number: int) -> str:
@@ -72,40 +77,50 @@ class _Writer:
         """The carry is in phi nodes, and goes back to memory when the function returns."""
         code, (*operations, (_, _, (going, *updates))) = self.code, self.operations
         carried = {i: x for i, x in enumerate(operations) if x[0] == "carried"}
-        checks = [details[1:3] for op, _, _, *details in operations if op == "check"]
         for i, (op, _, arguments, *_) in enumerate(operations):  # what is the same at every step
-            waits = op in ("carried", "check", "store") or (op == "load" and arguments)
+            waits = op in EFFECTS or (op == "load" and arguments)
             if not waits and all(x in self.values for x in arguments):
                 self._emit(i)
+        stops = [(op, *details) for op, _, _, *details in operations if op in ("check", "enter")]
+        for op, _, places in stops:
+            if op == "check":  # its flag, which has Python skip it
+                self._put([code.constant(True, BOOL, 1)], places)
+        if stops:
+            self.passed = self._load(INT, [], stops[0][1], 0, 0)
+            self._put([self.passed.like(0)], [(stops[0][1], 0)])
+
+        self.most_steps = OPERATIONS_AT_ONCE // len(operations)
+        places = [(operand, at) for *_, operand, at in carried.values()]
         before = [self._load(dtype, [], i, at, 0) for _, dtype, _, i, at in carried.values()]
-        for _, flag in checks:
-            self._put(code.constant(True, BOOL, 1), flag)
-        if checks:
-            passed = checks[0][0]
-            self.passed = self._load(INT, [], passed, 0, 0)
-            self._put(self.passed.like(0), passed)
-
-        def save(values: Any) -> None:
-            for value, (*_, operand, offset) in zip(values, carried.values()):
-                self._put(value, operand, offset)
-
-        entry, start = code.block, [code.constant(0, INT), *before]
-        code.start("step", "br label %step")
-        top = len(code.lines)
-        self.count, *state = phis = [code.value("phi", x.dtype, x.lanes) for x in start]
+        state, close = self._open("step", before)
         self.values.update(zip(carried, state))
         for i in range(len(operations)):
             if i not in self.values:
                 self._emit(i)
-        after = [self.count + 1, *[self.values[i] for i in updates]]
-        again = _scalar(self.values[going]) & (after[0] < OPERATIONS_AT_ONCE // len(operations))
-        for i, (phi, a, b) in enumerate(zip(phis, start, after, strict=True)):
-            code.lines[top + i] += f" {phi.type} [{a.name}, %{entry}], [{b.name}, %{code.block}]"
+        close(after := [self.values[i] for i in updates])
+        again = _scalar(self.values[going]) & (self.count < self.most_steps)
         code.start("done", f"br {again}, label %step, label %done")
-        save(after[1:])
-        if checks:
-            code.start("failed", "ret void")
-            save(state)
+        self._put(after, places)
+        if stops:
+            code.start("stopped", "ret void")
+            self._put(state, places)
+
+    def _open(self, label: str, first: list[Vector]) -> tuple[list[Vector], Callable[..., None]]:
+        """Start a loop. Gives its carry, and what to call with the next before jumping back."""
+        code, entry = self.code, self.code.block
+        code.start(label, f"br label %{label}")
+        top = len(code.lines)
+        self.count, *state = [
+            code.value(f"phi {x.type} [{x.name}, %{entry}]", x.dtype, x.lanes)
+            for x in (self.count, *first)
+        ]
+
+        def close(following: list[Vector]) -> None:
+            self.count += 1
+            for i, x in enumerate([self.count, *following]):
+                code.lines[top + i] += f", [{x.name}, %{code.block}]"
+
+        return state, close
 
     def _emit(self, number: int) -> None:
         op, dtype, arguments, *details = self.operations[number]
@@ -161,23 +176,48 @@ class _Writer:
         for value, offset in zip(values, offsets):
             store(code, self._address(dtype, operand, offset, pitch, moves), value, apart)
 
-    def _put(self, value: Vector, operand: int, offset: int = 0) -> None:
-        self._store(value.dtype, [value], operand, [offset], 0)
+    def _put(self, values: Any, places: Any) -> None:
+        for value, (operand, offset) in zip(values, places):
+            self._store(value.dtype, [value], operand, [offset], 0)
 
-    def _check(
-        self, dtype: np.dtype, values: Any, number: int, passed: int, flag: int, places: Any
-    ) -> None:
-        code, (ok, *operands) = self.code, values
-        doubt, fail, go_on = (f"{name}{number}" for name in ("doubt", "fail", "checked"))
-        usual = _scalar(ok).intrinsic("expect", True)
-        code.start(doubt, f"br {usual}, label %{go_on}, label %{doubt}")
-        seen = (self.count == 0) & _scalar(self.passed >= number)
-        code.start(fail, f"br {seen}, label %{go_on}, label %{fail}")
-        for value, place in zip(operands, places):
-            self._put(value, *place)
-        self._put(self.passed.like(number), passed)
-        self._put(ok, flag)
-        code.start(go_on, "br label %failed")
+    def _resumes(self) -> Vector:
+        """Whether the last call stopped in this step, at the next check or inner loop, or later."""
+        self.stops += 1
+        return (self.count == 0) & _scalar(self.passed >= self.stops)
+
+    def _stop(self, passed: int, values: Any = (), places: Any = ()) -> None:
+        self._put([self.passed.like(self.stops), *values], [(passed, 0), *places])
+        for inner in self.inner_loops:
+            self._put(*inner)
+        self.code.start(f"dead{self.stops}", "br label %stopped")
+
+    def _check(self, dtype: np.dtype, values: Any, passed: int, places: Any) -> None:
+        code = self.code
+        with code.only_if((~_scalar(values[0])).intrinsic("expect", False)):
+            code.when(~self._resumes(), lambda: self._stop(passed, values, places))
+
+    def _enter(self, dtype: np.dtype, first: Any, passed: int, places: Any) -> Any:
+        """The head of an inner loop, whose first carried value says whether it goes on."""
+        code, resumes = self.code, self._resumes()
+        saved = [self._load(x.dtype, [], *place, 0) for x, place in zip(first, places)]
+        label = f"inner{self.stops}"
+        state, close = self._open(label, [where(resumes, a, b) for a, b in zip(saved, first)])
+        self.inner_loops.append((state, places))
+        code.start(
+            f"{label}.body", f"br {_scalar(state[0])}, label %{label}.body, label %{label}.end"
+        )
+        with code.only_if((self.count >= self.most_steps).intrinsic("expect", False)):
+            self._stop(passed)
+        return state, close, label, self.count
+
+    def _state(self, dtype: np.dtype, values: Any, number: int) -> Vector:
+        return values[0][0][number]
+
+    def _again(self, dtype: np.dtype, values: Any) -> None:
+        (_, close, label, count), *following = values
+        close(following)
+        self.code.start(f"{label}.end", f"br label %{label}")
+        self.count = count
 
 
 def _scalar(x: Vector) -> Vector:

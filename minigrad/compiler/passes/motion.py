@@ -57,21 +57,23 @@ def batched(loop: Equation, may_raise: Test) -> list[Equation]:
 
 
 def in_place(loop: Equation, may_raise: Test) -> list[Equation]:
-    """A carried `total + scatter(...)` touches only the elements that are named."""
+    """`x + scatter(...)` touches only the elements that are named, which pays if `x` is carried."""
     if loop.op is partial_scan_op:  # whose steps must round as separate calls do
         return [loop]
     body, fixed, carried = (loop.params[name] for name in ("body", "fixed", "carried"))
     makers = {var: node for node in body.equations for var in node.results}
     uses, new = _uses(body), dict[Any, list[Equation]]()
-    for total in body.inputs[fixed : fixed + carried]:
-        for node in body.equations:
+    totals = set(body.inputs[fixed : fixed + carried])
+    for node in body.equations:
+        for total in filter(totals.__contains__, variables(node.args)):
             term = _term(node, total)
             if term and term in makers and _is_scatter(makers[term]) and uses[term] == 1:
-                part = makers[term]
-                new[term] = []
-                new[node.results[0]] = [
-                    Equation(scatter_add, [total, *part.args], part.params, node.results)
-                ]
+                args, params = [total, *makers[term].args], makers[term].params
+                new[term], new[node.results[0]] = (
+                    [],
+                    [Equation(scatter_add, args, params, node.results)],
+                )
+                totals.update(node.results)
     equations = [e for node in body.equations for e in new.get(_first(node), [node])]
     return [loop._replace(params=loop.params | {"body": replace(body, equations=equations)})]
 
