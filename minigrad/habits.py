@@ -1,14 +1,16 @@
 """What other libraries call things, and how we spell them.
 
-Errors quote this table, and `table` prints it as docs/coming-from.md must have it. None of
-these names is an alias: each is missing, and its error says what to write.
+Errors quote this table, and docs/coming-from.md repeats it. None of these names is an alias: each
+is missing, and its error says what to write.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from inspect import getattr_static
+from opcode import opmap
 from types import ModuleType
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
@@ -16,6 +18,10 @@ import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_IMPORT, _METHOD = (
+    opmap["IMPORT_FROM"],
+    opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"],
+)
 
 # By library: its names, separated by spaces, and ours. `v` is a Value and `model` a Module.
 HABITS = {
@@ -30,6 +36,10 @@ HABITS = {
         "dim=": "`axis=`",
         "keepdim=": "`keepdims=`",
         "unbiased=": "`ddof=1`",
+        "gradient=": "`grad=`",
+        "retain_graph=": "plain `backward()`, which keeps the graph",
+        "create_graph=": "`mg.grad`, whose result can be differentiated again",
+        "set_to_none=": "plain `zero_grad()`",
         "mg.tensor mg.Tensor nn.Parameter": "`mg.Value(x)`; plain arrays are the constants",
         "mg.from_numpy mg.as_tensor": "the array itself",
         "mg.cat": "`np.concatenate`",
@@ -45,6 +55,7 @@ HABITS = {
         "v.view v.view_as v.reshape_as v.unflatten": "`v.reshape(shape)`",
         "v.permute v.t": "`v.transpose(axes)` or `v.T`",
         "v.expand v.expand_as": "`np.broadcast_to(v, shape)`",
+        "v.size()": "`v.shape`, or `v.shape[axis]`; `v.size` is the number of elements",
         "v.dim v.numel": "`v.ndim` or `v.size`",
         "v.clone v.contiguous": "`v.copy()`",
         "v.float v.double v.long v.type_as": "`v.astype(dtype)`",
@@ -140,15 +151,29 @@ def hinting(function: Callable[P, R]) -> Callable[P, R]:
     return hinted
 
 
-def missing(module: str, name: str) -> AttributeError:
-    """The error for a name that one of our modules lacks."""
+def missing(module: str, name: str) -> Exception:
+    """The error for a name that one of our modules lacks, for its `__getattr__` to raise."""
     short = "mg" if module == "minigrad" else module.rpartition(".")[2]
     advice = hint(f"{short}.{name}")
     if not advice and short == "mg" and name in np.__all__ and not name.startswith("_"):
         advice = f" Use NumPy's own `np.{name}`, which works with Values."
-    return AttributeError(
-        f"module {module!r} has no attribute {name!r}{'.' * bool(advice)}{advice}"
-    )
+    # An import statement would put its own words in place of an AttributeError's.
+    is_import = advice and _instruction()[0] == _IMPORT and f"{module}.{name}" not in sys.modules
+    text = f"module {module!r} has no attribute {name!r}{'.' * bool(advice)}{advice}"
+    return ImportError(text) if is_import else AttributeError(text)
+
+
+def refuse_call(name: str) -> None:
+    """For a property that is a method elsewhere: raise if its result is about to be called."""
+    operation, argument = _instruction()
+    if operation == _METHOD and (argument & 1 or sys.version_info < (3, 12)):
+        raise TypeError(f"{name.removesuffix('()')} is no method.{hint(name)}")
+
+
+def _instruction() -> bytes:
+    """The bytecode, and its argument, by which a program asked our caller's caller for a name."""
+    frame = sys._getframe(2).f_back
+    return frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] if frame else bytes(2)
 
 
 class Missing:
@@ -172,7 +197,7 @@ def explain(*modules: ModuleType, **classes: type) -> None:
         vars(module)["__getattr__"] = partial(_refuse, module.__name__)
     for name in " ".join(theirs for habits in HABITS.values() for theirs in habits).split():
         owner, _, attribute = name.partition(".")
-        if owner in classes and not hasattr(classes[owner], attribute):
+        if owner in classes and attribute.isidentifier() and not hasattr(classes[owner], attribute):
             setattr(classes[owner], attribute, Missing(classes[owner], name))
     for kind in classes.values():
         kind.__dir__ = _present  # type: ignore[method-assign,assignment]
@@ -185,12 +210,3 @@ def _refuse(module: str, name: str) -> NoReturn:
 def _present(self: Any) -> list[str]:
     """What completion offers."""
     return [k for k in object.__dir__(self) if type(getattr_static(self, k, None)) is not Missing]
-
-
-def table(library: str) -> str:
-    """One library's habits, in Markdown."""
-    rows = [f"| {library}'s name | here |", "|---|---|"]
-    for theirs, ours in HABITS[library].items():
-        names = [name.removeprefix("mg.").removeprefix("losses.") for name in theirs.split()]
-        rows.append(f"| {', '.join(f'`{name}`' for name in names)} | {ours} |")
-    return "\n".join(rows)

@@ -37,8 +37,7 @@ BAD_LABEL = "With {0} scores a sample, labels are the whole numbers from 0 to {1
 BAD_SIGN = "With one score a label, labels are either -1 and 1, or 0 and 1; got {}."
 BAD_PROBABILITY = "A target probability must be from 0 to 1; got {}."
 BAD_TOTAL = "A target shaped like the logits holds probabilities, but a row of it sums to {}."
-BAD_WEIGHT = "A sample's weight must be finite and not negative; got {}."
-BAD_CLASS_WEIGHT = "A class's weight must be finite and not negative; got {}."
+BAD_WEIGHT = "A {}'s weight must be finite and not negative; got {{}}."
 GAP = (
     "The target has a gap (NaN or inf) in row {}. Give it weight 0, fill it in, or write a loss "
     "that skips it, as np.nanmean does."
@@ -174,12 +173,12 @@ def multiclass_hinge(
 
 def l1(values: Any, weight: Any = None) -> Value:
     """The sum of the absolute values of one `Value`, or of several: `l1(model.parameters())`."""
-    return as_value(sum(_sum(abs(value), weight) for value in _each(values, weight)))
+    return _penalty(abs, values, weight)
 
 
 def l2(values: Any, weight: Any = None) -> Value:
     """The sum of the squares of one `Value`, or of several: `l2(model.parameters())`."""
-    return as_value(sum(_sum(_size(value) ** 2, weight) for value in _each(values, weight)))
+    return _penalty(lambda value: _size(value) ** 2, values, weight)
 
 
 def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> Value:
@@ -194,7 +193,7 @@ def kl_sparsity(activations: Any, target: float = 0.05, weight: Any = None) -> V
         raise ValueError("kl_sparsity needs activations of shape (..., units), not a scalar.")
     samples = activations.shape[:-1]
     activations = probabilities(_counted(activations, weight, samples), BAD_ACTIVATION)
-    on = _mean(activations, samples, weight, keep=1)
+    on = _reduced(activations, samples, weight, "mean", axis=tuple(range(len(samples))))
     tiny = float(np.finfo(on.dtype).eps)  # keeps a dead or saturated unit's penalty finite
     sides = [(p, np.maximum(q, tiny)) for p, q in ((rho, on), (1 - rho, 1 - on)) if p]
     return as_value(sum((p * np.log(p / q)).sum() for p, q in sides))
@@ -205,9 +204,10 @@ def check_gaps(target: Any, weight: Any = None) -> None:
     _known(as_array(target), weight)
 
 
-def _each(values: Any, weight: Any) -> list[Value]:
+def _penalty(terms_of: Any, values: Any, weight: Any) -> Value:
     several = isinstance(values, Iterable) and not hasattr(values, "shape")
-    return [_counted(as_value(v, inexact), weight) for v in (values if several else [values])]
+    listed = [_counted(as_value(v, inexact), weight) for v in (values if several else [values])]
+    return as_value(sum(_reduced(terms_of(v), v.shape, weight, "sum") for v in listed))
 
 
 def _pairs(a: Shape, b: Shape) -> bool:
@@ -278,8 +278,7 @@ def _ignoring(index: int, labels: Array, weight: Any) -> tuple[Array, Array]:
 def _class_weights(weights: Any, logits: Value) -> Array:
     if (classes := logits.shape[-1:]) != np.shape(weights):
         raise ValueError(f"class_weight is a list or array of {classes[0]} numbers, one a class.")
-    weights = asarray_like(in_dtype(weights, logits.dtype), logits)
-    return check(weights, (weights >= 0) & (weights < np.inf), message=BAD_CLASS_WEIGHT)
+    return _weights(asarray_like(in_dtype(weights, logits.dtype), logits), "class")
 
 
 def _margins(scores: Any, target: Any, weight: Any) -> tuple[Value, Shape]:
@@ -330,41 +329,29 @@ def _lined_up(weight: Array, ndim: int, samples: Shape) -> Array:
     return weight.reshape(shape + (1,) * (ndim - len(shape)))
 
 
-def _weights(weight: Any, terms: Array, samples: Shape) -> Array:
-    weight = _lined_up(in_dtype(weight, terms.dtype), terms.ndim, samples)
-    return check(weight, (weight >= 0) & (weight < np.inf), message=BAD_WEIGHT)
-
-
-def _weighted(terms: Array, samples: Shape, weight: Any) -> Value:
-    return terms if weight is None else terms * _weights(weight, terms, samples)
-
-
-def _sum(terms: Array, weight: Any) -> Value:
-    return _weighted(terms, terms.shape, weight).sum()
-
-
 def _reduced(
-    terms: Array, samples: Shape, weight: Any, reduction: str, sizes: Array = None
+    terms: Array, samples: Shape, weight: Any, reduction: str, sizes: Array = None, axis: Any = None
 ) -> Value:
-    """`samples` starts the shape of `terms`. A mean divides by the sum of `sizes`, if given."""
-    if choice("reduction", reduction, ("mean", "sum", "none")) == "mean" and sizes is None:
-        return _mean(terms, samples, weight)
-    terms = _weighted(terms, samples, weight)
-    if reduction == "none":
-        return terms.sum(axis=tuple(range(len(samples), terms.ndim)))
-    if reduction == "sum":
-        return terms.sum()
-    total = _weighted(sizes, samples, weight).sum()
-    return terms.sum() / np.where(total > 0, total, 1)
+    """`terms`, whose shape starts with `samples`, weighted and then summed over `axis`.
 
-
-def _mean(terms: Array, samples: Shape, weight: Any, keep: int = 0) -> Value:
-    """The sum of `terms`, but for `keep` last axes, per sample. `samples` starts their shape."""
-    if not (n := prod(samples)):
+    A mean divides by the weighted sum of `sizes`, which by default are 1 a sample.
+    """
+    choice("reduction", reduction, ("mean", "sum", "none"))
+    if not (n := prod(samples)) and reduction == "mean":
         raise ValueError(f"A loss needs at least one sample, but got shape {terms.shape}.")
-    axes = tuple(range(terms.ndim - keep)) if keep else None
-    if weight is None:
-        return terms.sum(axis=axes) / n
-    weight = _weights(weight, terms, samples)
-    total = weight.sum() * (n // weight.size)
-    return (terms * weight).sum(axis=axes) / np.where(total > 0, total, 1)
+    if weight is not None:
+        weight = _weights(_lined_up(in_dtype(weight, terms.dtype), terms.ndim, samples), "sample")
+        terms = terms * weight
+    if reduction != "mean":
+        return terms.sum(tuple(range(len(samples), terms.ndim)) if reduction == "none" else axis)
+    if sizes is not None:
+        total = (sizes if weight is None else sizes * weight).sum()
+    elif weight is not None:
+        total = weight.sum() * (n // weight.size)
+    else:
+        return terms.sum(axis) / n
+    return terms.sum(axis) / np.where(total > 0, total, 1)
+
+
+def _weights(weights: Array, of: str) -> Array:
+    return check(weights, (weights >= 0) & (weights < np.inf), message=BAD_WEIGHT.format(of))

@@ -24,11 +24,23 @@ def test_a_habit_is_no_alias_and_its_error_names_what_exists(theirs, ours):
                 with pytest.raises(TypeError, match=re.escape(ours)):
                     v.sum(**{name[:-1]: 0})
             continue
+        if name.endswith("()"):
+            with pytest.raises(TypeError, match=re.escape(ours)):
+                eval(name, dict(OWNERS))
+            continue
         with pytest.raises(AttributeError, match=re.escape(ours)):
             getattr(OWNERS[owner], attribute)
+        if module := getattr(OWNERS[owner], "__name__", None):
+            with pytest.raises(ImportError, match=re.escape(ours)):
+                exec(f"from {module} import {attribute}")
         assert attribute not in dir(OWNERS[owner])
     for owner, attribute in re.findall(rf"`({'|'.join(OWNERS)})\.(\w+)", ours):
         assert hasattr(OWNERS[owner], attribute)
+
+
+def test_size_is_still_a_plain_number():
+    v = mg.Value([1.0, 2.0])
+    assert type(v.size) is int and v.size.bit_length() == 2
 
 
 def test_numpys_functions_are_looked_for_in_numpy():
@@ -55,7 +67,12 @@ def test_a_model_may_use_such_a_name_for_itself(jit):
 @pytest.mark.parametrize("library", habits.HABITS)
 def test_the_page_has_the_table(library):
     page = (Path(__file__).parents[1] / "docs" / "coming-from.md").read_text("utf-8")
-    assert habits.table(library) in page, f"Paste in minigrad.habits.table({library!r})."
+    rows = [f"| {library}'s name | here |", "|---|---|"]
+    for theirs, ours in habits.HABITS[library].items():
+        names = [name.removeprefix("mg.").removeprefix("losses.") for name in theirs.split()]
+        rows.append(f"| {', '.join(f'`{name}`' for name in names)} | {ours} |")
+    table = "\n".join(rows)
+    assert table in page, f"Paste in:\n{table}"
 
 
 @pytest.mark.parametrize(
@@ -64,6 +81,10 @@ def test_the_page_has_the_table(library):
         (lambda v: mg.softmax(v, dim=1), "axis="),
         (lambda v: mg.log_softmax(v, dim=1), "axis="),
         (lambda v: mg.logsumexp(v, 1, keepdim=True), "keepdims="),
+        (lambda v: v.size(0), "v.shape[axis]"),
+        (lambda v: mg.jit(lambda x: x.reshape(x.size(0), -1))(v.data), "v.shape[axis]"),
+        (lambda v: v.sum().backward(retain_graph=True), "keeps the graph"),
+        (lambda v: optim.SGD([v], 0.1).zero_grad(set_to_none=True), "plain `zero_grad()`"),
         (lambda v: v.flatten(1), "v.reshape(*v.shape[:1], -1)"),
         (lambda v: v.transpose(1, 2), "v.swapaxes(1, 2)"),
         (lambda v: v.to("float32"), "astype"),

@@ -32,6 +32,12 @@ def _sizes(name: str, size: Any, axes: int, least: int = 1) -> tuple[int, ...]:
     return tuple(count(name, n, least) for n in sizes)
 
 
+def _margin(name: str, size: Any) -> tuple[int, ...]:
+    if isinstance(size, str):
+        raise TypeError(f"This layer's {name} is a number or a pair, not {size!r}.")
+    return _sizes(name, size, axes=2, least=0)
+
+
 def _padding(name: str, padding: Any, axes: int) -> Any:
     if isinstance(padding, str) and padding not in ("same", "valid"):
         raise ValueError(f'padding is a size, "same" or "valid", not {padding!r}.')
@@ -71,6 +77,8 @@ class _Sliding(Module):
 class _Convolution(_Sliding):
     """The product of each filter with each window, plus a bias."""
 
+    _is_transposed = False
+
     def __init__(
         self,
         in_channels: int,
@@ -91,22 +99,20 @@ class _Convolution(_Sliding):
         self.groups = count("groups", groups)
         if n_in % groups or n_out % groups:
             raise ValueError(f"groups={groups} must divide both {n_in} and {n_out} channels.")
-        shape = (*self._channel_axes(n_in, n_out), *self.kernel_size)
+        first, second = (n_in, n_out) if self._is_transposed else (n_out, n_in)
+        shape = (first, second // groups, *self.kernel_size)
         self.weight = uniform_weight(shape, 1 / prod(shape[1:]), dtype)
         self.bias = filled(n_out, 0, dtype, "bias") if flag("bias", bias) else None
-
-    def _channel_axes(self, n_in: int, n_out: int) -> tuple[int, int]:
-        return n_out, n_in // self.groups
 
     @property
     def in_channels(self) -> int:
         """The size of the input's channel axis."""
-        return self.weight.shape[1] * self.groups
+        return len(self.weight) if self._is_transposed else self.weight.shape[1] * self.groups
 
     @property
     def out_channels(self) -> int:
         """The size of the output's channel axis."""
-        return self.weight.shape[0]
+        return self.weight.shape[1] * self.groups if self._is_transposed else len(self.weight)
 
     def forward(self, x: Any) -> Array:
         x, axes = as_value(in_dtype(x, self.weight.dtype)), len(self.kernel_size)
@@ -155,9 +161,8 @@ class ConvTranspose2d(_Convolution):
     (n - 1) * stride + dilation * (kernel_size - 1) + 1 - 2 * padding + output_padding.
     """
 
-    _checked: ClassVar = _checks(axes=2) | dict.fromkeys(
-        ("padding", "output_padding"), partial(_sizes, axes=2, least=0)
-    )
+    _checked: ClassVar = _checks(axes=2) | {"padding": _margin, "output_padding": _margin}
+    _is_transposed = True
 
     def __init__(
         self,
@@ -173,26 +178,11 @@ class ConvTranspose2d(_Convolution):
         *,
         dtype: Any = "float64",
     ) -> None:
-        if isinstance(padding, str):
-            raise TypeError(f"ConvTranspose2d's padding is a number or a pair, not {padding!r}.")
         settings = kernel_size, stride, padding, dilation, groups, bias
         super().__init__(in_channels, out_channels, *settings, dtype=dtype)
         self.output_padding: Any = output_padding
         if np.any(self.output_padding >= np.maximum(self.stride, self.dilation)):
             raise ValueError("output_padding must be smaller than the stride or the dilation.")
-
-    def _channel_axes(self, n_in: int, n_out: int) -> tuple[int, int]:
-        return n_in, n_out // self.groups
-
-    @property
-    def in_channels(self) -> int:
-        """The size of the input's channel axis."""
-        return self.weight.shape[0]
-
-    @property
-    def out_channels(self) -> int:
-        """The size of the output's channel axis."""
-        return self.weight.shape[1] * self.groups
 
     def _filtered(self, images: Array, filters: Array, **steps: Shape) -> Array:
         margins = tuple((p, p - extra) for p, extra in zip(self.padding, self.output_padding))
@@ -208,11 +198,11 @@ class ConvTranspose2d(_Convolution):
 
 
 class _Pool(_Sliding):
+    _checked: ClassVar = _checks(axes=2) | {"padding": _margin}
+
     def __init__(
         self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, dilation: Size = 1
     ) -> None:
-        if isinstance(padding, str):
-            raise TypeError(f"A pool's padding is a number or a pair, not {padding!r}.")
         super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation)
         if any(2 * n > k for n, k in zip(self.padding, self.kernel_size)):
             raise ValueError(f"padding may be at most half of {kernel_size}, not {padding}.")

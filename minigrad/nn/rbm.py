@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 from .. import random
@@ -9,17 +10,11 @@ from ..recording import no_grad
 from .inputs import as_rows, as_value, probabilities
 from .module import Module
 from .parameters import filled, uniform_weight
-from .settings import count
+from .settings import choice, count
 
 OUT_OF_RANGE = (
     'Binary visible units take data from 0 to 1; got {}. Scale it, or use visible="gaussian".'
 )
-
-
-def _units(name: str, kind: str) -> str:
-    if kind not in ("binary", "gaussian"):
-        raise ValueError(f'{name} must be "binary" or "gaussian", not {kind!r}.')
-    return kind
 
 
 class RBM(Module):
@@ -30,7 +25,7 @@ class RBM(Module):
     sigmoid `Layer` would: the probability that each hidden unit is on. Samples carry no gradient.
     """
 
-    _checked: ClassVar = {"visible": _units}
+    _checked: ClassVar = {"visible": partial(choice, among=("binary", "gaussian"))}
 
     def __init__(
         self, n_visible: int, n_hidden: int, *, visible: str = "binary", dtype: Any = "float64"

@@ -26,10 +26,8 @@ _ZERO = np.float64(0)
 
 
 def _rectify(x: Array) -> Array:
-    return (_ZERO if x < 0 else x) if type(x) is np.float64 else _rectify_array(x)
-
-
-def _rectify_array(x: Array) -> Array:
+    if type(x) is np.float64:
+        return _ZERO if x < 0 else x
     if is_complex(x):
         raise TypeError(ONLY_REAL)
     if is_large(x):  # NumPy's maximum of an array and a number is four times as slow

@@ -21,6 +21,7 @@ from ..core import (
     shaped_like,
     write,
 )
+from ..habits import hinting
 from ..nn.assignment import NO_EFFECT
 from ..nn.members import is_ours
 from ..nn.results import how_to_make_a_leaf
@@ -149,6 +150,7 @@ class Optimizer:
         if schedule is not self.schedule:
             vars(self).update(schedule=schedule, _ended=None if schedule else self.schedule)
 
+    @hinting
     def zero_grad(self) -> None:
         """Set every parameter's gradient to zero."""
         put = write if current().interpreter else hold
