@@ -14,7 +14,8 @@ from minigrad.tracing.guards import Guards
 NS = types.SimpleNamespace
 
 PRELUDE = """
-import collections, contextlib, dataclasses, enum, itertools, logging, random
+import argparse, collections, contextlib, dataclasses, enum, itertools, logging, operator
+import random, string
 import minigrad as mg
 from minigrad import Value
 class Config:
@@ -153,6 +154,29 @@ CHANGES = [
     ("return cfg.__dict__['alpha']", "", "cfg.alpha = 3.0"),
     ("return dataclasses.asdict(slots)", "", "slots.count = 3"),
     ("return slots == twin", "twin = Slots()", "slots.count = 3"),
+    ("return '{0.alpha}'.format(cfg)", "", "cfg.alpha = 3.0"),
+    ("return '{c.big[0]:>{c.count}}'.format(c=cfg)", "", "cfg.big[0] = 3.0"),
+    ("return '{c.alpha}'.format_map({'c': slots})", "", "slots.alpha = 3.0"),
+    ("return T.format(cfg)", "T = '{0.alpha}'", "cfg.alpha = 3.0"),
+    ("return ('{0.' + key + '}').format(cfg)", "key = 'alpha'", "cfg.alpha = 3.0"),
+    ("return str.format('{0.alpha}', cfg)", "", "cfg.alpha = 3.0"),
+    ("return g(cfg)", "g = '{0.alpha}'.format", "cfg.alpha = 3.0"),
+    ("return string.Formatter().format('{0.alpha}', cfg)", "", "cfg.alpha = 3.0"),
+    *[
+        (f"return {use}", f"ns = {kind}(k=1, inner=NS(sizes=[1], a=A)); twin = {kind}()", change)
+        for use, kind, change in [
+            ("ns == twin", "NS", "ns.k = 2"),
+            ("[ns] != [twin]", "argparse.Namespace", "ns.k = 2"),
+            ("ns in (twin, 0)", "NS", "ns.inner.sizes[0] = 2"),
+            ("[twin].count(ns)", "NS", "ns.k = 2"),
+            ("operator.eq(ns, twin)", "NS", "ns.k = 2"),
+            ("str(ns)", "NS", "A[0] = 5"),
+            ("list(map(repr, [ns]))", "argparse.Namespace", "ns.k = 2"),
+            ("f'{ns!s:>9}'", "NS", "ns.k = 2"),
+            ("'%s' % ns", "NS", "ns.j = vars(ns).pop('k')"),
+            ("'{}'.format(ns)", "NS", "ns.k = 2"),
+        ]
+    ],
     ("match slots:\n  case Slots(a): return a", "", "slots.alpha = 3.0"),
     ("return mode.value", "Mode = enum.Enum('Mode', 'a b'); mode = Mode.a", "mode = Mode.b"),
     ("return p(x)", "p = np.poly1d([1.0, 2.0])", "p.coeffs[0] = 3"),
@@ -201,6 +225,10 @@ HARMLESS = [
     ("return alpha_of(cfg), isinstance(cfg, Config)", "", UNREAD),
     ("return alpha_of(cfg), slots.count", "", UNREAD),
     ("return alpha_of(slots)", "", "slots.count += 1"),
+    ("return '{0.alpha:.1f}'.format(cfg), x == K", "", UNREAD),
+    ("return alpha_of(ns) == 1", "ns = NS(alpha=1, count=0)", "ns.count += 1"),
+    ("if not x:\n  return str(ns)\nalpha_of(ns)", "ns = NS(alpha=1, count=0)", "ns.count += 1"),
+    ("return str(ns)", "ns = NS(parts=[rng, open, iter(items)])", "rng.normal()"),
     ("return len(cfg.big) + cfg.big.shape[0]", "", UNREAD),
     ("return w * x", "w = Value([1.0])", "w.data += 1; w.grad = 3; w.requires_grad = False"),
     ("return w.data", "w = mg.State([1.0])", "w.data = [2.0]"),

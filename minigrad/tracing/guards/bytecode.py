@@ -22,14 +22,20 @@ Line = tuple[CodeType, int]
 
 # Stands for all attribute names at once, as `vars(x)` does.
 EVERY_NAME = "__dict__"
+# Stands for `==`, `in` and making text, which read all of a namespace and name none of it.
+CONTENTS = "<contents>"
+FORMATS = {"format", "format_map", "vformat", "get_field"}  # whose template may hold "{0.name}"
 
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
+_OPERATORS = {("COMPARE_OP", "=="), ("COMPARE_OP", "!="), ("BINARY_OP", "%"), ("BINARY_OP", "%=")}
 _NO_ARRAYS = {("global", name) for name in ("list", "tuple", "dict", "set", "str")}
 _VARIABLES = {*dis.haslocal, *dis.hasfree}
 _SYNONYMS = {
     **dict.fromkeys(["LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"], "constant"),
     **dict.fromkeys(["LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"], "attr"),
     **dict.fromkeys(["STORE_ATTR", "DELETE_ATTR"], "set attr"),
+    **dict.fromkeys(["FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"], "text"),
+    **{"BUILD_INTERPOLATION": "text", "CONTAINS_OP": "operator"},
     **{"LOAD_GLOBAL": "global", "IMPORT_NAME": "import", "BINARY_SUBSCR": "item"},
 }
 
@@ -88,6 +94,8 @@ def _instructions(code: CodeType) -> Iterator[_Instruction]:
                 yield _Instruction(plain, name, joins, line)
         elif op == "BINARY_OP" and instruction.argrepr == "[]":
             yield _Instruction("item", None, joins, line)
+        elif (op, arg if op == "COMPARE_OP" else instruction.argrepr) in _OPERATORS:
+            yield _Instruction("operator", None, joins, line)
         else:
             other = "name" if instruction.opcode in dis.hasname else op
             yield _Instruction(_SYNONYMS.get(op, other), arg, joins, line)
@@ -107,6 +115,11 @@ def _scan(instructions: list[_Instruction], code: CodeType) -> Iterator[Path]:
             yield probe or Path(line, op, arg, steps)
             if (op, arg) == ("global", "super") and code.co_argcount:  # which takes `self` unseen
                 yield Path(line, "variable", code.co_varnames[0])
+        elif op == "constant" and instructions[end][:3] == ("attr", "format", False):
+            steps, end = _steps(instructions, end)
+            yield Path(line, op, arg, steps)
+        elif op == "text" or (op == "operator" and (before.op != "constant" or joins)):
+            yield Path(line, "unknown", "", (("attr", CONTENTS),))
         elif op == "name" or (op == "store" and arg in code.co_freevars):
             yield Path(line, "global" if op == "name" else "variable", arg)
         elif op == "import":
@@ -152,7 +165,7 @@ def _probe(instructions: list[_Instruction], at: int) -> Path | None:
     if instructions[at][:3] != ("CALL", len(found), False):
         return call
     rest = dropwhile(lambda i: i[:2] in _NO_ARRAYS or i.op == "BUILD_TUPLE", instructions[at + 1 :])
-    compared = next(rest).op in ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
+    compared = next(rest).op in ("IS_OP", "operator")
     if call.name == "type" and compared and instructions[at + 1][:2] in _NO_ARRAYS:
         return None
     stored = {("variable", i.arg, i.line) for i in instructions if i.op == "store"}

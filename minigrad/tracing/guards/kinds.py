@@ -226,6 +226,12 @@ def is_passive(value: Any) -> bool:
     return _within(type(value), "numpy.random", "random", "pathlib", "datetime")
 
 
+def is_namespace(value: Any) -> bool:
+    """Whether Python's own `==` and `str` read all of its attributes."""
+    argparse = sys.modules.get("argparse", types)
+    return issubclass(type(value), (types.SimpleNamespace, getattr(argparse, "Namespace", ())))
+
+
 def uses_gpu(value: Any) -> bool:
     """Whether this is CuPy, something of CuPy's, or a `Value` that holds its array."""
     return value.device != "cpu" if isinstance(value, Value) else _within(value, "cupy", "cupyx")

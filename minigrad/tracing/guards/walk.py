@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import re
 import sys
 import weakref
 from collections import defaultdict, deque
@@ -28,7 +29,7 @@ from typing import Any
 from ...arrays import ArrayLike
 from ...core import Primitive, Value
 from . import facts, kinds
-from .bytecode import EVERY_NAME, Line, Path, Step, paths
+from .bytecode import CONTENTS, EVERY_NAME, FORMATS, Line, Path, Step, paths
 from .facts import MISSING, Fact, Place, constant
 from .kinds import INERT, is_library
 
@@ -36,6 +37,12 @@ from .kinds import INERT, is_library
 REFLECTIVE = {
     *("getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller"),
     *("asdict", "astuple", "__getattribute__", "__setattr__"),
+}
+# Library functions and methods that may compare their arguments, or make text of them.
+READ_CONTENTS = {
+    *("str", "repr", "ascii", "format", "substitute", "safe_substitute", "__str__", "__repr__"),
+    *("eq", "ne", "contains", "countOf", "indexOf", "mod", "groupby", "__eq__", "__ne__"),
+    *("index", "count", "remove", "equal", "not_equal", "array_equal", "isin", "_get_kwargs"),
 }
 # Python calls special methods unnamed, so they are followed. These only if they are seen to run.
 SELDOM = {"__new__", "__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}
@@ -70,7 +77,7 @@ class Walk:
         self._enter(constant(function, getattr(function, "__name__", "self")), args, kwargs)
         self._drain()
         self.needs_watching |= bool(self.refusals or self.statements or self._uncalled)
-        self.needs_watching |= "__class__" in self._fired
+        self.needs_watching |= not self._fired.isdisjoint({"__class__", *FORMATS})
 
     def look_up(self, owner: Any, name: str) -> None:
         """Go on, now that `getattr(owner, name)` is about to run."""
@@ -140,6 +147,8 @@ class Walk:
         def follow(path: Path) -> None:
             if path.scope == "global":
                 self._walk(self._global(function, path.name), path.steps)
+            elif path.scope == "constant":
+                self._walk(constant(path.name, "a template"), path.steps)
             elif path.scope == "import":
                 self._import(function, path.name)
             elif path.scope == "variable" and path.name in known:
@@ -224,6 +233,9 @@ class Walk:
         if type(value) in INERT or (isinstance(value, ArrayLike) and hasattr(Value, name)):
             if name == "label":
                 self._fire(name)
+            if type(value) is str and name in FORMATS:
+                for field in [CONTENTS, *re.findall(r"\.(\w+)", value)]:
+                    self._fire(field)
             return None
         if isinstance(value, ModuleType | type) and is_library(value):
             place = facts.attribute(value, name, path)
@@ -299,8 +311,11 @@ class Walk:
     def _look_inside(self, place: Place) -> None:
         value, path = place.value, place.path
         name = kinds.library_name(value) or (is_library(value) and type(value).__name__)
-        if name in REFLECTIVE:
+        called = getattr(value, "__name__", "") if name and callable(value) else ""
+        if name in REFLECTIVE or (called in FORMATS and value is not format):
             self._fire(EVERY_NAME)
+        if called in READ_CONTENTS:
+            self._fire(CONTENTS)
         self.needs_watching |= name in kinds.SEEDED
         if kinds.is_array(value):
             self._when("base", lambda: self._escape(constant(getattr(value, "base", 0), path)))
@@ -377,6 +392,8 @@ class Walk:
         needed = kinds.library_reads(kind)
         if is_class and not is_library(type(value)):  # a metaclass decides what calling it gives
             self._escape(constant(type(value), place.path))
+        if kinds.is_namespace(value):
+            self._when(CONTENTS, partial(self._read_contents, place))
         if kinds.is_model(value):
             self._walk(place, [("attr", "training")])
         for name, member in members.items():
@@ -396,6 +413,19 @@ class Walk:
                 self._when((method, 0), read)
                 if is_class or name not in ("__init__", "__post_init__"):
                     self._uncalled.add((id(value), name))
+
+    def _read_contents(self, place: Place) -> None:
+        """Guard what `==` or `str` reads. They call nothing in it, so nothing is refused."""
+        value = vars(place.value) if kinds.is_namespace(place.value) else place.value
+        self.needs_watching = True  # they may be on a line that does not run, such as a `raise`
+        if not isinstance(value, kinds.CONTAINERS):
+            if not (kinds.objection(value, self.strict) or inspect.isroutine(value)):
+                self._escape(place)
+        elif self._is_new("contents", value):
+            if not isinstance(value, tuple | frozenset):
+                self._note(facts.same_members(value, place.path, in_full=True), value)
+            for part in value.values() if isinstance(value, Mapping) else value:
+                self._todo.append(partial(self._read_contents, constant(part, place.path)))
 
     def _holds_weights(self, owner: Any, member: Any) -> bool:
         """Whether `parameters()` may look at this member, which it does without naming it."""
@@ -451,6 +481,10 @@ class Walk:
         self._fired.add(event)
         if event in kinds.IMPURE_METHODS:
             self.refusals.append(kinds.UNKNOWN.format(event))
+        if event in FORMATS:  # of a template that is not known
+            self._fire(EVERY_NAME)
+        if event in READ_CONTENTS:
+            self._fire(CONTENTS)
         for due in list(self.waiting) if event == EVERY_NAME else [event]:
             if self._has_fired(due):
                 self._todo.extend(self.waiting.pop(due, ()))
