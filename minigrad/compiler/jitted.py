@@ -26,9 +26,9 @@ from ..transforms.residuals import ResidualFilter
 from .llvm import machine
 from .runtime.connect import Connector
 from .runtime.executable import Compiled, Executable
+from .runtime.explain import Report
 from .runtime.sharing import Call, Shared
 from .runtime.shortcut import never
-from .runtime.uncompiled import Uncompiled
 from .scanning import over_rows, scan_calls
 
 MOST_SIGNATURES = 32  # different shapes, dtypes and settings among the arguments
@@ -51,6 +51,15 @@ def jit(function: Callable[..., Any]) -> Jitted:
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}.")
     return Jitted(function)
+
+
+class Uncompiled:
+    """For a call that runs as plain Python. It takes an `Executable`'s place while it `fits()`."""
+
+    ready = staticmethod(never)
+
+    def __init__(self, reason: str, fits: Callable[[], bool] = lambda: True) -> None:
+        self.report, self.fits = functools.partial(Report, f"Not compiled: {reason}", []), fits
 
 
 class _Cache(threading.local):
@@ -170,10 +179,8 @@ class Jitted:
 
     def _compile(self, call: Call) -> Executable | Uncompiled:
         target = machine.host()  # without llvmlite, fail before the function runs
-        cache, key = (
-            self._cache,
-            (call.outline(), bool(current().recording), current().transformed, target),
-        )
+        cache, mode = self._cache, current()
+        key = call.outline(), bool(mode.recording), mode.transformed, target
         with _collector_paused():
             if (executable := self._shared.find(key, call, self._strict)) and executable.fits():
                 return executable

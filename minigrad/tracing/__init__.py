@@ -2,10 +2,20 @@
 
 from ..frames import users_line
 from . import trees
-from .errors import TraceError, refusal
 from .program import Equation, Loop, Program, Var, reached_in_loop, recomputed
 from .trace import OnGpu, Trace, Traced, peek
-from .tracer import NUMBERS, Tracer, are_bare, example_of, innermost, is_number, number, running
+from .tracer import (
+    NUMBERS,
+    TraceError,
+    Tracer,
+    are_bare,
+    example_of,
+    innermost,
+    is_number,
+    number,
+    refusal,
+    running,
+)
 
 __all__ = [
     "NUMBERS",

@@ -11,8 +11,7 @@ import numpy as np
 from ..arrays import as_array, latest
 from ..core import Value
 from . import trees
-from .errors import refusal
-from .tracer import ONLY_NUMBERS, Tracer
+from .tracer import ONLY_NUMBERS, Tracer, refusal
 from .trees import Tree
 
 PLAIN = (int, bool, complex, str, bytes, type(None), range, np.dtype)  # known by value

@@ -11,9 +11,9 @@ from .. import random
 from ..arrays import device_of, settled
 from ..core import DATA, FLAG, GRAD, Value, held, hold, node
 from .arguments import NO_PINS, Pins, Table, is_plain
-from .errors import TraceError
 from .guards import Guards
 from .trace import LOOK_OUTSIDE, NEEDS_NUMBERS, OnGpu, Trace, Traced, peek
+from .tracer import TraceError
 
 CACHE_MISSES = (
     "The function fills a cache at every call, which compiled calls would not do. "

@@ -31,11 +31,11 @@ from ..core import (
     switched,
 )
 from ..cores import SMALL_PRODUCT, blas_on_one_core
+from ..frames import users_line
 from ..ops import arithmetic, indexing, products, shapes
 from ..ops.creation import transfer
-from .errors import TraceError, refusal, users_line
 from .program import Atom, Equation, Loop, Program, Var
-from .tracer import NUMBERS, Tracer, are_bare, example_of, innermost, number
+from .tracer import NUMBERS, TraceError, Tracer, are_bare, example_of, innermost, number, refusal
 
 NEEDS_NUMBERS = (
     "{} needs the numbers, but under jit they are not known until the compiled code runs. {}"

@@ -12,8 +12,7 @@ import numpy as np
 
 from ..arrays import IMPORT, MOST_OBJECTS, Array, ArrayLike, apparent_type
 from ..core import Primitive, Value, current, next_birth, read, stop_gradient
-from ..frames import OUR_FOLDER
-from .errors import refusal
+from ..frames import OUR_FOLDER, users_line
 
 PLAIN_TABLE = (
     "If this is `table[i]` with a plain array as the table, pass that array as an argument, "
@@ -27,6 +26,19 @@ ONLY_NUMBERS = (
 
 NUMBERS = {float: np.dtype(float), int: np.dtype(int), bool: np.dtype(bool)}
 _SCALARS = {*NUMBERS, np.float64, np.float32}
+
+
+class TraceError(TypeError):
+    """The function does something that compiled code could not repeat."""
+
+
+def refusal(message: str, line: str = "") -> TraceError:
+    """An error to raise while tracing. It stands even if the function catches it."""
+    error = TraceError(message + (line or users_line()))
+    for interpreter in running():
+        if hasattr(interpreter, "failure"):
+            interpreter.failure = interpreter.failure or error
+    return error
 
 
 class _Number(Primitive):

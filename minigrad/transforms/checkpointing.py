@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, contents, settled, to_numpy
-from ..core import (
-    Interpreter,
-    Primitive,
-    Results,
-    Value,
-    current,
-    next_birth,
-    node,
-    read,
-    result,
-    switched,
-)
+from ..core import Interpreter, Primitive, Value, current, next_birth, read, switched
 from ..ops.arithmetic import copy
 from ..tracing import example_of, recomputed, trees
 from .ancestors import keeps_a_parameter
-from .conventions import as_value, named_after, needs_grad, own
+from .conventions import as_results, as_value, named_after, needs_grad, own
 from .modules import Substitution
 from .tape import pull_back
 
@@ -54,15 +43,17 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
         if not made or keeps_a_parameter(witness.start, parts):  # a second run would not make it
             return output
-        outs = Results(recomputed(read(parts[i])) for i in made)
+        outs = [recomputed(read(parts[i])) for i in made]
         before, count = witness.before, len(parts)
 
-        def again(*numbers: Array) -> list[Array]:
-            def call() -> Any:
-                args, kwargs = trees.mapped(own, kept)
-                return _with_own_closure(as_it_was)(*args, **kwargs)
+        def call() -> Any:
+            args, kwargs = trees.mapped(own, kept)
+            return _with_own_closure(as_it_was)(*args, **kwargs)
 
-            found = trees.leaves(Substitution(dict(zip(before, map(_stand_in, numbers)))).run(call))
+        def again(*numbers: Array) -> list[Array]:
+            # Nodes of their own, since the function may assign to their `data`.
+            stand_ins = {value: copy(as_value(x)) for value, x in zip(before, numbers)}
+            found = trees.leaves(Substitution(stand_ins).run(call))
             if len(found) != count or not all(_agree(found[i], y) for i, y in zip(made, outs)):
                 raise RuntimeError(NOT_REPEATED.format(getattr(f, "__name__", f)))
             return [found[i] for i in made]
@@ -70,47 +61,28 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
         op = Primitive(
             again, joint_rule=lambda g, out, *xs: pull_back(again, xs, g), name="checkpoint"
         )
-        inputs, scope = tuple(before.values()), current().scope
-        whole = node(outs, op, inputs, (outs, *map(read, inputs)), scope=scope)
-        for index, i in enumerate(made):
-            parts[i] = node(
-                outs[index], result, (whole,), (outs[index], outs), {"index": index}, scope
-            )
+        inputs = tuple(before.values())
+        for i, y in zip(made, as_results(op, inputs, list(map(read, inputs)), outs)):
+            parts[i] = y
         return trees.rebuilt(output, parts)
 
     return checkpointed
 
 
-class _Witness(Interpreter):
-    """Notes each older `Value` that a function touches, as it was `before` the function did."""
+class _Witness(Substitution):
+    """Replaces nothing, but notes each older `Value` that is touched, as it was `before` that."""
 
-    is_transform = True
+    is_transform, requires_grad = True, Interpreter.requires_grad
 
     def __init__(self) -> None:
         self.start = next_birth()
         self.before: dict[Value, Value] = {}
 
-    def _note(self, value: Any) -> None:
-        if isinstance(value, Value) and value.birth < self.start and value not in self.before:
+    def stand_in(self, x: Any) -> Any:
+        if isinstance(x, Value) and x.birth < self.start and x not in self.before:
             with switched(recording=True):
-                self.before[value] = super().apply(copy, (value,), {})
-
-    def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        for arg in args:
-            self._note(arg)
-        return super().apply(op, args, params)
-
-    def read(self, value: Value, field: str) -> Array:
-        self._note(value)
-        return super().read(value, field)
-
-    def write(self, value: Value, field: str, array: Array) -> None:
-        self._note(value)
-        super().write(value, field, array)
-
-    def lend(self, value: Value, field: str) -> Array:
-        self._note(value)
-        return super().lend(value, field)
+                self.before[x] = Interpreter.apply(self, copy, (x,), {})
+        return x
 
 
 def _with_own_closure(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -122,11 +94,6 @@ def _with_own_closure(f: Callable[..., Any]) -> Callable[..., Any]:
     twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, cells)
     twin.__kwdefaults__ = f.__kwdefaults__
     return twin
-
-
-def _stand_in(numbers: Array) -> Value:
-    """A node of its own, since the function may assign to its `data`."""
-    return copy(as_value(numbers))
 
 
 def _agree(new: Array, old: Array) -> bool:

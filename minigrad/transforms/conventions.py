@@ -1,13 +1,13 @@
 """Calling conventions: what the transforms take from their callers, and what they hand back."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, asarray_like, in_dtype, is_on_device, to_numpy
-from ..core import Value, current, node, read, stop_gradient
+from ..core import Primitive, Results, Value, current, node, read, result, stop_gradient
 from ..ops.arithmetic import copy
 from ..tracing import is_number, trees
 from ..tracing.trees import Tree
@@ -69,6 +69,13 @@ def as_value(x: Any) -> Value:
     return array if isinstance(array, Value) else node(own(array))
 
 
+def as_results(op: Primitive, inputs: Any, saved: Any, outs: Sequence[Array]) -> list[Value]:
+    """Nodes for the results of `op`, which have been computed some other way."""
+    parts, scope = Results(outs), current().scope
+    whole = node(parts, op, inputs, (parts, *saved), scope=scope)
+    return [node(y, result, (whole,), (y, parts), {"index": i}, scope) for i, y in enumerate(parts)]
+
+
 def own(array: Array) -> Array:
     """A copy, if anyone could write to `array`."""
     if type(array) is np.ndarray:
@@ -83,14 +90,14 @@ def zeros_like(x: Array) -> Array:
     return asarray_like(np.zeros(x.shape, x.dtype)[()], x)
 
 
-def split_aux(result: Any, has_aux: bool) -> tuple[Tree, Tree]:
+def split_aux(returned: Any, has_aux: bool) -> tuple[Tree, Tree]:
     """What a function to be differentiated returned, as (result, aux)."""
-    if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
+    if has_aux and (not isinstance(returned, tuple | list) or len(returned) != 2):
         raise TypeError("With has_aux=True, the function must return (result, aux).")
-    result, aux = result if has_aux else (result, None)
-    if type(result) is not Value and not trees.leaves(result):
-        raise TypeError(f"The function must return numbers, but returned {result!r}.")
-    return result, aux
+    y, aux = returned if has_aux else (returned, None)
+    if type(y) is not Value and not trees.leaves(y):
+        raise TypeError(f"The function must return numbers, but returned {y!r}.")
+    return y, aux
 
 
 def directions(given: Tree, like: Tree, leaves: list[Array], name: str) -> list[Array]:
@@ -109,8 +116,7 @@ def released(x: Array, keep_graph: bool) -> Array:
     """`x` for the caller: a `Value` if anything may differentiate it, else their own array."""
     if keep_graph and current().recording:
         return own(as_value(x))  # two gradients may be one node
-    numbers = read(x) if isinstance(x, Value) else x
-    if type(numbers) is np.float64:
+    if type(numbers := numbers_of(x)) is np.float64:
         return numbers
     if isinstance(numbers, ArrayLike):  # an enclosing transform's tracer
         if not current().recording:

@@ -15,7 +15,7 @@ from ..tracing import Loop, Program, Trace, Var, example_of, is_number, number, 
 from ..tracing.guards import changing_nothing
 from ..tracing.trees import Tree
 from .ancestors import KEEPS_PARAMETER, keeps_a_parameter
-from .conventions import as_value, flattened, is_module, needs_grad, zeros_like
+from .conventions import as_value, flattened, is_module, needs_grad, numbers_of, zeros_like
 
 CHANGES_DTYPE = "The carry{} goes in as {} and comes out as {}. Convert it to one of those."
 BACKWARD_LEAVES_STEP = (
@@ -90,8 +90,7 @@ class Kind(NamedTuple):
     def coming_out(self, x: Array) -> Array:
         if self.is_value:
             return as_value(x)
-        x = read(x) if isinstance(x, Value) else x
-        return number(x) if self.is_number else x
+        return number(x) if self.is_number else numbers_of(x)
 
 
 def run_traced(
@@ -179,7 +178,7 @@ class _State:
 
     def assign(self, arrays: Sequence[Array]) -> None:
         for (value, name), array in zip(self.fields, arrays):
-            write(value, name, read(array) if isinstance(array, Value) else array)
+            write(value, name, numbers_of(array))
         for value, name in self.cleared:
             write(value, name, None)
 

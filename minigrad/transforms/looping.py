@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, contents
-from ..core import Value, read
 from ..ops.batching import Unbatched, with_batch
 from ..ops.checks import check
-from ..tracing import Loop, Program, Trace, innermost, reached_in_loop, refusal, trees
+from ..tracing import Program, Trace, innermost, reached_in_loop, refusal, trees
 from ..tracing.trees import Tree
 from .batching import vmap
-from .conventions import own, require_function
+from .conventions import numbers_of, own, require_function
+from .loop_primitive import LoopPrimitive
 from .loop_tracing import arrays_in, next_carry, run_traced
-from .scanning import bounded_scan, tangents_only, with_tangents
+from .scanning import bounded_scan
 from .tape import pull_back
 
 TOO_MANY = "while_loop took {} steps, its max_steps, and has not ended. Raise that, or mend cond."
@@ -47,8 +47,7 @@ def while_loop(
         answer = as_array(cond(trees.rebuilt(init, carry)))
         if answer.shape:
             raise TypeError(f"cond must give one truth value, not shape {answer.shape}. Use any().")
-        answer = answer if answer.dtype == bool else answer != 0
-        return read(answer) if isinstance(answer, Value) else answer
+        return numbers_of(answer if answer.dtype == bool else answer != 0)
 
     def step(state: Sequence[Array], _: Any = ()) -> tuple[list[Array], list[Array]]:
         _, count, *carry = state
@@ -60,15 +59,8 @@ def while_loop(
     carry = arrays_in(init, "The carry")
     state = start = [goes_on(carry), np.int64(0), *carry]
     if innermost(Trace):
-        state, _ = run_traced(
-            while_op,
-            step,
-            start,
-            [],
-            ["", "", *trees.paths(init)],
-            [cond, body],
-            max_steps=max_steps,
-        )
+        paths, functions = ["", "", *trees.paths(init)], [cond, body]
+        state, _ = run_traced(while_op, step, start, [], paths, functions, max_steps=max_steps)
     else:
         while (going := contents(state[0])).any():  # under vmap, that has one for each element
             state = step(state)[0] if going.all() else _masked(lambda s: step(s)[0], state, start)
@@ -87,66 +79,47 @@ def _masked(
     return [np.where(going, after, before) for after, before in zip(new, state)]
 
 
-def _again(
-    body: Any, args: Any, fixed: int, max_steps: int | None, cond: Any = None, **_: Any
-) -> Any:
-    """The results of a loop of `body`, which is called as a loop's program is."""
-    constants = args[:fixed]
-    step = lambda state: body(*constants, *state)  # noqa: E731
-    return while_loop(cond or operator.itemgetter(0), step, list(args[fixed:]), max_steps)
+class _While(LoopPrimitive):
+    def run(self, body: Any, args: Any, fixed: int, max_steps: int | None, **_: Any) -> list[Any]:
+        def goes_on(state: list[Any]) -> Array:
+            flag = trees.leaves(state[0])[0]  # it may come with a tangent, or for a whole batch
+            return flag.any() if flag.shape else flag
 
+        step = lambda state: body(*args[:fixed], *state)  # noqa: E731
+        return while_loop(goes_on, step, list(args[fixed:]), max_steps)
 
-def _rule(
-    g: Any, out: Any, *args: Array, body: Program, fixed: int, max_steps: Any, **_: Any
-) -> Any:
-    if max_steps is None and innermost(Trace):
-        raise refusal(NEEDS_LIMIT)
+    def vjp(self, g: Any, out: Any, *args: Array, body: Program, **params: Any) -> list[Array]:
+        fixed, max_steps = params["fixed"], params["max_steps"]
+        if max_steps is None and innermost(Trace):
+            raise refusal(NEEDS_LIMIT)
 
-    def loop(*args: Array) -> Any:
-        if not innermost(Trace):
-            return _again(body, args, fixed, max_steps)
-        constants, start = args[:fixed], list(args[fixed:])
-        step = lambda state: body(*constants, *state)  # noqa: E731
-        # Masked, since under vmap each element is taken as far as the one that ends last.
-        return bounded_scan(lambda state: _masked(step, state, start), start, max_steps, out[1])
+        def loop(*args: Array) -> Any:
+            if not innermost(Trace):
+                return self.run(body, args, **params)
+            start, step = list(args[fixed:]), lambda state: body(*args[:fixed], *state)
+            # Masked, since under vmap each element is taken as far as the one that ends last.
+            return bounded_scan(lambda state: _masked(step, state, start), start, max_steps, out[1])
 
-    return pull_back(loop, args, g)
+        return pull_back(loop, args, g)
 
+    def batched(self, batched: list[bool], *args: Array, body: Program, **params: Any) -> Any:
+        fixed = params["fixed"]
+        inputs, outputs = reached_in_loop(self, batched, body, **params)
+        args = tuple(with_batch(args, batched, inputs))
+        axes, out_axes = ([0 if b else None for b in marks] for marks in (inputs, outputs))
+        if outputs[0]:  # each element stops when it is done, and the loop when all are
 
-def _batching_rule(
-    op: Loop, batched: list[bool], *args: Array, body: Program, **params: Any
-) -> Any:
-    fixed = params["fixed"]
-    inputs, outputs = reached_in_loop(op, batched, body, **params)
-    args = tuple(with_batch(args, batched, inputs))
-    axes, out_axes = ([0 if b else None for b in marks] for marks in (inputs, outputs))
-    if outputs[0]:  # each element stops when it is done, and the loop when all are
+            def masked(start: Any, *given: Array) -> list[Array]:
+                return _masked(lambda state: body(*given[:fixed], *state), given[fixed:], start)
 
-        def masked(start: Any, *given: Array) -> list[Array]:
-            return _masked(lambda state: body(*given[:fixed], *state), given[fixed:], start)
-
-        each = lambda *given: vmap(masked, [0, *axes])(args[fixed:], *given)  # noqa: E731
-    else:
-        each = vmap(body, axes, out_axes)
-    found = _again(each, args, cond=lambda state: state[0].any(), **params)
-    return tuple(y if b else Unbatched(y) for y, b in zip(found, outputs))
-
-
-class _While(Loop):
-    steered = 1
-
-    def jvp(self, tangents: Any, *args: Array, **params: Any) -> list[tuple[Array, Array]]:
-        paired, pairs = with_tangents(self, params.pop("body"), args, tangents, **params)
-        return _again(paired, pairs, cond=lambda state: state[0][0], **params)
+            each = lambda *given: vmap(masked, [0, *axes])(args[fixed:], *given)  # noqa: E731
+        else:
+            each = vmap(body, axes, out_axes)
+        found = self.run(each, args, **params)
+        return tuple(y if b else Unbatched(y) for y, b in zip(found, outputs))
 
     def examples(self, *args: Array, **params: Any) -> tuple[Array, ...]:
         return args[params["fixed"] :]
 
 
-while_op: Loop = _While(
-    lambda *args, body, **params: tuple(map(as_array, _again(body, args, **params))),
-    joint_rule=_rule,
-    name="while_loop",
-    batching_rule=_batching_rule,
-    forward_rule=lambda *args, **params: tangents_only(while_op, *args, **params),
-)
+while_op = _While("while_loop", steered=1)

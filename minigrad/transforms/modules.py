@@ -32,30 +32,32 @@ class Substitution(Interpreter):
         self.stand_ins = stand_ins
 
     def run(self, function: Callable[..., Tree], /, *args: Any, **kwargs: Any) -> Tree:
-        start, stand_ins = next_birth(), self.stand_ins
+        start = next_birth()
         with self:
             result = trees.mapped(settled, function(*args, **kwargs))
         # Another thread knows of no stand-ins, and the derivative of its work would count as zero.
         for value in recorded_since(start, trees.leaves(result)):
-            if not stand_ins.keys().isdisjoint(value.parents):
+            if not self.stand_ins.keys().isdisjoint(value.parents):
                 raise RuntimeError(OTHER_THREAD)
-        return trees.mapped(lambda x: stand_ins.get(x, x) if isinstance(x, Value) else x, result)
+        return trees.mapped(self.stand_in, result)
+
+    def stand_in(self, x: Any) -> Any:
+        return self.stand_ins.get(x, x) if isinstance(x, Value) else x
 
     def apply(self, op: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        find = self.stand_ins.get
-        return super().apply(op, [find(x, x) if isinstance(x, Value) else x for x in args], params)
+        return super().apply(op, list(map(self.stand_in, args)), params)
 
     def read(self, value: Value, field: str) -> Array:
-        return super().read(self.stand_ins.get(value, value), field)
+        return super().read(self.stand_in(value), field)
 
     def write(self, value: Value, field: str, array: Array) -> None:
-        super().write(self.stand_ins.get(value, value), field, array)
+        super().write(self.stand_in(value), field, array)
 
     def lend(self, value: Value, field: str) -> Array:
-        return super().lend(self.stand_ins.get(value, value), field)
+        return super().lend(self.stand_in(value), field)
 
     def requires_grad(self, value: Value) -> bool:
-        return super().requires_grad(self.stand_ins.get(value, value))
+        return super().requires_grad(self.stand_in(value))
 
 
 def of_parameters(function: Callable[[Tree], Tree], arguments: Tree) -> tuple[Any, Tree]:

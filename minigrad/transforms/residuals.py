@@ -7,22 +7,21 @@ one, and the numbers go when the function drops the alias.
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, device_of, moved
-from ..core import GRAD, Interpreter, Primitive, Value, current, node, switched
+from ..core import FLAG, GRAD, Interpreter, Primitive, Value, current, node, switched
 from ..ops.lineage import alias, maker
 from ..tracing import Trace, innermost, running
+from ..tracing.guards.bytecode import LAYOUT, paths
 
 LARGE = 512  # elements
-_LAYOUT = ("shape", "ndim", "size", "dtype")
+_LAYOUT = {(("attr", name),) for name in LAYOUT}
 
 
 def keeping_residuals() -> Any:
@@ -52,7 +51,7 @@ class ResidualFilter(Interpreter):
         else:
             return value
 
-        wanted = [isinstance(x, Value) and x.requires_grad for x in value.inputs]
+        wanted = [getattr(x, FLAG, False) for x in value.inputs]
         rules = [op.joint_rule] if op.joint_rule else [r for r, w in zip(op.rules, wanted) if w]
         reads = not op.linear  # a linear primitive's rules read only indices
         kept = [
@@ -96,24 +95,13 @@ def _nans(shape: tuple[int, ...], dtype: np.dtype, device: str) -> Array:
 
 
 def _reads(rule: Any, position: int) -> bool:
-    """Whether a rule may read the numbers of the argument at this position."""
-    code = getattr(rule, "__code__", None)
-    if code is None or "locals" in code.co_names:
-        return True
-    keywords = code.co_kwonlyargcount
-    name = code.co_varnames[
-        position if position < code.co_argcount else code.co_argcount + keywords
-    ]
-    return name in _names_read(code)
+    """Whether a rule may use the argument at this position for more than its shape and dtype."""
+    return type(rule) is not FunctionType or _code_reads(rule.__code__, position)
 
 
-@lru_cache(maxsize=1024)
-def _names_read(code: CodeType) -> frozenset[str]:
-    """The variables that this code uses for more than their shape and dtype."""
-    names = set(code.co_cellvars)
-    for this, following in pairwise(dis.get_instructions(code)):
-        if this.opcode in dis.haslocal:
-            *others, last = this.argval if isinstance(this.argval, tuple) else (this.argval,)
-            asks_layout = following.opname == "LOAD_ATTR" and following.argval in _LAYOUT
-            names.update(others if asks_layout else [*others, last])
-    return frozenset(names)
+@lru_cache(maxsize=4096)
+def _code_reads(code: CodeType, position: int) -> bool:
+    is_named = position < code.co_argcount  # or else it is among the `*args`
+    name = code.co_varnames[position if is_named else code.co_argcount + code.co_kwonlyargcount]
+    uses = [path.steps[:1] for path in paths(code) if path[1:3] == ("variable", name)]
+    return "locals" in code.co_names or not _LAYOUT.issuperset(uses)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..tracing import NUMBERS, Loop, Program, Trace, innermost, reached_in_loop,
 from ..tracing.trees import Tree
 from .batching import vmap
 from .conventions import holds_floats, own, require_function, zeros_like
-from .forward import jvp
+from .loop_primitive import LoopPrimitive
 from .loop_tracing import arrays_in, next_carry, run_traced
 from .tape import pull_back
 from .unused import Usage
@@ -112,132 +111,65 @@ def _stacked(ys: Sequence[Array]) -> Array:
     return np.stack([dtype.type(y) if type(y) in NUMBERS else y for y in ys])
 
 
-def _split(
-    items: Sequence[Any], fixed: int, carried: int
-) -> tuple[list[Any], list[Any], list[Any]]:
+def _split(items: Sequence[Any], fixed: int, carried: int) -> tuple[list[Any], ...]:
     return list(items[:fixed]), list(items[fixed : fixed + carried]), list(items[fixed + carried :])
 
 
-def _rescanned(
-    op: Loop, body: Any, args: Any, fixed: int, carried: int, **steps: Any
-) -> list[Array]:
-    """The results of a scan of `body`, which is called as a loop's program is."""
-    constants, init, xs = _split(args, fixed, carried)
-
-    def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
-        outputs = body(*constants, *carry, *rows)
-        return list(outputs[:carried]), list(outputs[carried:])
-
-    carry, ys = _scan(op, step, init, xs, **steps)
-    return [*carry, *ys]
-
-
-def _forward(op: Loop, *args: Array, body: Program, **params: Any) -> tuple[Array, ...]:
-    return tuple(map(as_array, _rescanned(op, body, args, **params)))
-
-
-def _rule(
-    op: Loop,
-    g: Any,
-    out: Any,
-    *args: Array,
-    body: Program,
-    fixed: int,
-    carried: int,
-    length: int,
-    reverse: bool,
-) -> list[Array]:
-    """A scan the other way. Each step computes its insides again, from the carry that it had.
-
-    The compiler then has the forward scan keep those that are dear.
-    """
-    constants, init, xs = _split(args, fixed, carried)
-    history = list(out[len(out) - carried :])
-    usage = Usage(body, fixed, carried, g)
-
-    def zeros(x: Array, given: Array = None, used: bool = True) -> Array:
-        return zeros_like(x) if given is None and used and holds_floats(x) else given
-
-    def step(carry: Any, rows: Any) -> tuple[Any, list[Array]]:
-        (stop, flags, totals, g_carry), (state, x, g_ys) = carry, rows
-        inputs = [*constants, *state, *x]
-        found = pull_back(usage.body, [*inputs, *flags], [*g_carry, *g_ys])
-        shares, g_carry, g_x = _split(found[: len(inputs)], fixed, carried)
-        totals = [t if t is None else t + share for t, share in zip(totals, shares)]
-        g_carry = [share if used else None for share, used in zip(g_carry, usage.ever)]
-        return (stop, usage.earlier(flags), totals, g_carry), g_x
-
-    g_last = list(map(zeros, init, g, usage.ever))
-    start = init[: op.steered], usage.flags, list(map(zeros, constants)), g_last
-    (*_, totals, g_init), g_xs = _scan(
-        op, step, start, (history, xs, list(g[carried:])), length, not reverse
-    )
-    return [*totals, *g_init, *g_xs]
-
-
-def with_tangents(
-    op: Loop, body: Program, args: Sequence[Array], tangents: Sequence[Array], **params: Any
-) -> tuple[Callable[..., list[Any]], list[Any]]:
-    """A loop's body and arguments, with a pair (array, tangent or None) in place of each array."""
-    inputs, outputs = reached_in_loop(op, [t is not None for t in tangents], body, **params)
-    moves = [
-        mark and var.dtype.kind in "fc" and not var.is_number
-        for mark, var in zip(inputs, body.inputs)
-    ]
-
-    def paired(*pairs: Any) -> list[Any]:
-        def call(*moving: Array) -> list[Array]:
-            remaining = iter(moving)
-            return body(*[next(remaining) if m else x for (x, _), m in zip(pairs, moves)])
-
-        moving = [pair for pair, m in zip(pairs, moves) if m]
-        ys, ts = jvp(call, [x for x, _ in moving], [t for _, t in moving])
-        return [(y, t if m and y.dtype.kind in "fc" else None) for y, t, m in zip(ys, ts, outputs)]
-
-    return paired, [
-        (x, zeros_like(x) if m and t is None else t) for x, t, m in zip(args, tangents, moves)
-    ]
-
-
-def tangents_only(op: Loop, tangents: Any, out: Any, *args: Array, **params: Any) -> Any:
-    """The forward rule of a loop, for when its results are there already."""
-    return tuple(t for _, t in op.jvp(tangents, *args, **params))
-
-
-def _batching_rule(
-    op: Loop, batched: list[bool], *args: Array, body: Program, **params: Any
-) -> Any:
-    fixed, carried = params["fixed"], params["carried"]
-    if op.steered and batched[fixed]:  # all take as many steps as the longest needs
-        args = (*args[:fixed], np.max(args[fixed], initial=0), *args[fixed + 1 :])
-        batched = [has and i != fixed for i, has in enumerate(batched)]
-    inputs, outputs = reached_in_loop(op, batched, body, **params)
-    constants, init, xs = _split(with_batch(args, batched, inputs), fixed, carried)
-    xs = [x.swapaxes(0, 1) if b else x for x, b in zip(xs, inputs[fixed + carried :])]
-    each = vmap(body, *[[0 if b else None for b in marks] for marks in (inputs, outputs)])
-    found = _rescanned(op, each, [*constants, *init, *xs], **params)
-    return tuple(
-        Unbatched(y) if not b else y if i < carried else y.swapaxes(0, 1)
-        for i, (y, b) in enumerate(zip(found, outputs))
-    )
-
-
-class _Scan(Loop):
+class _Scan(LoopPrimitive):
     has_history = True
 
-    def __init__(self, steered: int = 0) -> None:
-        super().__init__(
-            partial(_forward, self),
-            joint_rule=partial(_rule, self),
-            name="scan",
-            batching_rule=_batching_rule,
-            forward_rule=partial(tangents_only, self),
-        )
-        self.steered = steered
+    def run(self, body: Any, args: Any, fixed: int, carried: int, **steps: Any) -> list[Array]:
+        constants, init, xs = _split(args, fixed, carried)
 
-    def jvp(self, tangents: Any, *args: Array, **params: Any) -> list[tuple[Array, Array]]:
-        paired, pairs = with_tangents(self, params.pop("body"), args, tangents, **params)
-        return _rescanned(self, paired, pairs, **params)
+        def step(carry: list[Array], rows: list[Array]) -> tuple[list[Array], list[Array]]:
+            outputs = body(*constants, *carry, *rows)
+            return list(outputs[:carried]), list(outputs[carried:])
+
+        carry, ys = _scan(self, step, init, xs, **steps)
+        return [*carry, *ys]
+
+    def vjp(self, g: Any, out: Any, *args: Array, body: Program, **params: Any) -> list[Array]:
+        """A scan the other way. Each step computes its insides again, from the carry that it had.
+
+        The compiler then has the forward scan keep those that are dear.
+        """
+        fixed, carried = params["fixed"], params["carried"]
+        constants, init, xs = _split(args, fixed, carried)
+        history = list(out[len(out) - carried :])
+        usage = Usage(body, fixed, carried, g)
+
+        def zeros(x: Array, given: Array = None, used: bool = True) -> Array:
+            return zeros_like(x) if given is None and used and holds_floats(x) else given
+
+        def step(carry: Any, rows: Any) -> tuple[Any, list[Array]]:
+            (stop, flags, totals, g_carry), (state, x, g_ys) = carry, rows
+            inputs = [*constants, *state, *x]
+            found = pull_back(usage.body, [*inputs, *flags], [*g_carry, *g_ys])
+            shares, g_carry, g_x = _split(found[: len(inputs)], fixed, carried)
+            totals = [t if t is None else t + share for t, share in zip(totals, shares)]
+            g_carry = [share if used else None for share, used in zip(g_carry, usage.ever)]
+            return (stop, usage.earlier(flags), totals, g_carry), g_x
+
+        g_last = list(map(zeros, init, g, usage.ever))
+        start = init[: self.steered], usage.flags, list(map(zeros, constants)), g_last
+        rows, back = (history, xs, list(g[carried:])), not params["reverse"]
+        (*_, totals, g_init), g_xs = _scan(self, step, start, rows, params["length"], back)
+        return [*totals, *g_init, *g_xs]
+
+    def batched(self, batched: list[bool], *args: Array, body: Program, **params: Any) -> Any:
+        fixed, carried = params["fixed"], params["carried"]
+        if self.steered and batched[fixed]:  # all take as many steps as the longest needs
+            args = (*args[:fixed], np.max(args[fixed], initial=0), *args[fixed + 1 :])
+            batched = [has and i != fixed for i, has in enumerate(batched)]
+        inputs, outputs = reached_in_loop(self, batched, body, **params)
+        constants, init, xs = _split(with_batch(args, batched, inputs), fixed, carried)
+        xs = [x.swapaxes(0, 1) if b else x for x, b in zip(xs, inputs[fixed + carried :])]
+        each = vmap(body, *[[0 if b else None for b in marks] for marks in (inputs, outputs)])
+        found = self.run(each, [*constants, *init, *xs], **params)
+        return tuple(
+            Unbatched(y) if not b else y if i < carried else y.swapaxes(0, 1)
+            for i, (y, b) in enumerate(zip(found, outputs))
+        )
 
     def examples(self, *args: Array, **params: Any) -> tuple[Array, ...]:
         body, fixed, carried = params["body"], params["fixed"], params["carried"]
@@ -246,7 +178,7 @@ class _Scan(Loop):
         return (*args[fixed : fixed + carried], *stacks)
 
 
-scan_op = _Scan()
-bounded_scan_op = _Scan(steered=1)  # by the number of rows to run. The other rows hold anything.
-partial_scan_op = _Scan(steered=2)  # by the first row and the end
+scan_op = _Scan("scan", steered=0)
+bounded_scan_op = _Scan("scan", steered=1)  # by the number of rows to run. Others hold anything.
+partial_scan_op = _Scan("scan", steered=2)  # by the first row and the end
 partial_scan_op.has_history = partial_scan_op.differentiable = False

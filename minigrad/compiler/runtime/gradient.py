@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ...arrays import Array
-from ...core import DATA, FLAG, Buffer, Primitive, Results, Value, current, held, node, read, result
+from ...core import DATA, FLAG, Buffer, Primitive, Value, current, held, node, read
 from ...tracing import Equation, Loop, Program, Trace, Var, peek
 from ...transforms.ancestors import KEEPS_PARAMETER, keeps_a_parameter, recorded_since
+from ...transforms.conventions import as_results
 from ...transforms.tape import pull_back
 
 NO_GRAPH = (
@@ -100,23 +101,16 @@ class Derivative:
             saved.append(array)
         run()
 
-        outs, count, scope = [], len(self._reaches), current().scope
-        for box in boxes:
-            outs.append(box.copy() if box.ndim else box[()])
-        if self.kept:
-            inputs, saved = inputs + outs[count:], saved + outs[count:]
-        if count == 1:
-            return [node(outs[0], self._op, tuple(inputs), (outs[0], *saved), scope=scope)]
-        parts = Results(outs[:count])
-        whole = node(parts, self._op, tuple(inputs), (parts, *saved), scope=scope)
-        return [
-            node(out, result, (whole,), (out, parts), {"index": i}, scope)
-            for i, out in enumerate(parts)
-        ]
+        if len(boxes) == 1:  # as a loss is, whose call should take no longer than it must
+            out = boxes[0].copy() if boxes[0].ndim else boxes[0][()]
+            return [node(out, self._op, tuple(inputs), (out, *saved), {}, current().scope)]
+        outs = [box.copy()[()] for box in boxes]
+        outs, kept = outs[: len(self._reaches)], outs[len(self._reaches) :]
+        return as_results(self._op, (*inputs, *kept), saved + kept, outs)
 
 
 def _rule(pull: Any, reaches: list[int], g: Any, out: Any, *args: Array) -> list[Array]:
-    seeds, wanted = list(g) if len(reaches) > 1 else [g], 0
+    seeds, wanted = list(g) if type(g) is tuple else [g], 0
     for seed, reach in zip(seeds, reaches):
         wanted |= 0 if seed is None else reach
     return pull(wanted, args, seeds)

@@ -22,8 +22,7 @@ from ...arrays import devices_in_use
 from ...core import DATA, Primitive, Value, held, switched
 from .. import trees
 from ..arguments import NO_PINS, Pins, is_array_like
-from ..errors import TraceError, refusal
-from ..tracer import Tracer
+from ..tracer import TraceError, Tracer, refusal
 from . import kinds
 from .facts import Fact, Place, conjunction, constant
 from .fingerprint import Fingerprint

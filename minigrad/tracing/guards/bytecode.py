@@ -24,6 +24,7 @@ Line = tuple[CodeType, int]
 EVERY_NAME = "__dict__"
 # Stands for `==`, `in` and making text, which read all of a namespace and name none of it.
 CONTENTS = "<contents>"
+LAYOUT = ("shape", "ndim", "size", "dtype")  # what can be read from an array without its contents
 FORMATS = {"format", "format_map", "vformat", "get_field"}  # whose template may hold "{0.name}"
 
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}

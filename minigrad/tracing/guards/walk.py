@@ -29,7 +29,7 @@ from typing import Any
 from ...arrays import ArrayLike
 from ...core import Primitive, Value
 from . import facts, kinds
-from .bytecode import CONTENTS, EVERY_NAME, FORMATS, Line, Path, Step, paths
+from .bytecode import CONTENTS, EVERY_NAME, FORMATS, LAYOUT, Line, Path, Step, paths
 from .facts import MISSING, Fact, Place, constant
 from .kinds import INERT, is_library
 
@@ -47,7 +47,6 @@ READ_CONTENTS = {
 # Python calls special methods unnamed, so they are followed. These only if they are seen to run.
 SELDOM = {"__new__", "__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}
 SELDOM |= {"__getstate__", "__setstate__", "__replace__", "__annotate__", "__annotate_func__"}
-LAYOUT = ("shape", "ndim", "size", "dtype")  # what can be read from an array without its contents
 SHORT = 16  # a container of up to this many items gets a fact for each, which is faster to test
 
 
@@ -458,9 +457,10 @@ class Walk:
             self._note(facts.unchanged(place), *place.operands)
         if isinstance(value, Value) and id(value) not in self.met:
             self._when("label", lambda: self._guard(facts.attribute(value, "label", place.path)))
+        is_known = type(value) in INERT or (id(value) in self.met and id(value) not in self.refused)
         self.met[id(value)] = value
         self.visits.append(value)
-        if type(value) in INERT:
+        if is_known:
             return True
         if objection := kinds.objection(value, self.strict):
             self.refusals.append(objection.format(place.path))

@@ -14,7 +14,7 @@ import numpy as np
 
 from ...arrays import ArrayLike
 from ...core import Value
-from ..errors import TraceError, refusal
+from ..tracer import TraceError, refusal
 from .bytecode import EVERY_NAME, Path
 from .facts import MISSING
 from .kinds import DRAWS
