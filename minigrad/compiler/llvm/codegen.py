@@ -162,6 +162,8 @@ class KernelWriter(Writer):
         top, skipped, height = self.rows(position.get(row_axis))
         pointers = self.moved(self.in_matrix(pointers, position), row_axis, top)
         pointers, width, fitted = self.columns(pointers, position)
+        if self.tiling.packed is not None:
+            self.prefetch(pointers)
         if self.factors:
             self.fill(pointers, position, fitted)
         used = {args[0] for op, _, args in kernel.body if op == "load"}
@@ -187,6 +189,22 @@ class KernelWriter(Writer):
             self.across(width, by_column)
         else:
             code.loop(0, height, by_row)
+
+    def prefetch(self, pointers: Pointers) -> None:
+        """Ask for the lines that a tile will write, so that they come while it is being reduced."""
+        code, tiling = self.code, self.tiling
+        written = {i: pointers[i] for i, _ in self.kernel.stores}
+
+        def row(number: Index) -> None:
+            for column in range(0, tiling.columns, ALIGNMENT // self.dtype.itemsize):
+                at = self.moved(
+                    self.moved(written, tiling.row_axis, number), tiling.column_axis, column
+                )
+                for pointer in at.values():
+                    hints = ["i32 1", "i32 3", "i32 1"]  # to write, in the first cache, as data
+                    code.do(code.call("void", "llvm.prefetch.p0", [f"ptr {pointer}", *hints]))
+
+        code.loop(0, tiling.rows, row)
 
     def across(self, width: Index, visit: Callable[[Index, int], None]) -> None:
         """Call `visit(column, lanes)` for each vector in a row of a tile."""
