@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from minigrad.cores import blas_on_one_core
+
 from .networks import library
 from .timing import OURS, Bench, Times, heading, line, repeated, table
 from .workloads import MLPS, WORKLOADS, Workload, random_workloads, variants_of
@@ -33,12 +35,14 @@ def variants(bench: Bench) -> None:
 
 
 def share_of_peak(bench: Bench) -> None:
-    """The peak is what BLAS reaches on one large float32 product."""
+    """The peak is what BLAS reaches on one large float32 product, on one core and on all."""
     n = 2048
     a, out = np.ones((n, n), np.float32), np.empty((n, n), np.float32)
-    product = repeated(lambda: np.matmul(a, a, out=out), len)
-    peak = 2 * n**3 / bench.race({"BLAS": product}, trial=1)["BLAS"]
-    heading(f"`jit`, share of the peak of {peak / 1e9:.0f} GFLOP/s", ["MFLOP a step", OURS, *PEERS])
-    for w in bench.chosen([MLPS["mnist"], MLPS["tang"]]):
-        shares = [f"{w.flops / seconds / peak:.0%}" for seconds in race(bench, w).values()]
-        line(w, f"{w.flops / 1e6:.0f}", *shares)
+    product, peaks = repeated(lambda: np.matmul(a, a, out=out), len), []
+    for one_core in (True, False):
+        with blas_on_one_core(one_core):
+            peaks.append(2 * n**3 / bench.race({"BLAS": product}, trial=1)["BLAS"])
+    heading("`jit`, share of the peak", [f"of {peak / 1e9:.0f} GFLOP/s" for peak in peaks])
+    for w in bench.chosen(MLPS.values()):
+        seconds = bench.race({OURS: library(OURS).steps(w)})[OURS]
+        line(w, *[f"{w.flops / seconds / peak:.0%}" for peak in peaks])

@@ -27,7 +27,7 @@ from .llvm import machine
 from .runtime.connect import Connector
 from .runtime.executable import Compiled, Executable
 from .runtime.explain import Report
-from .runtime.sharing import Call, Shared
+from .runtime.sharing import Invocation, Shared
 from .runtime.shortcut import never
 from .scanning import over_rows, scan_calls
 
@@ -156,7 +156,7 @@ class Jitted:
             found = cache.refused.get(key) if may_pin or may_fail else None
             try:
                 if found is None:
-                    found = self._compile(Call(self.__wrapped__, args, kwargs, pins))
+                    found = self._compile(Invocation(self.__wrapped__, args, kwargs, pins))
                     variants = [found, *cache.variants.pop(key, [])][:MOST_VARIANTS]
                     _remember(cache.variants, key, variants)
             except Exception as error:
@@ -177,7 +177,7 @@ class Jitted:
             return self._find(args, kwargs, optional, pins._replace(values=True))
         return found, leaves, pins
 
-    def _compile(self, call: Call) -> Executable | Uncompiled:
+    def _compile(self, call: Invocation) -> Executable | Uncompiled:
         target = machine.host()  # without llvmlite, fail before the function runs
         cache, mode = self._cache, current()
         key = call.outline(), bool(mode.recording), mode.transformed, target

@@ -19,9 +19,10 @@ INSTRUCTION_SETS = {
 }
 
 
-@pytest.fixture(params=["host", *INSTRUCTION_SETS])
+@pytest.fixture(params=INSTRUCTION_SETS)
 def instruction_set(request, monkeypatch):
-    if request.param != "host":
+    """The host itself stands for the one that is as wide as it is."""
+    if INSTRUCTION_SETS[request.param].vector_bytes != HOST.vector_bytes:
         if not llvm.get_host_cpu_features().get(request.param):
             pytest.skip(f"this processor has no {request.param}")
         monkeypatch.setattr(machine, "host", lambda: INSTRUCTION_SETS[request.param])
@@ -36,7 +37,7 @@ def quiet_numpy():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_random_programs_match_eager(instruction_set, dtype):
-    first = 1000 * ["host", *INSTRUCTION_SETS].index(instruction_set) + 100 * dtype().itemsize
+    first = 1000 * [*INSTRUCTION_SETS].index(instruction_set) + 100 * dtype().itemsize
     for seed in range(first, first + 16):
         function = RandomProgram(seed, dtype, special=seed % 3 == 0)
         assert_same(mg.jit(function.__call__)(*function.inputs), function(*function.inputs))
@@ -239,6 +240,23 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
         assert f"on {threads} thread" in function.explain()
     for result in results[1:]:
         np.testing.assert_equal(result, results[0])
+
+
+def test_a_small_training_step_is_shared_and_changes_no_bit(monkeypatch):
+    x, trained = np.random.default_rng(0).normal(size=(40, 70)), []
+    for threads in (1, 2):
+        monkeypatch.setattr(program, "thread_limit", lambda n=threads: n)
+        w = mg.State(np.full((70, 70), 0.01))
+
+        def step(x, w=w):
+            w.data = w.data - 0.01 * x.T @ np.tanh(x @ w.data)
+
+        step = mg.jit(step)
+        for _ in range(600):  # long enough to be tried both with the threads and without
+            step(x)
+        assert f"on {threads} thread" in step.explain()
+        trained.append(w.data)
+    np.testing.assert_array_equal(*trained)
 
 
 @pytest.mark.parametrize(("shared_seconds", "mostly_shared"), [(1, True), (1.9, False), (3, False)])

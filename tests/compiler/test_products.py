@@ -6,7 +6,6 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.kernels.tiling import best_tiling
 from minigrad.compiler.llvm import machine
-from minigrad.compiler.llvm.machine import Cache
 from minigrad.compiler.runtime import runner
 from minigrad.compiler.runtime.pacing import Pacer
 
@@ -18,7 +17,7 @@ detect = machine.host.__wrapped__
 def tilings(request, monkeypatch):
     """Those of the kernels that the test compiles."""
     monkeypatch.setenv("MINIGRAD_MAX_ISA", request.param)
-    target = detect()._replace(l1=Cache(8192, 8), l2=Cache(65536, 8))
+    target = detect()._replace(l1=8192, l2=65536)
     monkeypatch.setattr(machine, "host", lambda: target)
     compile_kernels, seen = runner.compile_kernels, []
 
@@ -89,6 +88,7 @@ def test_an_update_in_place_is_made_once_by_any_number_of_threads(tilings, threa
 
 
 def test_no_room_for_packing_is_a_memory_error(monkeypatch):
+    monkeypatch.setattr(runner, "_libraries", {})
     monkeypatch.setattr(runner.codegen, "block_bytes", lambda kernel, tiling: 2**60)
     with pytest.raises(MemoryError):
         mg.jit(lambda a: a @ a)(np.ones((300, 300)))
@@ -121,13 +121,13 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
 
 
 def test_caches_are_read_from_the_system(monkeypatch, tmp_path):
-    described = ["1 Data 48K 12", "1 Instruction 32K 8", "2 Unified 0K 0", "3 Unified 9000K"]
+    described = ["1 Data 48K", "1 Instruction 32K", "2 Unified 0K", "3 Unified 9000K", "2 Data"]
     for i, words in enumerate(described):
         (folder := tmp_path / f"index{i}").mkdir()
-        for name, word in zip(["level", "type", "size", "ways_of_associativity"], words.split()):
+        for name, word in zip(["level", "type", "size"], words.split()):
             (folder / name).write_text(word + "\n")
     monkeypatch.setattr(machine, "CACHES", tmp_path)
-    assert (detect().l1, detect().l2) == ((48 * 1024, 12), (512 * 1024, 8))
+    assert (detect().l1, detect().l2) == (48 * 1024, 512 * 1024)
 
 
 def test_threads_come_back_soon_after_another_program_has_had_their_cores():

@@ -117,11 +117,9 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     return nest, shared
 
 
-@lru_cache(maxsize=4096)
-def effort(kernel: Kernel, target: Target) -> float:
-    """The cycles that a kernel takes, with those spent on fetching its operands."""
-    fetched = sum(_bytes(kernel, operand) for operand in kernel.operands)
-    return best_tiling(kernel, target).cycles + fetched / 8
+def total_cycles(kernel: Kernel, tiling: Tiling) -> float:
+    """With those spent on fetching the operands."""
+    return tiling.cycles + sum(_bytes(kernel, operand) for operand in kernel.operands) / 8
 
 
 def _bytes(kernel: Kernel, operand: Operand) -> int:
@@ -132,7 +130,7 @@ def _bytes(kernel: Kernel, operand: Operand) -> int:
 def copy_cycles(view: View, target: Target) -> float:
     """What it costs to copy an array into another order."""
     size = view.size * view.dtype.itemsize
-    return size / target.vector_bytes * (6 if size < target.l2.size / 2 else 20)
+    return size / target.vector_bytes * (6 if size < target.l2 / 2 else 20)
 
 
 def _candidates(kernel: Kernel, target: Target) -> Iterator[Tiling]:
@@ -188,7 +186,7 @@ def _reductions(
     height, width, depth = size(kernel, row), size(kernel, column), prod(kernel.depth)
     outer = prod(kernel.shape) // (height * width)
     # The rows of a tile are read side by side, so they must not push each other out of the cache.
-    tallest = min(TALLEST, *[target.l1.size * 3 // 4 // _room(f, row, 1) for f in factors])
+    tallest = min(TALLEST, *[target.l1 * 3 // 4 // _room(f, row, 1) for f in factors])
     if kernel.depth and all(stride(f, row) for f in factors) and any(map(rows_collide, factors)):
         tallest = 1  # more rows would share nothing, and hide from the processor what to fetch next
 
@@ -206,7 +204,7 @@ def _reductions(
         columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
         tiling = Tiling(0, lanes, column, columns, row, rows, along_depth=True)
         each = _round_cycles(kernel, tiling, 1, -1, min(last, lanes))
-        if rows * depth * kernel.body[0][1].itemsize > target.l1.size // 2:  # read from further off
+        if rows * depth * kernel.body[0][1].itemsize > target.l1 // 2:  # read from further off
             each += rows * target.vector_bytes / ALIGNMENT / 2
         cycles = depth // last * blocks(last, lanes) * each + 5 * rows
         cycles *= outer * blocks(height, rows) * width
@@ -224,12 +222,12 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
         yield tiling
         return
     panels = blocks(width, tiling.columns)
-    fitting = target.l2.size // 2 // (tiling.columns * depth * kernel.body[0][1].itemsize)
+    fitting = target.l2 // 2 // (tiling.columns * depth * kernel.body[0][1].itemsize)
     yield tiling._replace(block=int(panels > fitting))
 
     direct = all(kernel.operands[i].offsets is None for i in factors) and not is_ordered(kernel)
     is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
-    is_large = _bytes(kernel, kernel.operands[right[0]]) > target.l1.size * 3 // 4
+    is_large = _bytes(kernel, kernel.operands[right[0]]) > target.l1 * 3 // 4
     if is_product and direct and is_large and fitting and depth >= tiling.lanes:
         # Threads take whole blocks if those are even in number, and then none packs another's.
         count = max(blocks(panels, fitting), 2 if width > height else 1)
@@ -249,9 +247,9 @@ def as_packed(kernel: Kernel, tiling: Tiling) -> Kernel:
 
 def _matrix_cycles(kernel: Kernel, target: Target, tiling: Tiling) -> float:
     """The cost of the reduction, for all the tiles of one matrix."""
-    lanes, column, columns, row, rows = tiling[1:6]
+    lanes, column, columns = tiling.lanes, tiling.column_axis, tiling.columns
     width, depth, read = size(kernel, column), prod(kernel.depth), as_packed(kernel, tiling)
-    down, across = blocks(size(kernel, row), rows), blocks(width, columns)
+    down, across = blocks(size(kernel, tiling.row_axis), tiling.rows), blocks(width, columns)
     full, rest = divmod(width, columns)
     cycles = full * _round_cycles(read, tiling, columns // lanes, column, lanes)
     if rest:
@@ -293,10 +291,10 @@ def _waiting_cycles(kernel: Kernel, target: Target, tiling: Tiling, factor: Oper
     # A tile reads `count` runs of `length` elements, and a row of tiles reads `span` in each.
     count, lines = runs * prod(kernel.depth), max(1, length * itemsize / ALIGNMENT)
     room = count * _room(factor, -1, length)
-    if max(room, count * span * itemsize) <= target.l1.size * 3 // 4:
+    if max(room, count * span * itemsize) <= target.l1 * 3 // 4:
         return 0
     is_foreseen = abs(factor.strides[-1]) <= WIDEST * tiling.lanes  # short steps are fetched ahead
-    if is_foreseen or room <= target.l2.size // 4:
+    if is_foreseen or room <= target.l2 // 4:
         return runs * (lines / 2 + (0 if is_foreseen else 0.75))
     return runs * lines * 12  # it has left the second cache too
 

@@ -8,9 +8,26 @@ from ..kernels.tiling import WIDEST, Tiling, is_near, lane_offsets, stride
 from ..lowering.statements import Kernel
 from .vector import BOOL, BYTE, INT, Code, Index, Vector
 
+# A kernel's function does the units of work from `begin` to `end`, as one thread's `share`.
+PARAMETERS = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end", "i64 %share"]
+# A step names an operand by one number: its slot in the high bits, its byte offset in the rest.
+OFFSET_BITS = 40
+
 Pointers = dict[int, str]  # by operand
 # How many elements past a pointer each lane is: a list if that is known while compiling.
 Offsets = list[int] | Vector
+
+
+def table_word(code: Code, number: int) -> Vector:
+    """From the step's row of the table, counting from its first operand."""
+    return code.value(f"load i64, ptr {code.advance('%operands', INT, number)}", INT)
+
+
+def operand_address(code: Code, number: int) -> str:
+    word = table_word(code, number)
+    slot = (word + 2 ** (OFFSET_BITS - 1)) >> OFFSET_BITS  # a masked view may start below 0
+    base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, slot)}")
+    return code.advance(base, BYTE, word - slot * 2**OFFSET_BITS)
 
 
 def load(code: Code, pointer: str, dtype: np.dtype, offsets: Offsets) -> Vector:
@@ -81,6 +98,8 @@ class Writer:
 
     def __init__(self, kernel: Kernel, tiling: Tiling) -> None:
         self.code, self.kernel, self.tiling = Code(), kernel, tiling
+        self.lanes, self.columns, self.rows = tiling.lanes, tiling.columns, tiling.rows
+        self.column_axis, self.row_axis = tiling.column_axis, tiling.row_axis
         self.dtype = kernel.body[0][1]  # of the reduction, if there is one
         self.factors = kernel.body[0][2] if kernel.reduction else ()
 
@@ -96,7 +115,7 @@ class Writer:
         return result
 
     def in_scratch(self, row: Index, column: Index, start: str = "%scratch") -> str:
-        pitch = self.tiling.lanes * (1 if self.kernel.reduction == "flip" else WIDEST)
+        pitch = self.lanes * (1 if self.kernel.reduction == "flip" else WIDEST)
         return self.code.advance(start, self.dtype, row * pitch + column)
 
     def load(self, pointers: Pointers, number: int, axis: int | None, lanes: int) -> Vector:

@@ -10,9 +10,9 @@ of steps, and the same machine code serves another batch size.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 from ..kernels.tiling import (
     BLOCKS,
@@ -26,125 +26,132 @@ from ..kernels.tiling import (
     loops,
     overlaps,
     size,
+    total_cycles,
 )
 from ..lowering.memory import ALIGNMENT
-from ..lowering.statements import Kernel
-from .access import Pointers, Writer, load, masked_load, store
+from ..lowering.statements import Kernel, Unrolled
+from . import registers
+from .access import (
+    PARAMETERS,
+    Pointers,
+    Writer,
+    load,
+    masked_load,
+    operand_address,
+    store,
+    table_word,
+)
 from .elementary import FORMS
 from .machine import Target
 from .tiles import pack_function, tile_function
 from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
 
-# A step names an operand by one number: its slot in the high bits, its byte offset in the rest.
-OFFSET_BITS = 40
-# A kernel's function does the units from `begin` to `end`. Each thread's share has its own number.
-PARAMETERS = ["ptr %operands", "ptr %slots", "i64 %begin", "i64 %end", "i64 %share"]
-
-# A kernel's function, and the words that it reads after its operands. A name stands for an address.
-Routine = list[int | str]
 Position = dict[int | None, Index]  # of a tile: its number along each axis that has a loop
 # Given how to write a function for any width, the address of the one for a tile's own width.
 Fitted = Callable[[Callable[[int], Function]], Vector]
 
 
+class Routine(NamedTuple):
+    """How to call a kernel."""
+
+    # Its function, and then what it reads after its operands. A name stands for an address.
+    words: list[Any]
+    units: int  # independent pieces of work
+    cycles: int
+    room: int = 0  # bytes that each thread needs for packing, just below the arena
+
+
 def module(
-    kernels: list[Kernel], target: Target, compiled: dict[bytes, str] | None = None
+    kernels: list[Kernel | Unrolled], target: Target, compiled: dict[bytes, str] | None = None
 ) -> tuple[Module, list[Routine]]:
     """The IR that these kernels need besides the `compiled` functions, and how to call each."""
-    unit = Module(target.vector_bytes, compiled or {})
-    written = [KernelWriter(kernel, best_tiling(kernel, target)).write() for kernel in kernels]
-    return unit, [[unit.define(w) if isinstance(w, Function) else w for w in ws] for ws in written]
-
-
-@lru_cache(maxsize=4096)
-def units(kernel: Kernel, target: Target) -> int:
-    """Into how many independent pieces the kernel's work is divided."""
-    nest, shared = loops(kernel, best_tiling(kernel, target))
-    return prod(count for _, count in nest[:shared])
+    unit, routines = Module(target.vector_bytes, compiled or {}), []
+    for kernel in kernels:
+        if isinstance(kernel, Unrolled):
+            function, units = registers.function(kernel, target), registers.units(kernel, target)
+            routine = Routine([function], units, registers.cycles(kernel))
+        else:
+            routine = KernelWriter(kernel, best_tiling(kernel, target)).write()
+        words = [unit.define(w) if isinstance(w, Function) else w for w in routine.words]
+        routines.append(routine._replace(words=words))
+    return unit, routines
 
 
 def block_bytes(kernel: Kernel, tiling: Tiling) -> int:
-    """The room that each thread needs for packing, in whole cache lines."""
-    if tiling.packed is None:
-        return 0
+    """Of a packed block, in whole cache lines."""
     elements = tiling.block * tiling.columns * kernel.depth[0]
     return ALIGNMENT * blocks(elements * kernel.body[0][1].itemsize, ALIGNMENT)
 
 
 class KernelWriter(Writer):
-    def write(self) -> list[int | Function]:
-        """The kernel's function, and then its words."""
-        code = self.code
+    def __init__(self, kernel: Kernel, tiling: Tiling) -> None:
+        super().__init__(kernel, tiling)
         self.words: list[int | Function] = []
-        begin, end, share = (Vector(code, name, INT, 0) for name in ("%begin", "%end", "%share"))
-        if self.tiling.packed is not None:  # so the first word, which the runner fills in
-            room = self.given(0) + share * self.given(block_bytes(self.kernel, self.tiling))
-            self.packed_block = code.emit(f"inttoptr {room} to ptr")
-        if self.factors:
-            tile_bytes = TALLEST * WIDEST * self.tiling.lanes * self.dtype.itemsize
-            code.do(f"%scratch = alloca i8, i64 {tile_bytes}, align 64")
-        pointers = {i: self.operand_address(i) for i in range(len(self.kernel.operands))}
-        self.scalars = self.load_scalars(pointers)
-        nest, shared = loops(self.kernel, self.tiling)
+        self.height, self.width = size(kernel, self.row_axis), size(kernel, self.column_axis)
         # The first axis is most often the batch, unless the kernel updates weights.
-        self.open_axes = (BLOCKS,) if self.kernel.in_place else (BLOCKS, 0)
-        counts = {axis: count for axis, count in nest if count > 1 or axis in self.open_axes}
+        self.dynamic_axes = (BLOCKS,) if kernel.in_place else (BLOCKS, 0)
+        self.overlaps = overlaps(kernel, tiling)
+        # The last tile is narrower. If it may, it is pulled back to hold whole vectors.
+        rest = (self.width - 1) % self.columns + 1
+        self.last_width = min(self.width, rest + -rest % self.lanes) if self.overlaps else rest
+
+    def write(self) -> Routine:
+        code, kernel, packs = self.code, self.kernel, self.tiling.packed is not None
+        begin, end, share = (Vector(code, name, INT, 0) for name in ("%begin", "%end", "%share"))
+        room = block_bytes(kernel, self.tiling) if packs else 0
+        if packs:
+            arena = code.emit("load ptr, ptr %slots")
+            self.packed_block = code.advance(arena, BYTE, (share + 1) * self.from_table(-room))
+        if self.factors:
+            tile_bytes = TALLEST * WIDEST * self.lanes * self.dtype.itemsize
+            code.do(f"%scratch = alloca i8, i64 {tile_bytes}, align 64")
+        pointers = {i: operand_address(code, i) for i in range(len(kernel.operands))}
+        self.scalars = self.load_scalars(pointers)
+        nest, shared = loops(kernel, self.tiling)
+        counts = {axis: count for axis, count in nest if count > 1 or axis in self.dynamic_axes}
         outer = [axis for axis, _ in nest[:shared] if axis in counts]
         inner = [axis for axis, _ in nest[shared:] if axis in counts]
 
         def unit(number: Vector) -> None:
             position: Position = {}
-            is_first = self.tiling.packed is not None and number == begin
+            is_first = packs and number == begin
             for axis in reversed(outer[1:]):
-                count = self.along(axis, counts[axis])
+                count = self.dynamic(axis, counts[axis])
                 position[axis], number = number % count, number // count
             position[outer[0]] = number
-            if self.tiling.packed is not None:  # when this thread comes to another block
-                is_new = is_first | (position.get(self.tiling.row_axis, 0) == 0)
+            if packs:  # when this thread comes to another block
+                is_new = is_first | (position.get(self.row_axis, 0) == 0)
                 code.when(is_new, lambda: self.pack(self.in_matrix(pointers, position), position))
             descend(inner, position)
 
         def descend(axes: list[int], position: Position) -> None:
-            if axes:
-                count = (
-                    self.panels(position)
-                    if BLOCKS in position
-                    else self.along(axes[0], counts[axes[0]])
-                )
-                code.loop(0, count, lambda i: descend(axes[1:], {**position, axes[0]: i}))
-            else:
-                self.tile(pointers, position)
+            if not axes:
+                return self.tile(pointers, position)
+            axis, in_block = axes[0], BLOCKS in position
+            count = self.panels(position) if in_block else self.dynamic(axis, counts[axis])
+            code.loop(0, count, lambda i: descend(axes[1:], {**position, axis: i}))
 
         if outer:
             code.loop(begin, end, unit)
         else:
             descend(inner, {})
-        return [code.function(PARAMETERS), *self.words]
+        units, cycles = prod(n for _, n in nest[:shared]), total_cycles(kernel, self.tiling)
+        return Routine([code.function(PARAMETERS), *self.words], units, int(cycles), room)
 
-    def word(self, number: int) -> Vector:
-        return self.code.value(f"load i64, ptr {self.code.advance('%operands', INT, number)}", INT)
-
-    def given(self, word: int | Function) -> Vector:
+    def from_table(self, word: int | Function) -> Vector:
         """A number, or a function's address, that the code reads as it runs."""
         self.words.append(word)
-        return self.word(len(self.kernel.operands) + len(self.words) - 1)
+        return table_word(self.code, len(self.kernel.operands) + len(self.words) - 1)
 
-    def along(self, axis: int | None, number: int) -> Index:
+    def dynamic(self, axis: int | None, number: int) -> Index:
         """A number that depends on the length of this axis."""
-        return self.given(number) if axis in self.open_axes else number
-
-    def operand_address(self, number: int) -> str:
-        code, word = self.code, self.word(number)
-        slot = (word + 2 ** (OFFSET_BITS - 1)) >> OFFSET_BITS  # a masked view may start below 0
-        base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, slot)}")
-        return code.advance(base, BYTE, word - slot * 2**OFFSET_BITS)
+        return self.from_table(number) if axis in self.dynamic_axes else number
 
     def load_scalars(self, pointers: Pointers) -> dict[int, Vector]:
         """The operands that are the same everywhere. LLVM would load them for each vector."""
-        lanes, axis = self.tiling[1:3]
-        lanes, operands = min(lanes, size(self.kernel, axis)), self.kernel.operands
+        operands = self.kernel.operands
         return {
-            i: self.load(pointers, i, axis, lanes)
+            i: self.load(pointers, i, self.column_axis, min(self.lanes, self.width))
             for op, _, (i, *_) in self.kernel.body
             if op == "load" and operands[i].offsets is None and not any(operands[i].strides)
         }
@@ -152,27 +159,29 @@ class KernelWriter(Writer):
     def in_matrix(self, pointers: Pointers, position: Position) -> Pointers:
         """The operands' addresses, moved along the axes that are not tiled."""
         for axis, index in position.items():
-            if axis not in (self.tiling.row_axis, self.tiling.column_axis, BLOCKS):
+            if axis not in (self.row_axis, self.column_axis, BLOCKS):
                 pointers = self.moved(pointers, axis, index)
         return pointers
 
     def tile(self, pointers: Pointers, position: Position) -> None:
-        code, kernel = self.code, self.kernel
-        lanes, column_axis, columns, row_axis = self.tiling[1:5]
-        top, skipped, height = self.rows(position.get(row_axis))
+        code, kernel, row_axis, column_axis = (
+            self.code,
+            self.kernel,
+            self.row_axis,
+            self.column_axis,
+        )
+        top, skipped, height = self.row_range(position.get(row_axis))
         pointers = self.moved(self.in_matrix(pointers, position), row_axis, top)
-        pointers, width, fitted = self.columns(pointers, position)
-        if self.tiling.packed is not None:
-            self.prefetch(pointers)
+        pointers, width, fitted = self.column_range(pointers, position)
         if self.factors:
-            self.fill(pointers, position, fitted)
+            self.reduce(pointers, position, fitted)
         used = {args[0] for op, _, args in kernel.body if op == "load"}
         pointers = {i: p for i, p in pointers.items() if i in used or i not in self.factors}
         pointers = self.moved(pointers, row_axis, skipped)
         scratch = self.in_scratch(skipped, 0) if self.factors else ""
 
         def finish(at: Pointers, row: Index, column: Index, lanes: int) -> None:
-            self.finish(at, scratch and self.in_scratch(row, column, scratch), lanes)
+            self.epilogue(at, scratch and self.in_scratch(row, column, scratch), lanes)
 
         def by_row(i: Index) -> None:
             at = self.moved(pointers, row_axis, i)
@@ -184,37 +193,20 @@ class KernelWriter(Writer):
 
         # A loop of few rounds is slow, so it goes outside, unless the order of writes matters or
         # the rows are long: a load waits for an earlier store that is a whole number of pages away.
-        few = min(size(kernel, column_axis), columns) <= WIDEST * lanes and not self.tiling.block
+        few = min(self.width, self.columns) <= WIDEST * self.lanes and not self.tiling.block
         if few and column_axis == len(kernel.shape) - 1 and not is_ordered(kernel):
             self.across(width, by_column)
         else:
             code.loop(0, height, by_row)
 
-    def prefetch(self, pointers: Pointers) -> None:
-        """Ask for the lines that a tile will write, so that they come while it is being reduced."""
-        code, tiling = self.code, self.tiling
-        written = {i: pointers[i] for i, _ in self.kernel.stores}
-
-        def row(number: Index) -> None:
-            for column in range(0, tiling.columns, ALIGNMENT // self.dtype.itemsize):
-                at = self.moved(
-                    self.moved(written, tiling.row_axis, number), tiling.column_axis, column
-                )
-                for pointer in at.values():
-                    hints = ["i32 1", "i32 3", "i32 1"]  # to write, in the first cache, as data
-                    code.do(code.call("void", "llvm.prefetch.p0", [f"ptr {pointer}", *hints]))
-
-        code.loop(0, tiling.rows, row)
-
     def across(self, width: Index, visit: Callable[[Index, int], None]) -> None:
         """Call `visit(column, lanes)` for each vector in a row of a tile."""
-        code, (lanes, axis, columns) = self.code, self.tiling[1:4]
-        rest = self.last_width() % lanes
-        if overlaps(self.kernel, self.tiling) and (rest or axis in self.open_axes):
+        code, lanes, rest = self.code, self.lanes, self.last_width % self.lanes
+        if self.overlaps and (rest or self.column_axis in self.dynamic_axes):
             last, vectors = width - lanes, (width + (lanes - 1)) // lanes
             code.loop(0, vectors, lambda j: visit(least(j * lanes, last), lanes))
             return
-        if min(size(self.kernel, axis), columns) >= lanes:
+        if min(self.width, self.columns) >= lanes:
             code.when(
                 not rest or width >= lanes,
                 lambda: code.loop(0, width // lanes, lambda j: visit(j * lanes, lanes)),
@@ -222,94 +214,94 @@ class KernelWriter(Writer):
         if rest:
             code.when(width % lanes != 0, lambda: visit(width - rest, rest))
 
-    def rows(self, block: Index | None) -> tuple[Index, Index, Index]:
+    def row_range(self, number: Index | None) -> tuple[Index, Index, Index]:
         """A tile's first row, how many rows to skip, and how many are left.
 
         The last tile is pulled back to fit, and skips the rows that were done before.
         """
-        axis, rows = self.tiling[4:6]
-        height = size(self.kernel, axis)
-        if block is None or not (height % rows or axis in self.open_axes):
-            return (0 if block is None else block * rows), 0, rows
-        step = self.along(axis, rows)
-        wanted = block * step
-        top = least(wanted, self.along(axis, height - rows))
+        axis, rows = self.row_axis, self.rows
+        if number is None or not (self.height % rows or axis in self.dynamic_axes):
+            return (0 if number is None else number * rows), 0, rows
+        step = self.dynamic(axis, rows)
+        wanted = number * step
+        top = least(wanted, self.dynamic(axis, self.height - rows))
         skipped = wanted - top
         return top, skipped, step - skipped
 
-    def columns(self, pointers: Pointers, position: Position) -> tuple[Pointers, Index, Fitted]:
+    def column_range(self, pointers: Pointers, at: Position) -> tuple[Pointers, Index, Fitted]:
         """Where a tile's operands start, its width, and how to get functions for that width."""
-        axis, columns = self.tiling[2:4]
-        width, narrow, panel = size(self.kernel, axis), self.last_width(), position.get(axis)
-        if BLOCKS in position:
-            panel = position[BLOCKS] * self.along(axis, self.tiling.block) + position.get(axis, 0)
-        if panel is None or not (width % columns or axis in self.open_axes):
+        axis, columns, narrow = self.column_axis, self.columns, self.last_width
+        panel = at.get(axis)
+        if BLOCKS in at:
+            panel = at[BLOCKS] * self.dynamic(axis, self.tiling.block) + at.get(axis, 0)
+        if panel is None or not (self.width % columns or axis in self.dynamic_axes):
             pointers = pointers if panel is None else self.moved(pointers, axis, panel * columns)
-            return pointers, narrow, lambda write: self.given(write(narrow))
-        step, last = self.along(axis, columns), self.along(axis, width - narrow)
+            return pointers, narrow, lambda write: self.from_table(write(narrow))
+        step, last = self.dynamic(axis, columns), self.dynamic(axis, self.width - narrow)
         left = panel * step
         is_last = left >= last
 
         def fitted(write: Callable[[int], Function]) -> Vector:
-            return where(is_last, *[self.given(write(n)) for n in (narrow, min(columns, width))])
+            widths = narrow, min(columns, self.width)
+            return where(is_last, *[self.from_table(write(n)) for n in widths])
 
         pointers = self.moved(pointers, axis, where(is_last, last, left))
-        return pointers, where(is_last, self.along(axis, narrow), step), fitted
+        return pointers, where(is_last, self.dynamic(axis, narrow), step), fitted
 
     def panels(self, position: Position) -> Index:
         """How many there are in this block. The last may be short."""
-        axis, columns = self.tiling[2:4]
-        count, total = self.tiling.block, blocks(size(self.kernel, axis), columns)
-        most = self.along(axis, count)
-        return least(most, self.along(axis, total) - position[BLOCKS] * most)
-
-    def last_width(self) -> int:
-        """The last tile is narrower. If it may, it is pulled back to hold whole vectors."""
-        lanes, axis, columns = self.tiling[1:4]
-        width = size(self.kernel, axis)
-        rest = (width - 1) % columns + 1
-        return min(width, rest + -rest % lanes) if overlaps(self.kernel, self.tiling) else rest
+        most = self.dynamic(self.column_axis, self.tiling.block)
+        total = self.dynamic(self.column_axis, blocks(self.width, self.columns))
+        return least(most, total - position[BLOCKS] * most)
 
     def pack(self, pointers: Pointers, position: Position) -> None:
         """Copy a block, a strip of each panel in turn, so as to read the factor along its rows."""
         code, kernel, tiling = self.code, self.kernel, self.tiling
         factor, (depth,) = cast(int, tiling.packed), kernel.depth
-        by_columns = kernel.operands[factor].strides[-1] == 1
-        step, end = self.given(depth if by_columns else STRIP), self.given(depth)
+        strip = depth if kernel.operands[factor].strides[-1] == 1 else STRIP
+        step, end, strips = map(self.from_table, (strip, depth, blocks(depth, strip)))
+        panels = self.panels(position)
 
         def copy(k: Index, panel: Index) -> None:
             start = self.moved({factor: pointers[factor]}, -1, k)
-            source, _, fitted = self.columns(start, {**position, tiling.column_axis: panel})
+            source, _, fitted = self.column_range(start, {**position, self.column_axis: panel})
             function = fitted(partial(pack_function, kernel, tiling, factor))
             self.call(function, self.in_block(panel, k), least(step, end - k), [source[factor]])
 
-        strips, panels = (
-            self.given(1 if by_columns else blocks(depth, STRIP)),
-            self.panels(position),
-        )
         code.loop(0, strips, lambda i: code.loop(0, panels, partial(copy, i * step)))
 
     def in_block(self, panel: Index, k: Index) -> str:
-        steps = self.given(self.kernel.depth[0]) * panel + k
-        return self.code.advance(self.packed_block, self.dtype, steps * self.tiling.columns)
+        steps = self.from_table(self.kernel.depth[0]) * panel + k
+        return self.code.advance(self.packed_block, self.dtype, steps * self.columns)
 
-    def fill(self, pointers: Pointers, position: Position, fitted: Fitted) -> None:
+    def reduce(self, pointers: Pointers, position: Position, fitted: Fitted) -> None:
         """Reduce a tile into the scratch array."""
         kernel, tiling = self.kernel, self.tiling
         factors = {i: pointers[i] for i in self.factors}
         if tiling.packed is not None:
-            factors[tiling.packed] = self.in_block(position.get(tiling.column_axis, 0), 0)
+            factors[tiling.packed] = self.in_block(position.get(self.column_axis, 0), 0)
+            written = {i: pointers[i] for i, _ in kernel.stores}
+            self.code.loop(
+                0, self.rows, lambda i: self.prefetch(self.moved(written, self.row_axis, i))
+            )
         function = fitted(partial(tile_function, kernel, tiling))
-        depth = self.given(kernel.depth[0] if kernel.depth else 1)
+        depth = self.from_table(kernel.depth[0] if kernel.depth else 1)
         self.call(function, "%scratch", depth, factors.values())
+
+    def prefetch(self, row: Pointers) -> None:
+        """Ask for the lines that a tile will write, so that they come while it is being reduced."""
+        for column in range(0, self.columns, ALIGNMENT // self.dtype.itemsize):
+            for pointer in self.moved(row, self.column_axis, column).values():
+                arguments = [f"ptr {pointer}", "i32 1", "i32 3", "i32 1"]  # write, keep near, data
+                self.code.do(self.code.call("void", "llvm.prefetch.p0", arguments))
 
     def call(self, address: Vector, result: str, depth: Index, sources: Iterable[str]) -> None:
         function = self.code.emit(f"inttoptr {address} to ptr")
         self.code.do(f"call void {function}(ptr {result}, {depth}, ptr {', ptr '.join(sources)})")
 
-    def finish(self, pointers: Pointers, scratch: str, lanes: int) -> None:
+    def epilogue(self, pointers: Pointers, scratch: str, lanes: int) -> None:
         """Run the body on one vector. All loads come first, so an update may be in place."""
-        axis, inner_axis, values = self.tiling.column_axis, self.tiling.inner_axis, []
+        axis, inner_axis, values = self.column_axis, self.tiling.inner_axis, []
         for op, dtype, arguments in self.kernel.body:
             if op == "reduce":
                 values.append(load(self.code, scratch, dtype, [*range(lanes)]))

@@ -209,7 +209,7 @@ def _fmod(a: Vector, b: Vector) -> Vector:
     rest = (-count).intrinsic("fma", step, size)
     rest = where(rest < 0, rest + step, rest).intrinsic("copysign", a)
     usual = (count < 1 / np.finfo(a.dtype).eps) & (step < inf)
-    return a.code.unless_all(usual, rest, lambda: a.in_c("fmod", b))
+    return a.code.unless_all(usual, rest, lambda: a.libm("fmod", b))
 
 
 def _floor_divide(a: Vector, b: Vector) -> Vector:
@@ -291,7 +291,7 @@ FORMS = {
     "sign": Form(_sign, "fiu"),
     "copysign": Form(_intrinsic("copysign"), "f"),
     "ldexp": Form(_ldexp, "f", 4),
-    "nextafter": Form(lambda a, b: a.in_c("nextafter", b), "f", 60),
+    "nextafter": Form(lambda a, b: a.libm("nextafter", b), "f", 60),
     **{name: Form(_intrinsic(name), "f") for name in ("floor", "ceil", "trunc", "rint")},
     "sqrt": Form(_intrinsic("sqrt"), "f", 6),
     "hypot": Form(_hypot, "f", 12),
@@ -307,8 +307,8 @@ FORMS = {
     "cos": Form(lambda x: _sine(x, 1, "cos"), "f", 16),
     "arctan": Form(_arctan, "f", 16),
     "power": Form(_power, "f", 100),
-    "gamma": Form(lambda x: x.in_c("tgamma"), "f", 400),
-    "gammaln": Form(lambda x: where(x == -inf, x, x.in_c("lgamma")), "f", 300),  # as in SciPy
+    "gamma": Form(lambda x: x.libm("tgamma"), "f", 400),
+    "gammaln": Form(lambda x: where(x == -inf, x, x.libm("lgamma")), "f", 300),  # as in SciPy
     "left_shift": Form(_left_shift, "iu"),
     "right_shift": Form(_right_shift, "iu"),
     **dict.fromkeys(["logical_and", "bitwise_and"], Form(operator.and_, "iub")),

@@ -25,22 +25,15 @@ CACHES = Path("/sys/devices/system/cpu/cpu0/cache")  # where Linux describes the
 _importing = threading.RLock()
 
 
-class Cache(NamedTuple):
-    """Addresses that are a multiple of `size / ways` apart compete for the same `ways` lines."""
-
-    size: int
-    ways: int
-
-
 class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
     vector_bytes: int
     registers: int  # vector registers
-    # A core's data caches. Few processors have less than these, which serve where none are known.
-    l1: Cache = Cache(32 * 1024, 8)
-    l2: Cache = Cache(512 * 1024, 8)
+    # A core's data caches, in bytes. Few have less than these, which serve where none are known.
+    l1: int = 32 * 1024
+    l2: int = 512 * 1024
 
 
 def llvm() -> Any:
@@ -80,15 +73,14 @@ def host() -> Target:
     return Target(triple, binding.get_host_cpu_name(), listed, *vectors, **_caches())
 
 
-def _caches() -> dict[str, Any]:
+def _caches() -> dict[str, int]:
     found = {}
     for folder in CACHES.glob("index*"):
         with suppress(OSError, ValueError):  # a virtual machine may leave some of this out
-            names = ("level", "type", "size", "ways_of_associativity")
-            level, kind, size, ways = ((folder / name).read_text().strip() for name in names)
-            cache = Cache(1024 * int(size.removesuffix("K")), int(ways))
-            if level in ("1", "2") and kind != "Instruction" and all(cache):
-                found[f"l{level}"] = cache
+            level, kind, size = ((folder / name).read_text() for name in ("level", "type", "size"))
+            kilobytes = int(size.strip().removesuffix("K"))
+            if int(level) <= 2 and kind.strip() != "Instruction" and kilobytes:
+                found[f"l{int(level)}"] = 1024 * kilobytes
     return found
 
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from ..kernels.unrolling import EFFECTS
 from ..lowering.statements import Unrolled
-from .access import load, store
-from .codegen import OFFSET_BITS, PARAMETERS
+from .access import PARAMETERS, load, operand_address, store
 from .elementary import FORMS
 from .machine import Target
-from .vector import BOOL, BYTE, INT, Code, Function, Index, Vector, least, where
+from .vector import BOOL, INT, Code, Function, Index, Vector, least, where
 
 OPERATIONS_AT_ONCE = 50_000  # after which a loop returns to the driver, which lets Ctrl-C through
 
@@ -53,13 +52,7 @@ class _Writer:
         self.count = self.code.constant(0, INT)  # the steps that all loops have taken in this call
         self.stops = 0  # the checks and inner loops so far
         self.inner_loops: list[Any] = []  # each one's carry, and where it is kept between calls
-        self.pointers = [self._operand(i) for i in range(block.operands)]
-
-    def _operand(self, number: int) -> str:
-        code = self.code
-        word = code.value(f"load i64, ptr {code.advance('%operands', INT, number)}", INT)
-        base = code.emit(f"load ptr, ptr {code.advance('%slots', INT, word >> OFFSET_BITS)}")
-        return code.advance(base, BYTE, word & (2**OFFSET_BITS - 1))
+        self.pointers = [operand_address(self.code, i) for i in range(block.operands)]
 
     def across_batch(self) -> None:
         def vector(number: Index) -> None:  # the last is pulled back to be a whole one

@@ -34,14 +34,14 @@ def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
 def pack_function(kernel: Kernel, tiling: Tiling, factor: int, width: int) -> Function:
     """`function(panel, depth, source)`, which copies a panel of this width out of a factor."""
     writer, operand = Writer(kernel, tiling), kernel.operands[factor]
-    code, (lanes, axis, pitch) = writer.code, tiling[1:4]
+    code, lanes, axis = writer.code, tiling.lanes, tiling.column_axis
     depth = Vector(code, "%depth", INT, 0)
 
     def source(k: Index, start: Index) -> Pointers:
         return writer.moved(writer.moved({factor: "%source"}, -1, k), axis, start)
 
     def put(k: Index, start: Index, vector: Vector) -> None:
-        store(code, code.advance("%panel", operand.dtype, k * pitch + start), vector)
+        store(code, code.advance("%panel", operand.dtype, k * tiling.columns + start), vector)
 
     def copy(k: Index) -> None:
         for start in range(0, width, lanes):
@@ -100,20 +100,18 @@ class TileWriter(Writer):
 
     def fill_rows(self, pointers: Pointers, width: int) -> None:
         """With one accumulator for each vector of the tile."""
-        lanes = self.tiling.lanes
+        lanes = self.lanes
         cells = [
             (row, column, min(lanes, width - column))
-            for row in range(self.tiling.rows)
+            for row in range(self.rows)
             for column in range(0, width, lanes)
         ]
-        if (
-            self.tiling.rows * lanes < width
-        ):  # so that it is the shorter side that waits in registers
+        if self.rows * lanes < width:  # so that it is the shorter side that waits in registers
             cells.sort(key=lambda cell: cell[1])
         totals = self.over_depth(
             pointers,
             len(self.kernel.depth),
-            lambda at, totals: self.combine(at, cells, self.tiling.column_axis, totals),
+            lambda at, totals: self.combine(at, cells, self.column_axis, totals),
             [self.code.constant(self.identity(), self.dtype, used) for _, _, used in cells],
         )
         for (row, column, _), total in zip(cells, totals):
@@ -121,8 +119,8 @@ class TileWriter(Writer):
 
     def fill_column(self, pointers: Pointers, column: Index) -> None:
         """With one accumulator for each row, whose lanes are combined at the end."""
-        code, length, rows = self.code, self.kernel.depth[-1], range(self.tiling.rows)
-        lanes = min(self.tiling.lanes, 1 << (length - 1).bit_length())
+        code, length, rows = self.code, self.kernel.depth[-1], range(self.rows)
+        lanes = min(self.lanes, 1 << (length - 1).bit_length())
         if len(rows) == 1 and length >= 32 * lanes:  # several registers, so that none is waited for
             lanes *= 4
         full, rest = divmod(length, lanes)
@@ -140,10 +138,10 @@ class TileWriter(Writer):
             # For any length: the last vector is pulled back, and only its new lanes count.
             done, last = (self.depth[0] - 1) // lanes, self.depth[0] - lanes
             before = add_whole(done)
-            is_new = code.table(range(lanes), INT) >= (done * lanes - last).spread(lanes)
+            is_new = code.table(range(lanes), INT) >= (done * lanes - last).splat(lanes)
             return [where(is_new, *pair) for pair in zip(add(last, lanes, before), before)]
 
-        pointers = self.moved(pointers, self.tiling.column_axis, column)
+        pointers = self.moved(pointers, self.column_axis, column)
         start = [code.constant(self.identity(), self.dtype, lanes) for _ in rows]
         totals = self.over_depth(pointers, len(self.kernel.depth) - 1, along_last, start)
         for row, total in zip(rows, totals):
@@ -154,9 +152,9 @@ class TileWriter(Writer):
 
     def fill_flipped(self, pointers: Pointers, width: int) -> None:
         """Read the tile by columns, and write it by rows."""
-        lanes, column_axis, _, row_axis, rows = self.tiling[1:6]
-        columns = [self.moved(pointers, column_axis, column) for column in range(width)]
-        vectors = [self.load(at, self.factors[0], row_axis, rows).padded(lanes) for at in columns]
+        lanes, rows, factor = self.lanes, self.rows, self.factors[0]
+        columns = [self.moved(pointers, self.column_axis, column) for column in range(width)]
+        vectors = [self.load(at, factor, self.row_axis, rows).padded(lanes) for at in columns]
         for row, vector in enumerate(_transposed(vectors)[:rows]):
             store(self.code, self.in_scratch(row, 0), vector)
 
@@ -181,13 +179,11 @@ class TileWriter(Writer):
 
         def factor(number: int, row: int, column: int, lanes: int) -> Vector:
             operand = self.kernel.operands[number]
-            offset = row * stride(operand, self.tiling.row_axis) + column * stride(operand, axis)
-            if (number, offset, lanes) not in loaded:
+            offset = row * stride(operand, self.row_axis) + column * stride(operand, axis)
+            if (key := (number, offset, lanes)) not in loaded:
                 at = {number: self.code.advance(pointers[number], operand.dtype, offset)}
-                loaded[number, offset, lanes] = self.load(at, number, axis, lanes).astype(
-                    self.dtype
-                )
-            return loaded[number, offset, lanes]
+                loaded[key] = self.load(at, number, axis, lanes).astype(self.dtype)
+            return loaded[key]
 
         results = []
         for cell, total in zip(cells, totals):

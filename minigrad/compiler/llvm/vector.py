@@ -85,7 +85,7 @@ class Vector:
         text = self.code.call(self.type, f"llvm.{name}.{self.suffix}", arguments)
         return self.code.value(text, self.dtype, self.lanes)
 
-    def in_c(self, name: str, *others: Vector) -> Vector:
+    def libm(self, name: str, *others: Vector) -> Vector:
         """A function of the C library, lane by lane."""
         code, result, scalar = self.code, self, element_type(self.dtype)
         for lane in range(self.lanes):
@@ -129,7 +129,7 @@ class Vector:
         )
         return self.code.value(text, self.dtype, len(picked))
 
-    def spread(self, lanes: int) -> Vector:
+    def splat(self, lanes: int) -> Vector:
         """A scalar, in each of so many lanes."""
         lone = self.code.value(f"bitcast {self} to <1 x {self.type}>", self.dtype, 1)
         return lone.shuffle([0] * lanes)

@@ -83,7 +83,7 @@ def _filter(ir: Listing, order: Order, out: View, x: View, w: View, *steps: Shap
     axes = (*order, *range(len(order), len(order) + len(depth)))
     # Filters are taken a block at a time, which the cache keeps while all the images pass.
     panel = WIDEST * ir.target.vector_bytes // w.dtype.itemsize
-    block = panel * max(1, ir.target.l2.size // 2 // (panel * prod(depth) * w.dtype.itemsize))
+    block = panel * max(1, ir.target.l2 // 2 // (panel * prod(depth) * w.dtype.itemsize))
     for start in range(0, w.shape[1], block):
         chosen = slice(start, start + block)
         target, filters = sliced(out, *along(2, chosen)), sliced(w, *along(1, chosen))

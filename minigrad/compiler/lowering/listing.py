@@ -257,7 +257,7 @@ def _chunks(shape: Shape, operands: tuple[View, ...], target: Target) -> int:
     # Long enough that the partial results are small beside the operands.
     length = CHUNK * (1 + prod(shape[-2:]) // 2**14) * (1 if len(shape) in (1, 2) else 8)
     is_vector = len(operands) == 2 and prod(shape) == max(shape, default=0)
-    if is_vector and prod(full) * first.dtype.itemsize > target.l2.size // 2:
+    if is_vector and prod(full) * first.dtype.itemsize > target.l2 // 2:
         # A vector times a matrix that no cache would keep if it were read down its columns.
         length = STRIP if any(map(rows_collide, operands)) else length
     count = -(-prod(depth) // length)

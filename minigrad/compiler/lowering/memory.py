@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import count
 from math import prod
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 Shape = tuple[int, ...]
 ALIGNMENT = 64  # a cache line
 PAGE = 4096  # addresses that are a multiple of this apart compete for one set of a cache
+_places = count(0, 25 * ALIGNMENT)
 
 
 class Memory:
@@ -159,6 +161,11 @@ def padded(size: int) -> int:
 
 
 def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    raw = np.zeros(prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    """Zeros that start on a cache line, so that no vector straddles two.
+
+    Large arrays start at different places in a page, for the reason that `padded` gives.
+    """
+    size = prod(shape) * dtype.itemsize
+    period, place = (PAGE, next(_places)) if size > 4 * PAGE else (ALIGNMENT, 0)
+    raw = np.zeros(size + period, np.uint8)
+    return np.ndarray(shape, dtype, raw, (place - raw.ctypes.data) % period)

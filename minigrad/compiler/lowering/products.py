@@ -28,7 +28,7 @@ def lower_matmul(ir: Listing, node: Equation) -> View:
 def _slices(a: View, b: View, target: Target) -> list[list[View]]:
     """A large product is added up in slices, so shallow that the cache keeps several panels."""
     (height, depth), width = a.shape[-2:], b.shape[-2]
-    deepest = target.l2.size // (16 * target.vector_bytes)
+    deepest = target.l2 // (16 * target.vector_bytes)
     if depth <= 1.5 * deepest or min(height, width) < 32 or height * width < 2**15:
         return [[a, b]]
     step = blocks(depth, blocks(depth, deepest))

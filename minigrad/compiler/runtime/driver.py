@@ -18,7 +18,7 @@ from typing import Any
 
 from ...cores import MOST_THREADS
 from ..llvm import machine
-from ..llvm.codegen import PARAMETERS
+from ..llvm.access import PARAMETERS
 from ..llvm.vector import BOOL, BYTE, INT, Code, Function, Index, Module, Vector, where
 from ..lowering.memory import aligned
 
@@ -164,7 +164,8 @@ class _Writer(Code):
             slot, stack, offset, stride = (self.read(operands, 4 * row + i) for i in range(2, 6))
             self.write(slots, slot, self.read(slots, stack) + offset + number * stride)
 
-        self.loop(*self.parameters("begin", "end"), move)
+        begin, end = self.parameters("begin", "end")
+        self.loop(begin, end, move)
         return self.function(PARAMETERS)
 
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from ...cores import thread_limit
 from ...tracing import TraceError
-from ..kernels.plan import Jump, Plan, Seek
-from ..kernels.tiling import best_tiling, effort
-from ..llvm import codegen, registers
+from ..kernels.plan import Jump, Plan, Seek, Step
+from ..llvm import codegen
+from ..llvm.access import OFFSET_BITS
+from ..llvm.codegen import Routine
 from ..llvm.machine import Library, Target
 from ..lowering.memory import View, aligned
 from ..lowering.statements import Call, Kernel, Unrolled
@@ -36,7 +37,7 @@ class _Kernels(Library):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.functions: dict[bytes, str] = {}
-        self.routines: dict[Kernel | Unrolled, list[int]] = {}  # with addresses in place of names
+        self.routines: dict[Kernel | Unrolled, Routine] = {}  # with addresses for names
 
 
 _libraries: dict[Target, _Kernels] = {}
@@ -48,21 +49,15 @@ def compile_kernels(kernels: list[Any], target: Target) -> tuple[_Kernels, int]:
     if library is None or len(library.routines) > MOST_KERNELS:
         library = _libraries[target] = _Kernels(target)  # a full one lives while programs use it
     missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in library.routines]
-    if not missing:
-        return library, 0
-    nests: list[Any] = [kernel for kernel in missing if type(kernel) is Kernel]
-    blocks = [kernel for kernel in missing if type(kernel) is Unrolled]
-    module, routines = codegen.module(nests, target, library.functions)
-    routines += [[module.define(registers.function(block, target))] for block in blocks]
+    module, routines = codegen.module(missing, target, library.functions)
     if module.names:
         library.add(str(module))
         library.functions.update(module.names)
-    for kernel, routine in zip([*nests, *blocks], routines):
-        library.routines[kernel] = [
-            library.address(w) if isinstance(w, str) else w for w in routine
-        ]
+    for kernel, routine in zip(missing, routines):
+        words = [library.address(w) if isinstance(w, str) else w for w in routine.words]
+        library.routines[kernel] = routine._replace(words=words)
     new = set(module.names.values())
-    return library, sum(not new.isdisjoint(routine) for routine in routines)
+    return library, sum(not new.isdisjoint(routine.words) for routine in routines)
 
 
 class Runner:
@@ -70,45 +65,23 @@ class Runner:
 
     def __init__(self, plan: Plan, slots: int, target: Target) -> None:
         # Equal kernels are mostly the same object, and ids are far quicker to hash.
-        kernels: dict[int, Any] = {
-            id(s.action): s.action for s in plan.steps if type(s.action) in (Kernel, Unrolled)
-        }
+        kernels = {id(k): k for k, _, _ in plan.steps if isinstance(k, Kernel | Unrolled)}
         self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
-        efforts = {
-            key: effort(k, target) if type(k) is Kernel else registers.cycles(k)
-            for key, k in kernels.items()
-        }
-        costs = [int(efforts.get(id(step.action), 0)) + 10 for step in plan.steps]
-        self.paused = False  # for Python code, which must not start this program again
-        limit = isqrt(max(costs, default=0) // CYCLES_FOR_THREADS)
+        routines = {key: self._code.routines[kernel] for key, kernel in kernels.items()}
+        limit = isqrt(max([r.cycles for r in routines.values()], default=0) // CYCLES_FOR_THREADS)
         limit = min(limit, thread_limit()) if limit > 1 else 1
-        frames = {key: self._frame(k, efforts[key], target, limit) for key, k in kernels.items()}
-        self.threads = max([head[-1] for head, _ in frames.values()], default=1)
-        self._pacer = Pacer(sum(costs)) if self.threads > 1 else None
-
-        nests = {key: k for key, k in kernels.items() if type(k) is Kernel}
-        rooms = {key: codegen.block_bytes(k, best_tiling(k, target)) for key, k in nests.items()}
-        self._room = aligned((self.threads, max(rooms.values(), default=0)), np.dtype(np.uint8))
-        for key in filter(rooms.get, rooms):  # the kernels that pack
-            frames[key][1][0] = self._room.ctypes.data
+        self.threads = max([_threads(r, limit) for r in routines.values()], default=1)
+        self.paused = False  # for Python code, which must not start this program again
 
         self._stack_of = list(range(slots))  # the slot whose array each slot points into
-        steps = [self._words(action, views, frames) for action, views, _ in plan.steps]
-        starts = list(accumulate(map(len, steps), initial=0))
-        self._calls: dict[int, Call] = {}
-        for i, (action, *_) in enumerate(plan.steps):
-            if type(action) is Call:
-                self._calls[starts[i]] = action
-            elif type(action) is Jump:
-                steps[i][4 if action.when else 1] = starts[i + 1 + action.distance] - starts[i]
-                body = slice(i + 1 + action.distance, i + 1)  # empty, unless it jumps back
-                steps[i][5], costs[body] = sum(costs[body]), [0] * len(costs[body])
-        steps.append([driver.JUMP, 6, 0, 0, 6, sum(costs)])  # to nowhere, to count what is left
-        self._table = np.array([word for step in steps for word in step], np.int64)
+        self._calls: dict[int, Call] = {}  # by where their rows start
+        self._table, cycles = self._lay_out(plan.steps, routines)
+        self._pacer = Pacer(cycles) if self.threads > 1 else None
 
         self._arrays: list[np.ndarray | None] = [None] * slots  # keeps what the slots point to
         self._slots = (ctypes.c_int64 * len(self._stack_of))()
-        self.point(0, aligned((plan.arena_bytes + 1,), np.dtype(np.uint8)))
+        room = self.threads * max([r.room for r in routines.values()], default=0)
+        self.point(0, aligned((room + plan.arena_bytes + 1,), np.dtype(np.uint8))[room:])
         for memory in plan.constants:
             self._array(View(memory, 0, (memory.size,), (1,)))[...] = np.ravel(memory.constant)  # type: ignore[arg-type]
 
@@ -119,12 +92,28 @@ class Runner:
         self._run, self._address = driver.entry_point(), ctypes.c_void_p(ctypes.addressof(context))
         self._refuel()
 
-    def _words(self, action: Any, views: list[View], frames: Any) -> list[int]:
-        """A step's row of the table. A jump's distance and cycles are filled in later."""
-        if id(action) in frames:
-            head, tail = frames[id(action)]
-            places = map(_place, views)
-            return [*head, *[(slot << codegen.OFFSET_BITS) + at for slot, at in places], *tail]
+    def _lay_out(self, steps: list[Step], routines: dict[int, Routine]) -> tuple[np.ndarray, int]:
+        """The driver's table, and the cycles of one pass over it."""
+        rows = [self._row(action, views, routines.get(id(action))) for action, views, _ in steps]
+        costs = [10 + (r.cycles if (r := routines.get(id(s.action))) else 0) for s in steps]
+        starts, cycles = list(accumulate(map(len, rows), initial=0)), sum(costs)
+        for i, (action, _, _) in enumerate(steps):
+            if type(action) is Call:
+                self._calls[starts[i]] = action
+            elif type(action) is Jump:
+                rows[i][4 if action.when else 1] = starts[i + 1 + action.distance] - starts[i]
+                body = slice(i + 1 + action.distance, i + 1)  # empty, unless it jumps back
+                rows[i][5], costs[body] = sum(costs[body]), [0] * len(costs[body])
+        # A last jump counts the steps outside loops. It goes on whatever the arena's first byte is.
+        rows.append([driver.JUMP, 6, 0, 0, 6, sum(costs)])
+        return np.array([word for row in rows for word in row], np.int64), cycles
+
+    def _row(self, action: Any, views: list[View], routine: Routine | None) -> list[int]:
+        """A jump's distance and cycles are filled in later."""
+        if routine:
+            (address, *sizes), threads = routine.words, _threads(routine, self.threads)
+            words = [*[(slot << OFFSET_BITS) + at for slot, at in map(_place, views)], *sizes]
+            return [address, HEAD + len(words), routine.units, threads, *words]
         if type(action) is Call:
             return [driver.CALL, HEAD, *_place(action.skip_if)]
         if type(action) is Jump:
@@ -138,18 +127,6 @@ class Runner:
             first = offset - row.start * itemsize
             words += [row.memory.slot, slot, first, stack.strides[0] * itemsize]
         return [driver.addresses()["seek"], HEAD + len(words), len(action.rows), 1, *words]
-
-    def _frame(
-        self, kernel: Any, cycles: float, target: Target, limit: int
-    ) -> tuple[list[int], list[int]]:
-        """The words of a step that come before its operands, and those that come after."""
-        address, *sizes = self._code.routines[kernel]
-        if type(kernel) is Unrolled:
-            operands, units = kernel.operands, registers.units(kernel, target)
-        else:
-            operands, units = len(kernel.operands), codegen.units(kernel, target)
-        threads = max(1, min(limit, units, int(cycles // CYCLES_PER_THREAD)))
-        return [address, HEAD + operands + len(sizes), units, threads], sizes
 
     def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
@@ -217,6 +194,10 @@ class Runner:
         offset += self._slots[slot] - self._slots[stack]
         strides = [stride * dtype.itemsize for stride in view.strides]
         return np.ndarray(view.shape, dtype, owner, offset, strides)
+
+
+def _threads(routine: Routine, limit: int) -> int:
+    return min(limit, routine.units, routine.cycles // CYCLES_PER_THREAD) or 1
 
 
 def _place(view: View) -> tuple[int, int]:

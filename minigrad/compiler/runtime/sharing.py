@@ -17,7 +17,7 @@ from .gradient import foreign_in
 MOST_SHARED = 32
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     function: Callable[..., Any]
     args: Any
     kwargs: Any
@@ -45,7 +45,7 @@ class Shared(threading.local):
     def __init__(self) -> None:
         self._entries: list[_Entry] = []  # the latest used first
 
-    def find(self, key: Hashable, call: Call, strict: bool) -> Executable | None:
+    def find(self, key: Hashable, call: Invocation, strict: bool) -> Executable | None:
         """An earlier trace that is this call's too, bound to this call's `Value`s."""
         tried: dict[Any, Guards | None] = {}
         for i, entry in enumerate(self._entries):
