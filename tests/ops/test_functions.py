@@ -94,6 +94,7 @@ def check_reverse_mode(function, arrays, draw):
 
     def along_line(t):
         results = function(*[a + t * u for a, u in zip(arrays, directions)])
+        results = [np.where(np.isfinite(y), y, 0) for y in results]  # such as log(0)
         return sum((y * (w + t * v)).sum().real for y, (w, v) in zip(results, weights))
 
     mg.gradcheck(along_line, 0.0, order=2)
