@@ -62,9 +62,8 @@ def _linspace(
         raise ValueError(f"The number of points cannot be negative, but is {num}.")
     start, stop = as_operand(start), as_operand(stop)
     span = as_array(1.0 * stop - start)
-    counts = asarray_like(
-        np.arange(num, dtype=np.finfo(span.dtype).dtype).reshape(num, *[1] * span.ndim), span
-    )
+    counts = np.arange(num, dtype=np.finfo(span.dtype).dtype).reshape(num, *[1] * span.ndim)
+    counts = asarray_like(counts, span)
     steps = num - bool(endpoint)
     points = start + counts * (span / max(steps, 1))
     points = np.moveaxis(np.where(counts == max(steps, 1), stop, points), 0, axis)

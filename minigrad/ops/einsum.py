@@ -131,8 +131,12 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[Pair], Layou
         shared = (set(left) & set(right)) - {_BROADCAST}
         batch, inner = _among(left, shared & needed), _among(left, shared - needed)
         rows, columns = _among(left, needed - shared), _among(right, needed - shared)
-        a = _layout(left, [*batch, rows, inner] if batch or rows else [inner], sizes)
-        b = _layout(right, [*batch, inner, columns] if batch or columns else [inner], sizes)
+        if batch and not (rows or columns):  # quicker than a stack of dot products: sum it later
+            batch, inner = batch + inner, ""
+            a, b = _layout(left, batch, sizes), _layout(right, batch, sizes)
+        else:
+            a = _layout(left, [*batch, rows, inner] if batch or rows else [inner], sizes)
+            b = _layout(right, [*batch, inner, columns] if batch or columns else [inner], sizes)
         terms.append(batch + rows + columns)
         shape = tuple(sizes[letter] for letter in terms[-1])
         pairs.append(Pair(i, j, a, b, operator.matmul if inner else operator.mul, shape))

@@ -81,7 +81,7 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
 def _tile(A: Any, reps: Any) -> Array:
     a, reps = as_array(A), as_shape(reps)
     pairs = list(zip_longest(reps[::-1], a.shape[::-1], fillvalue=1))[::-1]
-    spaced = a.reshape([size for _, n in pairs for size in (1, n)])
+    spaced = a if len(pairs) == 1 else a.reshape([size for _, n in pairs for size in (1, n)])
     copies = broadcast_to(spaced, [size for pair in pairs for size in pair])
     return copies.reshape([times * n for times, n in pairs])
 
