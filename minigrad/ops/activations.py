@@ -11,9 +11,9 @@ from ..habits import hinting
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
-from .logic import zeroed
 from .recycling import blank, is_large
 from .reductions import Axes, axes_of, kept
+from .singularities import zeroed
 
 
 def _logistic(x: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, implements, in_dtype, require_fit
 from ..core import Primitive, stop_gradient, unchanged
-from .singularities import finite_or_nan, kinked
+from .singularities import finite_or_nan, kinked, zeroed
 from .ufuncs import NotAnalytic, Revised, ufunc
 
 ONLY_REAL = (
@@ -80,7 +80,7 @@ def _power(base: Any, exponent: Any) -> Array:
 
 
 def _winner_takes(g: Array, loses: Array, ties: Array) -> Array:
-    return np.where(loses, 0, np.where(ties, 0.5 * g, g))
+    return zeroed(np.where(ties, 0.5 * g, g), loses)
 
 
 maximum = ufunc(

@@ -9,7 +9,6 @@ from ..core import Primitive, skip_unused
 from .arithmetic import floats
 from .checks import replaced
 from .complexes import from_parts
-from .recycling import blank, is_large
 from .ufuncs import ufunc
 
 for function in (
@@ -29,18 +28,6 @@ where = Primitive(
     elementwise=True,
     selects=True,
 )
-
-
-_BITS = {np.dtype(np.float32): np.uint32, np.dtype(np.float64): np.uint64}
-
-
-def zeroed(x: Array, mask: Array) -> Array:
-    """`np.where(mask, 0, x)`, which branches on each element, and so is slow on a random mask."""
-    if type(x) is type(mask) is np.ndarray and mask.size > 1024 and x.dtype in _BITS:
-        bits = x.view(_BITS[x.dtype])  # as floats, inf * 0 would be NaN
-        out = blank(x.shape, bits.dtype) if is_large(x) and x.shape == mask.shape else None
-        return np.multiply(bits, ~mask, out=out).view(x.dtype)
-    return np.where(mask, 0, x)
 
 
 @implements(np.where)

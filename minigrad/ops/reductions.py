@@ -12,8 +12,8 @@ from ..arrays.precision import long_sum
 from ..core import Primitive, Rule
 from .batching import axis_rule
 from .checks import check
-from .logic import zeroed
 from .shapes import as_shape, broadcast
+from .singularities import zeroed
 
 Axes = tuple[int, ...]
 

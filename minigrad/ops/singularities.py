@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..core import DATA, Primitive, Value, held, unchanged
+from .recycling import blank, is_large
 
 
 def needs_grad(x: Any) -> bool:
@@ -13,6 +14,18 @@ def needs_grad(x: Any) -> bool:
     if isinstance(x, Value):
         return x.requires_grad or needs_grad(held(x, DATA))
     return getattr(x, "has_derivative", False)
+
+
+_BITS = {np.dtype(np.float32): np.uint32, np.dtype(np.float64): np.uint64}
+
+
+def zeroed(x: Array, mask: Array) -> Array:
+    """`np.where(mask, 0, x)`, which branches on each element, and so is slow on a random mask."""
+    if type(x) is type(mask) is np.ndarray and mask.size > 1024 and x.dtype in _BITS:
+        bits = x.view(_BITS[x.dtype])  # as floats, inf * 0 would be NaN
+        out = blank(x.shape, bits.dtype) if is_large(x) and x.shape == mask.shape else None
+        return np.multiply(bits, ~mask, out=out).view(x.dtype)
+    return np.where(mask, 0, x)
 
 
 def finite_or_nan(x: Array) -> Array:

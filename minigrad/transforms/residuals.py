@@ -51,19 +51,16 @@ class ResidualFilter(Interpreter):
         else:
             return value
 
-        wanted = [getattr(x, FLAG, False) for x in value.inputs]
-        rules = [op.joint_rule] if op.joint_rule else [r for r, w in zip(op.rules, wanted) if w]
-        reads = not op.linear  # a linear primitive's rules read only indices
-        kept = [
-            array
-            if reads and any(_reads(rule, position) for rule in rules if rule)
-            else _hollow(array, large)
-            for position, array in enumerate(saved, 1)
-        ]
-        inputs = tuple(maker(x) if w else k for x, w, k in zip(value.inputs, wanted, kept[1:]))
-        if value.size <= large:
-            return node(saved[0], op, inputs, tuple(kept), params, value.scope)
-        inner = node(kept[0], op, inputs, tuple(kept), params, value.scope)
+        kept, inputs = list(saved), list(value.inputs)
+        for position, array in enumerate(saved):
+            is_large = getattr(array, "size", 0) > large and array.dtype.kind in "fc"
+            if is_large and not _is_read(op, inputs, position + 1):
+                kept[position] = _nans(array.shape, array.dtype, device_of(array))
+        for position, x in enumerate(inputs):
+            inputs[position] = maker(x) if getattr(x, FLAG, False) else kept[position + 1]
+        inner = node(kept[0], op, tuple(inputs), tuple(kept), params, value.scope)
+        if kept[0] is saved[0]:
+            return inner
         return node(saved[0], alias, (inner, None), (saved[0],) * 3, scope=value.scope)
 
     def read(self, value: Value, field: str) -> Array:
@@ -82,16 +79,22 @@ def _holder(value: Value, field: str) -> Value:
     return maker(value) if is_ours and field == GRAD else value
 
 
-def _hollow(array: Array, large: int) -> Array:
-    """In place of a large array of floats, NaN in its shape, which takes no memory."""
-    if getattr(array, "size", 0) <= large or array.dtype.kind not in "fc":
-        return array
-    return _nans(array.shape, array.dtype, device_of(array))
-
-
 @lru_cache(maxsize=256)
 def _nans(shape: tuple[int, ...], dtype: np.dtype, device: str) -> Array:
+    """In place of a large array of floats, NaN in its shape, which takes no memory."""
     return np.broadcast_to(moved(np.array(np.nan, dtype), device), shape)
+
+
+def _is_read(op: Primitive, inputs: list[Any], position: int) -> bool:
+    """Whether any rule that will run reads its argument at this position."""
+    if op.linear:  # its rules read only indices
+        return False
+    if op.joint_rule:
+        return _reads(op.joint_rule, position)
+    for rule, x in zip(op.rules, inputs):
+        if rule and getattr(x, FLAG, False) and _reads(rule, position):
+            return True
+    return False
 
 
 def _reads(rule: Any, position: int) -> bool:
