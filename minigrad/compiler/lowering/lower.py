@@ -94,6 +94,8 @@ def _may_raise(node: Equation, numbers: set[Var] | None = None) -> bool:
     if node.op in (indexing.getitem, indexing.scatter, indexing.assign, scatter_add):
         return any(arg.dtype.kind not in "fc" for arg in node.args[1:] if type(arg) is Var)
     if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
+        if numbers is None and node.op in (arithmetic.add, arithmetic.subtract):
+            return False  # Python's own never do, so one that is unused needs no check
         on_numbers = not node.shape if numbers is None else node.results[0] in numbers
         return on_numbers or (node.op is arithmetic.power and node.dtype.kind != "f")
     if node.op in (fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft):
