@@ -74,10 +74,10 @@ def check_step(step: Step, data: Dataset, batch_size: int, name: str = "y") -> C
     arrays = [y for y in trees.leaves(data.y) if type(y) is np.ndarray]
     if arrays and batch_size < data.rows:
         extremes = [i * len(y) // y.size for y in arrays for i in (y.argmin(), y.argmax())]
-        rows, others = np.array(extremes).take([rows, rows + 1], mode="wrap")
-    with dry_run(step, batch_size), Cost(step.parameters) as cost:
-        first = step.terms(*_sample(data, rows))
+        rows, others = np.array(extremes)[np.array([rows, rows + 1]) % len(extremes)]
     with dry_run(step, batch_size):
+        with Cost(step.parameters) as cost:
+            first = step.terms(*_sample(data, rows))
         check_recomputed(first, step.terms(*_sample(data, others)), step.optimizer.params)
     return cost
 

@@ -202,9 +202,9 @@ def _with_classes_weighed(step: Step, data: Any, class_weight: Any) -> Dataset |
 @contextmanager
 def _training(step: Step) -> Iterator[None]:
     """Training mode for a model that is in evaluation mode, unless its parts were set by hand."""
-    modules = [module for _, module in step.model.named_modules()]
+    modules = [] if step.model.training else [module for _, module in step.model.named_modules()]
     by_hand = any(vars(module).get("training") for module in modules)  # a new part has no setting
-    if switched := not (step.model.training or by_hand):
+    if switched := modules and not by_hand:
         step.model.train()
     try:
         yield

@@ -20,7 +20,7 @@ from .step import Step
 Tick = Callable[[int], Any]
 
 PIECE = 1e8  # the nanoseconds of work in one compiled call, which Ctrl-C or an error undoes
-MOST_ROWS = 2**16  # shuffled ahead of time, unless one epoch has more
+MOST_ROWS = 2**18  # shuffled at once, unless one epoch has more
 MOST_EPOCHS = 2**12  # in one compiled call
 MOST_SHAPES = 8  # of batches, that "auto" compiles
 
@@ -52,9 +52,9 @@ class Loop:
         self.batch_size = self.rows if self.steps == 1 else batch_size
         self._uneven = isinstance(data, Batches) or self.rows % self.batch_size > 0
         self._edges = np.append(np.arange(self.steps) * self.batch_size, self.rows)
-        # The order of the rows in each of some epochs, which follow the `_first` ones.
-        self._first, self._orders = 0, np.arange(0)
-        self._several = False  # whether compiled code has been asked for several epochs at once
+        self._scans = isinstance(data, Dataset) and data.in_memory and step.repeatable
+        self._orders: Any = None  # room for those of as many epochs as compiled code is traced for
+        self._bits: Any = None  # the generator of the shuffles
         self._shapes: set[Any] = set()
         self._jitted: dict[Any, Any] = {}
         self.why_not_compiled = self._why_not_compile(epochs)
@@ -69,19 +69,22 @@ class Loop:
             self.why_not_compiled = LEFT_TO_PYTHON
         if isinstance(data := self.data, Batches):
             return [self._run_batches(data, done, tick)]
-        if not 0 <= done - self._first < len(self._orders):
-            self._shuffle(done)
-        orders = self._orders[done - self._first :][:most]
+        count = min(most, self._epochs_at_once())
+        if self.seed is None:
+            orders = np.broadcast_to(np.arange(self.rows), (count, self.rows))
+        else:
+            self._bits = self._bits or np.random.PCG64(self.seed).advance(done * self.rows)
+            orders = shuffles(self._bits, count, self.rows)
 
         # A compiled call either succeeds, with finite losses, or changes nothing. So NaN marks the
         # steps that are still to be taken, wherever it has stopped.
-        losses, failure = np.full((len(orders), self.steps), np.nan), None
-        if self.compiled and self.step.repeatable and data.in_memory:
+        losses, failure = np.full((count, self.steps), np.nan), None
+        if self.compiled and self._scans:
             try:
-                self._scan(losses, done - self._first, tick)
+                self._scan(losses, done, orders, tick)
             except Exception as error:
                 failure = None if self._falls_back(error) else error
-        for i, j in np.argwhere(np.isnan(losses)).tolist():
+        for i, j in zip(*np.isnan(losses).nonzero()):
             # Even a full batch is copied, since `forward` may write to its input.
             batch = data.take(orders[i, self._edges[j] : self._edges[j + 1]])
             losses[i, j] = self._take_step(done + i + 1, j, batch)
@@ -90,7 +93,7 @@ class Loop:
             raise failure
 
         # A batch counts by its rows, or by their weights.
-        shares = np.diff(self._edges)
+        shares = self._edges[1:] - self._edges[:-1]
         if data.weight is not None and self.steps > 1:
             weights = data.weight.reshape(self.rows, -1).sum(axis=1)
             shares = np.add.reduceat(weights[orders], self._edges[:-1], axis=1)
@@ -128,14 +131,18 @@ class Loop:
                 raise
         return self._take_step(epoch, number, batch)
 
-    def _scan(self, losses: np.ndarray, start: int, tick: Tick) -> None:
-        """Fill in `losses`, (epochs, steps), from row `start` of the orders on, piece by piece."""
-        stacks = [self._first + 1 + np.arange(len(self._orders))]
-        stacks += [self._orders] if self.steps > 1 else []
-        # A scan of length 1 is no loop, and needs no copy of the weights to go back to.
-        self._several |= len(losses) > 1
-        if not self._several:
-            stacks, start = [stack[start : start + 1] for stack in stacks], 0
+    def _scan(self, losses: np.ndarray, done: int, orders: np.ndarray, tick: Tick) -> None:
+        """Fill in `losses`, (epochs, steps), a piece at a time."""
+        # One trace serves any number of epochs. Until several are asked for it has room for one,
+        # which makes no loop, and so needs no copy of the weights to go back to.
+        count = len(orders)
+        if self._orders is None or count > len(self._orders):
+            shape = self._epochs_at_once() if count > 1 else 1, self.rows * (self.steps > 1)
+            self._orders = np.zeros(shape, np.int64)
+        stacks = [np.arange(done + 1, done + 1 + len(self._orders))]
+        if self.steps > 1:
+            self._orders[:count] = orders
+            stacks.append(self._orders)
 
         whole, piece = self.steps - self._uneven, self._piece()
         pieces = [(0, self.steps)]
@@ -143,31 +150,19 @@ class Loop:
             pieces = [(i, min(i + piece, whole)) for i in range(0, whole, piece)]
             pieces += [(whole, self.steps)] * self._uneven
         for first, stop in pieces:
-            spans = np.array([[start, start + len(losses)], [first, min(stop, whole)]])
+            spans = np.array([[0, count], [first, min(stop, whole)]])
             batches = self.batch_size, whole, first < whole, stop > whole
             found = self._compile(_scan_epochs)(self.step, self.data, stacks, spans, *batches)
             if found is None:
                 self.why_not_compiled = LEFT_TO_PYTHON
                 return
             columns = slice(first, stop) if first < whole else slice(None)
-            losses[:, first:stop] = found[start : start + len(losses), columns]
-            tick(len(losses) * (stop - first))
+            losses[:, first:stop] = found[:count, columns]
+            tick(count * (stop - first))
 
-    def _shuffle(self, done: int) -> None:
-        """Settle the orders of as many epochs as make one piece of work."""
-        most = MOST_EPOCHS if self.compiled and self.steps == 1 else MOST_ROWS // self.rows
-        most = max(1, min(self._piece() // self.steps, most, MOST_EPOCHS))
-        needed = min(most, self.epochs - done)
-        # Compiled code always gets as many, so that one trace serves a fit of any length.
-        shape = most if self.compiled and self.epochs > 1 else needed, self.rows
-        self._first = done
-        if self.seed is None:
-            order = np.broadcast_to(np.arange(self.rows), shape)
-            self._orders = order if self.steps == 1 else order.copy()  # or each call would copy it
-        else:
-            self._orders = shuffles(self.seed, done, needed, self.rows)
-            if needed < shape[0]:
-                self._orders = np.resize(self._orders, shape)
+    def _epochs_at_once(self) -> int:
+        most = MOST_EPOCHS if self.steps == 1 else min(MOST_EPOCHS, MOST_ROWS // self.rows)
+        return max(1, min(self._piece() // self.steps, most))
 
     def _piece(self) -> int:
         return max(1, int(PIECE / self.cost.of_step(self.compiled)))
@@ -225,13 +220,13 @@ def _scan_epochs(
     return partial_scan(lambda x: run_epoch(*x), stacks, *spans[0]) if innermost(Trace) else None
 
 
-def shuffles(seed: int, first: int, count: int, n: int) -> np.ndarray:
-    """The order of n rows, (count, n), in `count` epochs after the `first` ones.
+def shuffles(bits: np.random.PCG64, count: int, n: int) -> np.ndarray:
+    """The order of n rows, (count, n), in `count` epochs. Each takes n draws.
 
-    It depends on the seed and the epoch alone. Sorting random keys, each with its row's number in
-    the low bits, is two to three times as fast as NumPy's shuffle.
+    Sorting random keys, each with its row's number in the low bits, is two to three times as fast
+    as NumPy's shuffle.
     """
-    keys = np.random.PCG64(seed).advance(first * n).random_raw((count, n)).view(np.int64)
+    keys = bits.random_raw((count, n)).view(np.int64)
     keys <<= n.bit_length()
     keys |= np.arange(n)
     keys.sort(axis=1)

@@ -1,7 +1,6 @@
 """A model's outputs for many rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -60,8 +59,7 @@ def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     parts, device = [], input_device(model)
     with evaluating():
         for start in range(0, count_rows(X), batch_size):
-            rows = slice(start, start + batch_size)
-            x = copied(trees.mapped(itemgetter(rows), X))  # since `forward` may write to it
+            x = copied(X, slice(start, start + batch_size))  # since `forward` may write to it
             parts.append(output(model, x, device, count_rows(x)))
     return joined(parts)
 

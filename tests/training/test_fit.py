@@ -81,11 +81,11 @@ def test_each_row_is_seen_once_an_epoch_in_a_fresh_order(jit):
 
 
 def test_shuffles_are_uniform_and_depend_on_the_epoch_alone():
-    orders = loop.shuffles(7, 0, 24_000, 4)
+    orders = loop.shuffles(np.random.PCG64(7), 24_000, 4)
     counts = Counter(map(tuple, orders.tolist()))
     assert set(counts) == set(itertools.permutations(range(4)))
     assert 880 < min(counts.values()) <= max(counts.values()) < 1120
-    assert np.array_equal(loop.shuffles(7, 100, 5, 4), orders[100:105])
+    assert np.array_equal(loop.shuffles(np.random.PCG64(7).advance(400), 5, 4), orders[100:105])
 
 
 @both_ways

@@ -53,7 +53,7 @@ class Dataset(NamedTuple):
 
     def take(self, rows: Array) -> Dataset:
         """A copy of these rows."""
-        return Dataset(*[trees.mapped(lambda x: x[asarray_like(rows, x)], part) for part in self])
+        return Dataset(*[_rows_of(part, rows) for part in self])
 
     def near(self, device: str) -> Dataset:
         """With inputs and targets on the GPU, if they take at most half of its free memory."""
@@ -64,8 +64,14 @@ class Dataset(NamedTuple):
         return Dataset(placed(self.X, device), placed(self.y, device), self.weight)
 
 
-def copied(tree: Tree) -> Tree:
-    return trees.mapped(lambda array: array[:].copy(), tree)
+def _rows_of(x: Tree, rows: Array) -> Tree:
+    if type(x) is type(rows) is np.ndarray:
+        return x.take(rows, axis=0)  # up to three times as fast as indexing
+    return None if x is None else trees.mapped(lambda array: array[asarray_like(rows, array)], x)
+
+
+def copied(tree: Tree, rows: slice = slice(None)) -> Tree:
+    return trees.mapped(lambda array: array[rows].copy(), tree)
 
 
 def placed(tree: Tree, device: str) -> Tree:
