@@ -18,10 +18,8 @@ import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_IMPORT, _METHOD = (
-    opmap["IMPORT_FROM"],
-    opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"],
-)
+_IMPORT = opmap["IMPORT_FROM"]
+_METHOD = opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"]
 
 # By library: its names, separated by spaces, and ours. `v` is a Value and `model` a Module.
 HABITS = {

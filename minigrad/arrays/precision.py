@@ -40,17 +40,25 @@ def long_sum(x: Array, axis: tuple[int, ...], keepdims: bool = False) -> Array:
     return x.sum(axis, np.float64, keepdims=keepdims).astype(np.float32)
 
 
+def memory_order(x: np.ndarray) -> list[int]:
+    """The axes of `x`, from the outermost in memory to the innermost."""
+    return sorted(range(x.ndim), key=lambda i: -abs(x.strides[i]))
+
+
 def _by_blas(x: Array, axis: tuple[int, ...]) -> Array | None:
-    """A sum over the first axes, the last or both, as products with ones, which are quicker."""
-    kept = [i for i in range(x.ndim) if i not in axis]
-    is_plain = type(x) is np.ndarray and x.dtype.char in "fd" and x.flags.c_contiguous
-    if not (is_plain and kept and axis) or kept[-1] - kept[0] >= len(kept):
+    """A sum over outermost and innermost axes, as products with ones, which are quicker."""
+    if type(x) is not np.ndarray or x.dtype.char not in "fd":
+        return None
+    order = memory_order(x)
+    x, kept = x.transpose(order), [n for n, i in enumerate(order) if i not in axis]
+    if not (x.flags.c_contiguous and kept and axis) or kept[-1] - kept[0] >= len(kept):
         return None
     before, after = prod(x.shape[: kept[0]]), prod(x.shape[kept[-1] + 1 :])
     total = long_product(x.reshape(-1, after), np.ones(after, x.dtype)) if after > 1 else x
     if before > 1 or after == 1:
         total = long_product(np.ones(before, x.dtype), total.reshape(before, -1))
-    return total.reshape([n if i in kept else 1 for i, n in enumerate(x.shape)])
+    total = total.reshape([n if i in kept else 1 for i, n in enumerate(x.shape)])
+    return total.transpose([order.index(i) for i in range(x.ndim)])
 
 
 def _terms_in_turn(x: Array, axis: tuple[int, ...]) -> int:

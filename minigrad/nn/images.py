@@ -12,9 +12,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arrays import Array, in_dtype
-from ..ops.correlation import Margins, correlate, spread
+from ..ops.correlation import correlate, spread
 from ..ops.shapes import Shape
-from ..ops.windows import compact, windows
+from ..ops.windows import Margins, compact, windows
 from .inputs import as_value, drawn_as
 from .module import Module
 from .parameters import filled, uniform_weight
@@ -214,7 +214,7 @@ class _Pool(_Sliding):
         if any(self.padding):
             x = np.pad(x, [(0, 0)] * (x.ndim - 2) + [*self._margins()], constant_values=fill)
         layout = {"size": self.kernel_size, "stride": self.stride, "dilation": self.dilation}
-        return compact(windows(x, **layout))
+        return compact(windows(x, **layout), first=(-4, -3))
 
 
 class MaxPool2d(_Pool):

@@ -23,7 +23,7 @@ from .module import Module
 from .noise import dropout
 from .parameters import filled, uniform_weight
 from .settings import amount, choice, count, flag
-from .through_time import Step, masked, unrolled
+from .through_time import Step, either, unrolled
 
 
 class _Recurrent(Module):
@@ -89,7 +89,7 @@ class _Recurrent(Module):
         first = self._first_state(state, x)
         last: list[list[Array]] = []
         live = None if lengths is None else _live_steps(lengths, x)
-        x = drawn_as(given, masked(live, x))
+        x = drawn_as(given, x if live is None else np.where(live, x, 0))
         for k in range(self.num_layers):
             x = dropout(x, self.dropout) if k and self.training else x
             outputs = []
@@ -98,7 +98,8 @@ class _Recurrent(Module):
                 end, output = self._sweep(f"l{k}{direction}", x, start, live)
                 last.append(end)
                 outputs.append(output)
-            x = masked(live, np.concatenate(outputs, -1) if self.bidirectional else outputs[0])
+            x = np.concatenate(outputs, -1) if self.bidirectional else outputs[0]
+            x = x if live is None else np.where(live, x, 0)
         state = tuple(np.stack(parts) for parts in zip(*last))
         return x.swapaxes(0, time), state if self._states > 1 else state[0]
 
@@ -114,7 +115,7 @@ class _Recurrent(Module):
         def step(state: list[Array], now: tuple[Array, Array]) -> tuple[list[Array], Array]:
             x, live = now
             new, _ = self._step(x, linear(state[0], weight, bias), state)
-            return [masked(live, *pair) for pair in zip(new, state)], new[0]
+            return either(live, new, state), new[0]
 
         return scan(step, start, (x, live), reverse=reverse)
 

@@ -19,8 +19,9 @@ from ..ops.products import as_matrix
 Step = tuple[list[Array], Callable[..., tuple[Array, ...]]]
 
 
-def masked(live: Array, x: Array, otherwise: Array = 0) -> Array:
-    return x if live is None else np.where(live, x, otherwise)
+def either(live: Array, state: Any, otherwise: Any) -> Any:
+    """The parts of `state` where `live` holds or is None, and those of `otherwise` elsewhere."""
+    return state if live is None else [np.where(live, *pair) for pair in zip(state, otherwise)]
 
 
 def unrolled(
@@ -44,10 +45,10 @@ def unrolled(
         outputs, weight, bias = [], weight.copy(), np.zeros_like(x[0]) + bias
         lives, recording = live if np.ndim(live) else [None] * len(x), current().recording
         for x_now, now in zip(x[order], lives[order]):
-            new, rule = step(x_now, state[0] @ weight + bias, state)
+            new, rule = step(x_now, state[0].dot(weight) + bias, state)
             if recording:
                 history.append((state[0], now, rule))
-            state = new if now is None else [np.where(now, *pair) for pair in zip(new, state)]
+            state = either(now, new, state)
             outputs.append(state[0])
         return np.stack(outputs[order]), *state
 
@@ -57,13 +58,14 @@ def unrolled(
         back = weight.T.copy()
         for t, (_, now, rule) in zip(range(len(x))[order][::-1], history[::-1]):
             g_state[0] = g_state[0] + g_outputs[t]
-            x_gates, h_gates, *g_old = rule(*[masked(now, part) for part in g_state])
+            x_gates, h_gates, *g_old = rule(*either(now, g_state, (0, 0)))
             np.concatenate(x_gates, -1, out=g_x[t])
             if h_gates is not x_gates:
                 g_h = np.empty_like(g_x) if g_h is g_x else g_h
                 np.concatenate(h_gates, -1, out=g_h[t])
-            g_old[0] = g_h[t] @ back if g_old[0] is None else g_h[t] @ back + g_old[0]
-            g_state = [masked(now, *pair) for pair in zip(g_old, g_state)]
+            g_out = g_h[t].dot(back)
+            g_old[0] = g_out if g_old[0] is None else g_out + g_old[0]
+            g_state = either(now, g_old, g_state)
         before, g_h = np.stack([h for h, _, _ in history[order]]), as_matrix(g_h)
         g_weight = long_product(as_matrix(before).T, g_h)  # one product for all steps
         return [g_x, g_weight, g_h, None, *g_state]

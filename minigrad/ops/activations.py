@@ -11,7 +11,7 @@ from ..habits import hinting
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
-from .recycling import blank, is_large
+from .recycling import blank_like, is_large
 from .reductions import Axes, axes_of, kept
 from .singularities import zeroed
 
@@ -31,7 +31,7 @@ def _rectify(x: Array) -> Array:
     if is_complex(x):
         raise TypeError(ONLY_REAL)
     if is_large(x):  # NumPy's maximum of an array and a number is four times as slow
-        return x.clip(0, np.inf, out=blank(x.shape, x.dtype))
+        return x.clip(0, np.inf, out=blank_like(x))
     return np.maximum(x, 0)
 
 
@@ -92,7 +92,8 @@ def silu(x: Any) -> Array:
 
 
 def _largest(x: Array, axis: Axes) -> Array:
-    if is_large(x) and axis == (x.ndim - 1,):  # on short rows, argmax is three times as quick
+    if is_large(x) and axis == (x.ndim - 1,) and x.flags.c_contiguous:
+        # On short rows, argmax is three times as quick as max.
         places = x.argmax(-1, keepdims=True)
         return x.take(places + np.arange(0, x.size, x.shape[-1]).reshape(places.shape))
     return x.max(axis=axis, keepdims=True) if x.size else x.sum(axis, keepdims=True) - np.inf

@@ -1,8 +1,9 @@
 """Convolution in NumPy as one product for each row of the result, with few copies.
 
-Images are copied once for each column of the filter, into the order (row, filter's column,
-channel, image, position in the row). The windows of a row of the result, in several images, are
-then a matrix as they lie, and overlap those of the next row. Shapes are as in `correlation.py`.
+Images are copied once for each column of the filter, into the order (image, position in a row,
+row, filter's column, channel). The windows of a row of the result are then a matrix as they lie,
+and overlap those of the next row. Shapes are as in `correlation.py`, but results lie in memory with
+their channels last, where the next convolution wants them.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ..arrays import Array
 from ..arrays.precision import long_product, long_sum, narrowed, widened
 from .recycling import blank
 from .shapes import Shape
+from .windows import framing
 
 NARROW, WIDE = 64, 512  # columns, below which a product is slow, and from which it is fastest
 SMALL = 10**6  # multiplications, up to which OpenBLAS neither copies its factors nor wakes threads
@@ -28,33 +30,32 @@ def suits(x: Array, other: Array) -> bool:
 
 
 def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:
-    positions, (groups, depth) = _positions(x, w.shape[3:], **layout), w.shape[:2]
-    filters = np.moveaxis(w, 2, -1).reshape(groups, 1, depth, -1)
-    out = blank((len(x), groups, depth, *positions), x.dtype)
-    for images, matrices in _matrices(x, w.shape[3:], depth, **layout):
-        rows = blank((*matrices.shape[:2], depth, matrices.shape[3]), x.dtype)
-        np.matmul(filters, matrices, out=rows)
-        target = _by_row(out[images])
-        _copy(target, rows.reshape(target.shape))
+    groups, depth = w.shape[:2]
+    filters = np.moveaxis(w, (1, 2), (-1, -2)).copy().reshape(groups, 1, -1, depth)
+    out = _images(x, depth, _positions(x, w.shape[3:], **layout))
+    for run, matrices in _matrices(x, w.shape[3:], depth, **layout):
+        rows = np.matmul(matrices, filters, out=blank((*matrices.shape[:3], depth), x.dtype))
+        target = _by_row(out[run])
+        target[...] = rows.reshape(target.shape)
     return out
 
 
 def weigh(x: ndarray, y: ndarray, size: Shape, **layout: Any) -> ndarray:
     depth, total = y.shape[2], 0
     step = 1 + CACHED // (prod(x.shape[1:3]) * prod(size) * depth * y.itemsize)  # rows at a time
-    for images, matrices in _matrices(x, size, depth, **layout):
-        responses = _by_row(y[images]).transpose(0, 1, 3, 4, 2).copy()
-        responses = responses.reshape(*matrices.shape[:2], -1, depth)
+    for run, matrices in _matrices(x, size, depth, **layout):
+        responses = _by_row(y[run]).reshape(*matrices.shape[:3], depth)
         for i in range(0, matrices.shape[1], step):
-            parts = long_product(matrices[:, i : i + step], responses[:, i : i + step])
+            parts = long_product(matrices[:, i : i + step].mT, responses[:, i : i + step])
             total += widened(long_sum(parts, (1,)), len(x) * (1 + matrices.shape[1] // step))
-    filters = narrowed(total, y).reshape(x.shape[1], *size, x.shape[2], -1)
+    filters = narrowed(total, y).reshape(x.shape[1], *size, x.shape[2], depth)
     return np.moveaxis(filters, (-1, -2), (1, 2)).copy()
 
 
 def has_phases(y: ndarray, size: Shape, stride: Shape) -> bool:
     """Whether `spread` may fill the filters up with zeros: few, which meet no inf or NaN."""
     filled = prod([k + -k % s for k, s in zip(size, stride)])
+    y = y.ravel("K")
     return filled == prod(size) or (filled <= 2 * prod(size) and isfinite(abs(np.vdot(y, y))))
 
 
@@ -73,7 +74,7 @@ def spread(y: ndarray, w: ndarray, pixels: Shape, stride: Shape, margins: Any) -
         for (n, s, before), k, m in zip(axes, taps, y.shape[3:])
     ]
     responses = correlate(y, filters, stride=ones, dilation=ones, margins=rest)
-    out = blank((*y.shape[:2], w.shape[2], *pixels), y.dtype)
+    out = _images(y, w.shape[2], pixels)
     for phase, part in zip(phases, np.split(responses, len(phases), 2)):
         target = out[..., *[slice((i - b) % s, None, s) for i, (_, s, b) in zip(phase, axes)]]
         firsts = [int(i < before % s) for i, (_, s, before) in zip(phase, axes)]
@@ -89,55 +90,53 @@ def _positions(x: ndarray, size: Shape, stride: Shape, dilation: Shape, margins:
 def _matrices(
     x: ndarray, size: Shape, depth: int, stride: Shape, dilation: Shape, margins: Any
 ) -> Iterator[tuple[slice, ndarray]]:
-    """For each run of images: (which, their windows as (groups, row, size * C, positions)).
+    """For each run of images: (the run, its windows as (groups, row, positions, size * C)).
 
     A run is as long as suits a product with `depth` filters.
     """
     positions = _positions(x, size, stride, dilation, margins)
     axes = [(1, 1, 1, 1, (0, 0)), *zip(positions, size, stride, dilation, margins)]  # of a signal
-    (height, tall, down, apart, (top, _)), (width, wide, across, gap, (left, _)) = axes[-2:]
-    x, rows = _by_row(x), (height - 1) * down + (tall - 1) * apart + 1
-    groups, _, channels, total, length = x.shape
-    inside, source_rows = _overlap(rows, 1, -top, x.shape[1])
-    columns = [_overlap(width, across, j * gap - left, length) for j in range(wide)]
+    (height, tall, down, apart, _), (width, wide, across, gap, _) = axes[-2:]
+    x = _by_row(x).swapaxes(1, 2)
+    sizes, outer, inner = framing(x.shape[2:4], [axis[-1] for axis in axes[-2:]])
+    groups, total, *_, channels = x.shape
     count = SMALL // (depth * tall * wide * channels * width)
     if count * width < NARROW:
         count = 1 + WIDE // width
     else:
         count = min(count, max(CACHED // (x.nbytes // total * wide), 1 + WIDE // 2 // width))
     count = -(-total // -(-total // count))  # runs of about equal length
+
+    framed = blank((groups, count, *sizes, channels), x.dtype)
+    framed.fill(0)
+    group, image, row, pixel, item = framed.strides
+    shape = groups, count, width, sizes[0], wide * channels
+    strides = group, image, pixel * across, row, pixel * gap, item
+    pieces = ndarray((*shape[:4], wide, channels), x.dtype, framed, strides=strides)
+    memory = blank(shape, x.dtype)
+    if channels > 1:  # NumPy copies a short piece twice as fast if it takes it for one element
+        copy, piece = memory, np.dtype((np.void, memory.strides[3]))
+    else:  # pieces so short are better copied along the row
+        copy = memory.reshape(groups, -1, wide, count, width).transpose(0, 3, 4, 1, 2)
+        piece = x.dtype
+    group, _, position, row, item = copy.strides
+    strides = group, row * down, position, row * apart, item
+    windows = ndarray(
+        (groups, height, count * width, tall, shape[4]), x.dtype, memory, strides=strides
+    )
     for start in range(0, total, count):
-        images = x[:, source_rows, :, start : start + count]
-        if not start or images.shape[3] < count:
-            copy = blank((groups, rows, wide, channels, images.shape[3], width), x.dtype)
-            copy[:, : inside.start] = copy[:, inside.stop :] = 0
-            for j, (target, _) in enumerate(columns):
-                copy[:, :, j, ..., : target.start] = copy[:, :, j, ..., target.stop :] = 0
-            group, row, _, channel, _, item = copy.strides
-            shape = (groups, height, tall, wide * channels, images.shape[3] * width)
-            strides = (group, row * down, row * apart, channel, item)
-            view = ndarray(shape, x.dtype, copy, strides=strides)
-        for j, (target, source) in enumerate(columns):
-            _copy(copy[:, inside, j, ..., target], images[..., source])
-        yield slice(start, start + count), view.reshape(groups, height, -1, shape[-1])
+        run, n = slice(start, start + count), min(count, total - start)
+        framed[:, :n][*outer, :] = x[:, run][*inner, :]
+        copy.view(piece)[...] = pieces.reshape(shape).view(piece)
+        yield run, windows[:, :, : n * width].reshape(groups, height, n * width, -1)
 
 
-def _overlap(count: int, step: int, offset: int, length: int) -> tuple[slice, slice]:
-    """Of `count` positions i, those whose pixel `i * step + offset` exists, and those pixels."""
-    first, last = max(-(offset // step), 0), min((length - 1 - offset) // step, count - 1)
-    if first > last:
-        return slice(0, 0), slice(0, 0)
-    return slice(first, last + 1), slice(first * step + offset, last * step + offset + 1, step)
+def _images(like: ndarray, channels: int, pixels: Shape) -> ndarray:
+    """Blank ones, with their channels last in memory."""
+    out = blank((*like.shape[:2], *pixels, channels), like.dtype)
+    return out.transpose(0, 1, -1, *range(2, 2 + len(pixels)))
 
 
 def _by_row(x: ndarray) -> ndarray:
-    """A view in the order (groups, row, C, N, position in the row). A signal is one row."""
-    return (x if x.ndim == 5 else x[:, :, :, None]).transpose(1, 3, 2, 0, 4)
-
-
-def _copy(target: ndarray, source: ndarray) -> None:
-    """NumPy copies a short row twice as fast if it takes the row for one element."""
-    if source.size and source.strides[-1] == source.itemsize:
-        row = f"V{source.shape[-1] * source.itemsize}"
-        target, source = target.view(row), source.view(row)
-    target[...] = source
+    """A view in the order (groups, row, N, position in the row, C). A signal is one row."""
+    return (x if x.ndim == 5 else x[:, :, :, None]).transpose(1, 3, 0, 4, 2)

@@ -21,23 +21,7 @@ from ..arrays.precision import long_product, long_sum, narrowed, widened
 from ..core import Primitive
 from . import by_rows
 from .shapes import Shape
-from .windows import overlap_add, windows
-
-Margins = tuple[tuple[int, int], ...]
-
-
-def framing(pixels: Shape, margins: Margins) -> tuple[Shape, Any, Any]:
-    """The size with margins, and the index of what both share, with them and without.
-
-    A negative margin crops.
-    """
-    sizes, outer, inner = [], [], []
-    for n, (before, after) in zip(pixels, margins):
-        sizes.append(size := before + n + after)
-        start, stop = (min(max(end, 0), size) for end in (before, before + n))
-        outer.append(slice(start, stop))
-        inner.append(slice(start - before, stop - before))
-    return tuple(sizes), (..., *outer), (..., *inner)
+from .windows import Margins, framing, overlap_add, windows
 
 
 def _framed(x: Array, margins: Margins) -> Array:
@@ -75,7 +59,7 @@ def _weigh(x: Array, y: Array, size: Shape, **layout: Any) -> Array:
 def _spread(y: Array, w: Array, pixels: Shape, margins: Margins, **steps: Shape) -> Array:
     """Each response adds its filter, scaled, to the image. To gather is quicker than to add."""
     size, stride, dilation = w.shape[3:], steps["stride"], steps["dilation"]
-    if max(stride) == 1:
+    if max(stride) == 1 and (by_rows.suits(y, w) or w.shape[1] <= 2 * w.shape[2]):
         reach = [d * (k - 1) for k, d in zip(size, dilation)]
         rest = tuple((r - before, r - after) for r, (before, after) in zip(reach, margins))
         mirrored = w.swapaxes(1, 2)[..., *[slice(None, None, -1)] * len(size)]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..arrays.precision import memory_order
 
 SMALLEST, LARGEST = 2**17, 2**25  # bytes of an array that is recycled
 MOST_SPARE = 2**27  # bytes that may lie unused
@@ -42,21 +43,28 @@ def _keep(memory: np.ndarray) -> None:
     _spare[memory.size].append(memory)
 
 
+def blank_like(x: np.ndarray, dtype: Any = None, shape: Any = None, first: Any = ()) -> np.ndarray:
+    """`np.empty_like(x, dtype, shape=shape)`, but with the axes `first` outermost in memory."""
+    order = [*first, *[i for i in memory_order(x) if i not in first]]
+    out = blank(tuple([(shape or x.shape)[i] for i in order]), np.dtype(dtype or x.dtype))
+    return out.transpose([order.index(i) for i in range(x.ndim)])
+
+
 def is_large(x: Array) -> bool:
-    """Whether `x` is a plain array of floats, in order, and of a size to recycle."""
-    is_plain = type(x) is np.ndarray and x.nbytes >= SMALLEST
-    return is_plain and x.dtype.kind == "f" and x.flags.c_contiguous
+    """Whether `x` is a plain array of floats, of a size to recycle."""
+    return type(x) is np.ndarray and x.nbytes >= SMALLEST and x.dtype.kind == "f"
 
 
 def chained(x: Array, *steps: tuple[Any, Array]) -> Array:
     """`x` after each (binary ufunc, right operand) in turn. A large one costs a single array."""
-    out = blank(x.shape, x.dtype) if is_large(x) and all(_fits(y, x) for _, y in steps) else None
+    out = blank_like(x) if is_large(x) and all(_fits(y, x) for _, y in steps) else None
     for ufunc, y in steps:
         if out is None:
             x = ufunc(x, y)
             continue
         if np.ndim(y) == x.ndim > 2 and len(y) == 1 and len(x) > 4:
-            y = np.broadcast_to(y[0], x.shape[1:]).copy()  # NumPy is twice as quick on long rows
+            y, row = np.empty_like(out[0]), y[0]  # NumPy is twice as quick on long rows
+            y[...] = row
         x = ufunc(x, y, out=out)
     return x
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..arrays.precision import long_product, long_sum
+from ..arrays.precision import LONG, long_sum
 from ..core import Primitive
 from .batching import elementwise_rule
 from .recycling import chained
@@ -40,13 +40,13 @@ def _sum(x: Array, axis: Axes) -> Array:
 
 
 def _dot(a: Array, b: Array, axis: Axes) -> Array:
-    """The sum of `a * b`. Along long rows, NumPy needs no array for that."""
-    last = next(n for n in range(a.ndim + 1) if -1 - n not in axis)  # how many of the last axes
-    lead, row = a.shape[: a.ndim - last], prod(a.shape[a.ndim - last :])
-    if not (type(a) is type(b) is np.ndarray and a.shape == b.shape and row >= 16):
-        return _sum(a * b, axis)
-    dots = long_product(a.reshape(*lead, 1, row), b.reshape(*lead, row, 1))
-    return _sum(dots.reshape(*lead, *[1] * last), axis)
+    """The sum of `a * b`, for which NumPy often needs no array of that size."""
+    if type(a) is type(b) is np.ndarray and a.shape == b.shape:
+        if -a.ndim in axis and 4 < len(a) <= LONG:
+            return _sum(np.einsum("i...,i...->...", a, b)[None], axis)
+        if -1 in axis and 16 <= a.shape[-1] <= LONG:
+            return _sum(np.vecdot(a, b)[..., None], axis)
+    return _sum(a * b, axis)
 
 
 def _rescaled(

@@ -1,5 +1,6 @@
 """Sliding windows, from which convolution and pooling are composed."""
 
+from collections.abc import Iterable
 from math import prod
 from typing import Any
 
@@ -10,8 +11,25 @@ from ..arrays import Array, device_of, implements, library
 from ..arrays.precision import narrowed, widened
 from ..core import Primitive, unchanged
 from .batching import leading_axes_rule
+from .recycling import blank_like, is_large
 from .shapes import Shape, as_shape
 from .views import Selection
+
+Margins = tuple[tuple[int, int], ...]  # the zeros before and after each axis
+
+
+def framing(pixels: Shape, margins: Iterable[tuple[int, int]]) -> tuple[Shape, Any, Any]:
+    """The size with margins, and the index of what both share, with them and without.
+
+    A negative margin crops.
+    """
+    sizes, outer, inner = [], [], []
+    for n, (before, after) in zip(pixels, margins):
+        sizes.append(size := before + n + after)
+        start, stop = (min(max(end, 0), size) for end in (before, before + n))
+        outer.append(slice(start, stop))
+        inner.append(slice(start - before, stop - before))
+    return tuple(sizes), (..., *outer), (..., *inner)
 
 
 def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
@@ -31,7 +49,11 @@ def _windows(x: Array, size: Shape, stride: Shape, dilation: Shape) -> Array:
 
 def _overlap_add(parts: Array, shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Array:
     """Zeros of this shape, to which each window is added in its place."""
-    out = library(device_of(parts)).zeros(shape, parts.dtype)
+    if is_large(parts):  # laid out as they are
+        out = blank_like(parts[..., *[0] * len(size), *[slice(None)] * len(size)], shape=shape)
+        out.fill(0)
+    else:
+        out = library(device_of(parts)).zeros(shape, parts.dtype)
     places = _windows(out, size, stride, dilation)
     overlap = any((k - 1) * d >= s for k, s, d in zip(size, stride, dilation))
     for offset in np.ndindex(size):  # windows may overlap, but their elements at one offset do not
@@ -59,14 +81,19 @@ overlap_add: Primitive = Primitive(
         parts, shape=(len(parts), *shape), **layout
     ),
 )
-# NumPy reduces a copy in row-major order many times as fast as the short axes of a view.
+
+
+def _compact(x: Array, first: Shape) -> Array:
+    """`x`, with these axes outermost in memory, where NumPy reduces them many times as fast."""
+    if type(x) is not np.ndarray:
+        return x
+    out = blank_like(x, first=[i + x.ndim for i in first])
+    out[...] = x
+    return out
+
+
 compact = Primitive(
-    lambda x: np.ascontiguousarray(x) if type(x) is np.ndarray else x,
-    unchanged,
-    name="compact",
-    elementwise=True,
-    selects=True,
-    inline=True,
+    _compact, unchanged, name="compact", elementwise=True, selects=True, inline=True
 )
 
 

@@ -41,12 +41,34 @@ def test_a_convolution_by_rows(name, seed, monkeypatch):
     for constant, choices in ("NARROW", [1]), ("SMALL", [1, 9000]), ("WIDE", [1, 20]):
         monkeypatch.setattr(by_rows, constant, pick(choices))
     monkeypatch.setattr(by_rows, "CACHED", pick([1, 2**20]))
-    settings = {"stride": sizes(1, 2, 2, 3), "padding": sizes(0, 1, 4), "groups": pick([1, 2])}
+    settings = {"stride": sizes(1, 2, 2, 3), "padding": sizes(0, 1, 4), "groups": pick([1, 2, 4])}
     settings |= {"kernel_size": sizes(1, 2, 3, 4, 5), "dilation": sizes(1, 1, 1, 1, 2)}
     if name == "ConvTranspose2d":
         settings["output_padding"] = tuple(pick(range(s)) for s in settings["stride"])
-    layers = [getattr(library, name)(4, 6, **settings) for library in (nn, torch.nn)]
+    layers = [getattr(library, name)(4, 8, **settings) for library in (nn, torch.nn)]
     agree(*layers, mg.random.normal((5, 4, *sizes(9, 10, 11))))
+
+
+def test_transforms_of_a_network_are_the_same_by_rows(monkeypatch):
+    layers = nn.Conv2d(2, 6, 3, 1, 1), nn.BatchNorm(6).eval(), mg.relu, nn.MaxPool2d(2)
+    model = nn.Sequential(*layers, nn.GroupNorm(2, 6), nn.ConvTranspose2d(6, 2, 3, 2))
+    x, v = mg.random.normal((2, 8, 2, 20, 20))
+
+    def loss(x):
+        out = model(x)
+        out[:, 0] += 1
+        return np.sin(out).sum()
+
+    @mg.no_grad()
+    def results():
+        second = mg.jvp(mg.grad(loss), (x,), (v,))[1], mg.grad(lambda x: mg.grad(loss)(x).std())(x)
+        return *second, mg.vmap(mg.grad(loss))(np.stack([x, v]))
+
+    found = results()
+    monkeypatch.setattr(by_rows, "NARROW", np.inf)
+    monkeypatch.setattr(recycling, "SMALLEST", np.inf)
+    for got, wanted in zip(found, results(), strict=True):
+        assert_allclose(got, wanted, atol=1e-10)
 
 
 def test_a_nan_reaches_only_its_own_window():
@@ -62,13 +84,20 @@ def test_a_nan_reaches_only_its_own_window():
         (lambda: nn.LayerNorm(20), lambda: torch.nn.LayerNorm(20)),
         (lambda: nn.LayerNorm((18, 20)), lambda: torch.nn.LayerNorm((18, 20))),
         (lambda: nn.GroupNorm(2, 6), lambda: torch.nn.GroupNorm(2, 6)),
-        (lambda: mg.relu, lambda: torch.relu),
+        (lambda: mg.relu, torch.nn.ReLU),
+        (lambda: nn.MaxPool2d(2), lambda: torch.nn.MaxPool2d(2)),
+        (lambda: nn.AvgPool2d(3, 2), lambda: torch.nn.AvgPool2d(3, 2)),
         (lambda: mg.softmax, lambda: torch.nn.Softmax(-1)),
         (lambda: mg.log_softmax, lambda: torch.nn.LogSoftmax(-1)),
     ],
 )
-def test_a_large_batch(ours, theirs):
-    agree(ours(), theirs(), mg.random.normal((9, 6, 18, 20)))
+@pytest.mark.parametrize("after_a_convolution", [False, True])  # which leaves the channels last
+def test_a_large_batch(ours, theirs, after_a_convolution):
+    ours, theirs = ours(), theirs()
+    if after_a_convolution:
+        ours = nn.Sequential(nn.Conv2d(6, 6, 1), ours)
+        theirs = torch.nn.Sequential(torch.nn.Conv2d(6, 6, 1), theirs)
+    agree(ours, theirs, mg.random.normal((9, 6, 18, 20)))
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])

@@ -13,9 +13,8 @@ from math import gcd, prod
 from typing import Any
 
 from ...ops import correlation
-from ...ops.correlation import Margins, framing
 from ...ops.shapes import along
-from ...ops.windows import windows
+from ...ops.windows import Margins, framing, windows
 from ...tracing import Equation
 from ..kernels.fuse import kernel_of
 from ..kernels.tiling import WIDEST, best_tiling
