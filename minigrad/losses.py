@@ -253,7 +253,7 @@ def _one_hot(labels: Array, scores: Value) -> Array:
     return labels[..., None] == library(device_of(labels)).arange(scores.shape[-1])
 
 
-def _at_labels(scores: Value, labels: Array) -> Value:
+def _at_labels(scores: Array, labels: Array) -> Array:
     """Terms whose sum over the last axis is the score of each sample's class."""
     if scores.size > 4096 and not current().interpreter and scores.device == device_of(labels):
         return np.take_along_axis(scores, labels[..., None].astype(int), -1)

@@ -89,7 +89,8 @@ class _Recurrent(Module):
         first = self._first_state(state, x)
         last: list[list[Array]] = []
         live = None if lengths is None else _live_steps(lengths, x)
-        x = drawn_as(given, x if live is None else np.where(live, x, 0))
+        x = x if live is None else np.where(live, x, 0)
+        x = drawn_as(given, x)
         for k in range(self.num_layers):
             x = dropout(x, self.dropout) if k and self.training else x
             outputs = []

@@ -7,7 +7,7 @@ their channels last, where the next convolution wants them.
 """
 
 from collections.abc import Iterator
-from math import isfinite, prod
+from math import ceil, isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .recycling import blank
 from .shapes import Shape
 from .windows import framing
 
-NARROW, WIDE = 64, 512  # columns, below which a product is slow, and from which it is fastest
+NARROW, WIDE = 64, 512  # positions, below which a product is slow, and from which it is fastest
 SMALL = 10**6  # multiplications, up to which OpenBLAS neither copies its factors nor wakes threads
 CACHED = 2**20  # bytes
 
@@ -59,10 +59,10 @@ def has_phases(y: ndarray, size: Shape, stride: Shape) -> bool:
     return filled == prod(size) or (filled <= 2 * prod(size) and isfinite(abs(np.vdot(y, y))))
 
 
-def spread(y: ndarray, w: ndarray, pixels: Shape, stride: Shape, margins: Any) -> ndarray:
+def spread(y: Array, w: Array, pixels: Shape, stride: Shape, margins: Any) -> ndarray:
     """Pixels that lie a stride apart meet the same taps: each such phase is a correlation."""
-    taps = [-(-k // s) for k, s in zip(w.shape[3:], stride)]
-    filled = np.zeros((*w.shape[:3], *np.multiply(taps, stride)), w.dtype)
+    taps = [ceil(k / s) for k, s in zip(w.shape[3:], stride)]
+    filled: Array = np.zeros((*w.shape[:3], *np.multiply(taps, stride)), w.dtype)
     filled[..., *map(slice, w.shape[3:])] = w
     phases, ones = list(np.ndindex(stride)), (1,) * len(stride)
     mirrored = [[slice(i - s, None, -s) for i, s in zip(phase, stride)] for phase in phases]
@@ -74,8 +74,9 @@ def spread(y: ndarray, w: ndarray, pixels: Shape, stride: Shape, margins: Any) -
         for (n, s, before), k, m in zip(axes, taps, y.shape[3:])
     ]
     responses = correlate(y, filters, stride=ones, dilation=ones, margins=rest)
+    parts: list[Array] = np.split(responses, len(phases), 2)
     out = _images(y, w.shape[2], pixels)
-    for phase, part in zip(phases, np.split(responses, len(phases), 2)):
+    for phase, part in zip(phases, parts):
         target = out[..., *[slice((i - b) % s, None, s) for i, (_, s, b) in zip(phase, axes)]]
         firsts = [int(i < before % s) for i, (_, s, before) in zip(phase, axes)]
         target[...] = part[..., *[slice(i, i + n) for i, n in zip(firsts, target.shape[3:])]]
@@ -90,28 +91,20 @@ def _positions(x: ndarray, size: Shape, stride: Shape, dilation: Shape, margins:
 def _matrices(
     x: ndarray, size: Shape, depth: int, stride: Shape, dilation: Shape, margins: Any
 ) -> Iterator[tuple[slice, ndarray]]:
-    """For each run of images: (the run, its windows as (groups, row, positions, size * C)).
-
-    A run is as long as suits a product with `depth` filters.
-    """
+    """For `depth` filters, runs of images with their windows (groups, row, positions, size * C)."""
     positions = _positions(x, size, stride, dilation, margins)
     axes = [(1, 1, 1, 1, (0, 0)), *zip(positions, size, stride, dilation, margins)]  # of a signal
     (height, tall, down, apart, _), (width, wide, across, gap, _) = axes[-2:]
     x = _by_row(x).swapaxes(1, 2)
     sizes, outer, inner = framing(x.shape[2:4], [axis[-1] for axis in axes[-2:]])
     groups, total, *_, channels = x.shape
-    count = SMALL // (depth * tall * wide * channels * width)
-    if count * width < NARROW:
-        count = 1 + WIDE // width
-    else:
-        count = min(count, max(CACHED // (x.nbytes // total * wide), 1 + WIDE // 2 // width))
-    count = -(-total // -(-total // count))  # runs of about equal length
+    count = _run_length(total, width, depth * tall * wide * channels, x.nbytes // total * wide)
 
     framed = blank((groups, count, *sizes, channels), x.dtype)
     framed.fill(0)
     group, image, row, pixel, item = framed.strides
     shape = groups, count, width, sizes[0], wide * channels
-    strides = group, image, pixel * across, row, pixel * gap, item
+    strides: Shape = group, image, pixel * across, row, pixel * gap, item
     pieces = ndarray((*shape[:4], wide, channels), x.dtype, framed, strides=strides)
     memory = blank(shape, x.dtype)
     if channels > 1:  # NumPy copies a short piece twice as fast if it takes it for one element
@@ -131,7 +124,17 @@ def _matrices(
         yield run, windows[:, :, : n * width].reshape(groups, height, n * width, -1)
 
 
-def _images(like: ndarray, channels: int, pixels: Shape) -> ndarray:
+def _run_length(total: int, width: int, weights: int, copied: int) -> int:
+    """How many images to take at once, each of `width` positions a row and `copied` bytes."""
+    count = SMALL // (weights * width)
+    if count * width < NARROW:
+        count = 1 + WIDE // width
+    else:
+        count = min(count, max(CACHED // copied, 1 + WIDE // 2 // width))
+    return ceil(total / ceil(total / count))  # runs of about equal length
+
+
+def _images(like: ndarray, channels: int, pixels: Shape) -> Array:
     """Blank ones, with their channels last in memory."""
     out = blank((*like.shape[:2], *pixels, channels), like.dtype)
     return out.transpose(0, 1, -1, *range(2, 2 + len(pixels)))
