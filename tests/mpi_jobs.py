@@ -162,7 +162,7 @@ class Running(nn.Module):
         return x
 
 
-def fail(how):
+def fail(how, comm=WORLD):
     def freeze(history):
         model.layers[0].weight.requires_grad = RANK == 0
 
@@ -184,7 +184,32 @@ def fail(how):
         "frozen": {"model": model, "callbacks": [freeze]},
         "validation": {"validation": None if RANK else (X, Y)},
     }
-    train(WORLD, **settings[how])
+    train(comm, **settings[how])
+
+
+def refusals():
+    """Those that all ranks make together, so that they can go on to the next."""
+
+    class Patient(MPI.Intracomm):
+        def Abort(self, code):
+            aborted.append(how)
+
+    aborted = []
+    messages = {
+        "data": "differ in: data",
+        "epochs": "differ in: epochs",
+        "batch norm": "BatchNorm layers.0 measures its batch",
+        "mixed rows": "depends on other rows",
+        "mixed in training": "depends on other rows",
+        "running mean": "State layers.0.mean depends on the rows",
+        "loss": "differ in: loss_or_penalty",
+        "frozen": "differ in: model",
+        "validation": "differ in: validation",
+    }
+    for how, message in messages.items():
+        with np.testing.assert_raises_regex(ValueError, message):
+            fail(how, Patient(WORLD))
+    assert aborted == list(messages)
 
 
 if __name__ == "__main__":

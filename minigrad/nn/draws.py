@@ -1,27 +1,70 @@
-"""Finding the attributes that a constructor draws at random.
+"""The Python numbers that a constructor draws at random, which a module's state holds.
 
 A Python number is usually a setting, which a loaded state must leave alone. A drawn one is part of
 the model, and only the code that made it tells the two apart.
 """
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from inspect import isfunction, unwrap
 from types import CodeType
 from typing import Any
 
-from .members import codes, is_ours
+import numpy as np
+
+from ..tracing import trees
+from .members import Member, Model, codes, is_ours
 from .results import CONSTRUCTORS
 
 DRAWS = {"random", "rand", "randn", "randint", "randrange", "integers", "uniform", "normal"}
 DRAWS |= {"gauss", "standard_normal", "choice", "choices", "permutation", "shuffle", "rvs"}
 DRAWS |= {"default_rng", "RandomState", "Random"}
 IN_PLACE = {"append", "extend", "insert", "shuffle"}
+_PYTHONS = (bool, int, float)
+
+
+def drawn_numbers(held: list[Member]) -> dict[str, list[Any]]:
+    """Those of the modules among these members, by the path of their attribute."""
+    return {path: _python_numbers(vars(m.item)[key]) for path, (m, key) in _drawn(held).items()}
+
+
+def redrawn(held: list[Member], arrays: Mapping[str, np.ndarray]) -> list[tuple[Member, str, Any]]:
+    """The drawn attributes with the numbers in `arrays`, as arguments for `replace`."""
+    found = []
+    for path, (module, key) in _drawn(held).items():
+        if (array := arrays.get(path)) is None:
+            continue
+        old, numbers = vars(module.item)[key], array.ravel().tolist()
+        if type(old) in (list, tuple) and all(type(x) in _PYTHONS for x in old):
+            if len(old) != len(numbers):  # its length was drawn too
+                old = type(old)(numbers)
+        elif (n := len(_python_numbers(old))) != len(numbers):
+            raise ValueError(f"{path} holds {n} drawn numbers, but the state has {len(numbers)}.")
+        rest = iter(numbers)
+        new = [type(x)(next(rest)) if type(x) in _PYTHONS else x for x in trees.leaves(old)]
+        found.append((module, key, trees.rebuilt(old, new)))
+    return found
+
+
+def _drawn(held: list[Member]) -> dict[str, tuple[Member, str]]:
+    """The places of drawn Python numbers, or of containers of them, by path."""
+    places = {}
+    for member in held:
+        kind: type = type(member.item)
+        if isinstance(member.item, Model):
+            for key in sorted(_drawn_attributes(kind) & vars(member.item).keys()):
+                if _python_numbers(vars(member.item)[key]):
+                    places[f"{member.path}.{key}".lstrip(".")] = member, key
+    return places
+
+
+def _python_numbers(tree: Any) -> list[Any]:
+    return [x for x in trees.leaves(tree) if type(x) in _PYTHONS]
 
 
 @lru_cache(maxsize=256)
-def drawn_attributes(kind: type) -> set[str]:
+def _drawn_attributes(kind: type) -> set[str]:
     """Those that a statement assigns from a draw, or from a variable that holds one."""
     drawn: set[str] = set()
     for base in kind.__mro__:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..core import Value
-from .arrays import MARK
 from .members import Member, is_numbers
+from .snapshots import MARK
 
 TRANSPOSED = (
     "{} seems to come from PyTorch, whose Linear keeps its weight as (out, in) where a Layer has "

@@ -11,15 +11,15 @@ import numpy as np
 from ..arrays import ArrayLike, as_array, device_name, devices_in_use, is_on_device, moved
 from ..core import DATA, GRAD, MODE, Mode, State, Value, current, read, write
 from . import copies
-from .arrays import MARK, arrays_of, put_arrays, take_draws
 from .assignment import WATCHED, check_has_effect, check_replacement
 from .columns import check_columns, trained_columns
+from .draws import drawn_numbers, redrawn
 from .evaluation import TrainingFlag
 from .layouts import in_our_layout
 from .members import Member, Model, is_numbers, members, replace
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
 from .settings import flag, float_type
-from .snapshots import restore, snapshot
+from .snapshots import MARK, arrays_of, put_arrays, restore, snapshot
 
 _ARRAYS = (np.ndarray, Value)  # quicker to rule out than to ask whether they are data frames
 GAVE_A_TUPLE = (
@@ -84,7 +84,7 @@ class Module(Model):
 
     def named_parameters(self) -> list[tuple[str, Value]]:
         """Every parameter, frozen or not, each once, as pairs like ("layers.0.weight", value)."""
-        return [(name, v) for name, v in self._leaves().items() if not isinstance(v, State)]
+        return [(name, v) for name, v in named_leaves(self).items() if not isinstance(v, State)]
 
     def parameters(self) -> list[Value]:
         """The values of `named_parameters()`, in the same order."""
@@ -121,7 +121,7 @@ class Module(Model):
     def to(self, device: str) -> Self:
         """Move the parameters and other leaves to "cpu" or "cuda", in place. Optimizers follow."""
         device = device_name(device)
-        self._leaves()  # for its complaints
+        named_leaves(self)  # for its complaints
         held = [m.item for m in members(self) if isinstance(m.item, Value)]
         leaving = [value for value in held if value.op is None and value.device != device]
         fields = [(value, name) for value in leaving for name in (DATA, GRAD)]
@@ -165,14 +165,16 @@ class Module(Model):
         """
         held = members(self)
         leaves, state = _leaves(held), in_our_layout(state, held, layout)
-        arrays = {k: as_array(state.pop(k)) for k in list(state) if str(k).endswith(MARK)}
+        marked = [name for name in state if str(name).endswith(MARK)]
+        arrays = {name.removesuffix(MARK): as_array(state.pop(name)) for name in marked}
         if not flag("strict", strict):
             if shared := [name for name in leaves if name in state]:  # else, refuse as ever
                 leaves, state = {k: leaves[k] for k in shared}, {k: state[k] for k in shared}
         elif not any(m.path in state for m in held if not m.direct):
             # An older file holds direct members only.
             leaves = {m.path: m.item for m in held if m.direct and m.path in leaves}
-        draws = take_draws(held, arrays)
+        draws, drawn = redrawn(held, arrays), drawn_numbers(held)
+        arrays = {path: array for path, array in arrays.items() if path not in drawn}
         restore(leaves, state)
         for draw in draws:
             replace(*draw)
@@ -187,9 +189,6 @@ class Module(Model):
 
     __getstate__, __setstate__ = copies.get_state, copies.set_state
     __deepcopy__ = copies.deep_copy
-
-    def _leaves(self) -> dict[str, Value]:
-        return _leaves(members(self))
 
 
 class Sequential(Module):
@@ -233,9 +232,14 @@ class Sequential(Module):
         return f"{type(self).__name__}(\n{indent(''.join(lines), '  ')})"
 
 
+def named_leaves(module: Module) -> dict[str, Value]:
+    """Its parameters and `State`s, by name."""
+    return _leaves(members(module))
+
+
 def input_device(model: Any) -> str:
     """Where a model wants its input: with its first parameter, or failing that its first State."""
-    leaves = model._leaves().values() if devices_in_use() and isinstance(model, Module) else ()
+    leaves = named_leaves(model).values() if devices_in_use() and isinstance(model, Module) else ()
     return next((v.device for v in sorted(leaves, key=lambda v: isinstance(v, State))), "cpu")
 
 

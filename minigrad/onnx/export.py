@@ -14,6 +14,7 @@ from ..core import DATA
 from ..extras import require
 from ..nn import Module
 from ..nn.evaluation import evaluating
+from ..nn.module import named_leaves
 from ..ops import indexing
 from ..saving.archive import FilePath
 from ..saving.states import check_kinds
@@ -134,7 +135,7 @@ def _graph(model: Module, rows: Tree, size: int | None) -> Graph:
     for name, x in zip(graph.inputs, trace.inputs):
         translation.names[x], graph.ports[name] = name, Port(x.dtype, x.shape)
 
-    titles = {value: name for name, value in model._leaves().items()}
+    titles = {value: name for name, value in named_leaves(model).items()}
     program = needed(trace.program(list(results.values())))
     atoms = [*program.outputs, *[arg for node in program.equations for arg in node.args]]
     if any(map(is_complex, atoms)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from functools import wraps
@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import losses, nn, optim, random
 from ..core import State
-from ..nn.settings import amount, count, flag
+from ..nn.settings import amount, choice, count, flag
 from ..training import fit, predict
 from ..training.data.arrays import as_rows
 from ..training.data.dataset import Dataset, as_weights, check_some_weight
@@ -236,8 +236,8 @@ class BaseMLP(BaseEstimator):
         return data.take(training), data.take(held_out)
 
     def _check_settings(self, partial: bool) -> None:
-        choose("solver", self.solver, ("adam", "sgd"))
-        choose("learning_rate", self.learning_rate, ("constant", "invscaling", "adaptive"))
+        choice("solver", self.solver, ("adam", "sgd"))
+        choice("learning_rate", self.learning_rate, ("constant", "invscaling", "adaptive"))
         for name in ("alpha", "tol", "power_t", "learning_rate_init", "epsilon"):
             amount(name, getattr(self, name))
         for name in ("validation_fraction", "beta_1", "beta_2", "dropout"):
@@ -254,13 +254,6 @@ class BaseMLP(BaseEstimator):
             count("batch_size", self.batch_size)
         if partial and self.early_stopping:
             raise ValueError("partial_fit runs one epoch, so it needs early_stopping=False.")
-
-
-def choose(name: str, setting: Any, choices: Collection[str]) -> str:
-    """`setting`, if it is one of `choices`."""
-    if not isinstance(setting, str) or setting not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}, not {setting!r}.")
-    return setting
 
 
 class _Penalty:

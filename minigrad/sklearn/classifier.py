@@ -14,11 +14,12 @@ from sklearn.utils.validation import column_or_1d
 
 from .. import losses
 from ..core import Value
+from ..nn.settings import choice
 from ..ops.activations import log_softmax
 from ..training.data.class_weights import weigh_classes, weights_of
 from ..training.data.dataset import Dataset
 from ..training.step import Loss
-from .base import BaseMLP, choose
+from .base import BaseMLP
 
 LOSSES: dict[str, Loss] = {
     "log_loss": losses.cross_entropy,
@@ -136,7 +137,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def _loss(self) -> Loss:
         if _is_likelihood(self) and (self._multilabel or self.n_outputs_ == 1):
             return _logistic_loss
-        return self.loss if callable(self.loss) else LOSSES[choose("loss", self.loss, LOSSES)]
+        return self.loss if callable(self.loss) else LOSSES[choice("loss", self.loss, LOSSES)]
 
     def _decide(self, scores: np.ndarray) -> np.ndarray:
         if self._multilabel:

@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_array
 
 from .. import losses
 from ..core import Value
+from ..nn.settings import choice
 from ..training.step import Loss
-from .base import FLOATS, BaseMLP, choose
+from .base import FLOATS, BaseMLP
 
 
 def _squared_error(prediction: Any, target: Any, weight: Any = None) -> Value:
@@ -64,7 +65,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, BaseMLP):
         return y, weight, y.shape[1]
 
     def _loss(self) -> Loss:
-        return self.loss if callable(self.loss) else LOSSES[choose("loss", self.loss, LOSSES)]
+        return self.loss if callable(self.loss) else LOSSES[choice("loss", self.loss, LOSSES)]
 
     def _score(self, outputs: np.ndarray, y: np.ndarray, weight: Any) -> float:
         """`r2_score`, without the checks that would take longer than a small epoch."""

@@ -25,6 +25,7 @@ from ..core import DATA, GRAD, Primitive, State, read, write
 from ..extras import require
 from ..nn import BatchNorm
 from ..nn.inputs import as_value
+from ..nn.module import named_leaves
 from ..recording import no_grad
 from ..tracing import Trace, innermost, trees
 from ..tracing.trees import Tree
@@ -238,7 +239,7 @@ def _settings(step: Step) -> tuple[str, float]:
 
 
 def _checksum(step: Step) -> tuple[int, ...]:
-    values = dict.fromkeys([random.counter(), *step.parameters, *step.model._leaves().values()])
+    values = dict.fromkeys([random.counter(), *step.parameters, *named_leaves(step.model).values()])
     return tuple(zlib.crc32(np.ascontiguousarray(read(v)).data) for v in values)
 
 
@@ -266,7 +267,7 @@ def _check_rows_are_independent(step: Step, x: Tree) -> None:
 
 def _try_out(step: Step, x: Tree, rows: np.ndarray) -> tuple[list[Any], dict[str, Array], bool]:
     """What the model gives, the `State`s that it would leave, and whether it draws."""
-    before, leaves = read(random.counter()), step.model._leaves()
+    before, leaves = read(random.counter()), named_leaves(step.model)
     with dry_run(step, len(rows)), no_grad():
         results = trees.leaves(called(step.model, trees.mapped(lambda array: array[rows], x)))
         if any(getattr(result, "shape", ())[:1] != rows.shape for result in results):

@@ -14,7 +14,7 @@ from ..core import GRAD, State, Value, read, write
 from ..cores import SMALL_PRODUCT
 from ..nn import Module
 from ..nn.inputs import as_value
-from ..nn.module import input_device, name_of
+from ..nn.module import input_device, name_of, named_leaves
 from ..nn.settings import amount
 from ..ops.checks import check, check_finite
 from ..optim import Optimizer, clip_grad_norm
@@ -58,7 +58,7 @@ class Step:
         clip_norm: float | None = None,
     ) -> None:
         check_kinds(model, "None" if optimizer is None else optimizer)
-        leaves = model._leaves()
+        leaves = named_leaves(model)
         names = {value: name for name, value in leaves.items() if not isinstance(value, State)}
         if names.keys().isdisjoint(optimizer.params):
             raise ValueError(

@@ -326,7 +326,7 @@ def steps(model, x, target, loss=losses.mse, optimizer=optim.Adam, device="cpu")
         optim.clip_grad_norm(model.parameters(), 1.0)
         optim.clip_grad_value(model.parameters(), 0.5)
         opt.step()
-    assert devices(list(model._leaves().values())) == {device}
+    assert devices(list(nn.module.named_leaves(model).values())) == {device}
     return numbers(model, opt)
 
 

@@ -187,8 +187,8 @@ def test_a_regressors_own_loss_is_what_it_minimizes():
 @pytest.mark.parametrize(
     "settings, message",
     [
-        ({"solver": "lbfgs"}, "solver must be one of"),
-        ({"loss": "mse"}, "loss must be one of"),
+        ({"solver": "lbfgs"}, "solver must be 'adam' or"),
+        ({"loss": "mse"}, "loss must be 'log_loss' or"),
         ({"activation": "soft"}, "No activation is named"),
         ({"hidden_layer_sizes": (4, 0)}, "hidden_layer_sizes must be at least 1"),
         ({"hidden_layer_sizes": 5, "warm_start": True}, "set warm_start=False"),

@@ -70,20 +70,15 @@ def test_one_rank_prints_and_saves_and_all_resume(tmp_path):
     [
         ("callback", "OSError: the disk is full"),
         ("setting", "batch_size must be at least 1"),
-        ("data", "differ in: data"),
-        ("epochs", "differ in: epochs"),
-        ("batch norm", "BatchNorm layers.0 measures its batch"),
-        ("mixed rows", "depends on other rows"),
-        ("mixed in training", "depends on other rows"),
-        ("running mean", "State layers.0.mean depends on the rows"),
-        ("loss", "differ in: loss_or_penalty"),
-        ("frozen", "differ in: model"),
-        ("validation", "differ in: validation"),
     ],
 )
 def test_an_error_ends_the_job(how, message):
     result = launch(2, "fail", how, runner=())  # `-m mpi4py` would end it for us
     assert result.returncode and message in result.stderr and "done" not in result.stdout
+
+
+def test_jobs_that_differ_or_mix_rows_are_refused():
+    succeed(2, "refusals")
 
 
 def test_without_mpi4py_fit_says_how_to_install_it(monkeypatch):

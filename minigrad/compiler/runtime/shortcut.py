@@ -6,6 +6,8 @@ That saves a third of a small step's time.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -64,7 +66,7 @@ class Shortcut:
         elif isinstance(item, list | tuple | dict) and self._pins.is_branch(item):
             self.expect_items(item, x)
         elif self._pins.is_object(item):
-            self.terms.append(f"id({x}) == {id(item)}")
+            self.terms.append(f"id({x}) == {name(id(item))}")
         else:
             self._possible = False
 
@@ -74,4 +76,11 @@ class Shortcut:
             return lambda *args: None
         leaves = ", ".join([*self._leaves, "None,"])
         test = " and ".join(self.terms)
-        return eval(f"lambda {parameters}: ({leaves}) if {test} else None", self._names)
+        ready = eval(_compiled(f"lambda {parameters}: ({leaves}) if {test} else None"), self._names)
+        ready.__code__ = ready.__code__.replace()  # its own copy, which Python specialises for it
+        return ready
+
+
+@lru_cache(maxsize=32)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<shortcut>", "eval")

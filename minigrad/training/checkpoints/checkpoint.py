@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...nn.module import named_leaves
 from ...optim import schedules
 from ...saving import archive
 from ...saving.archive import FIT, Arrays
@@ -148,7 +149,7 @@ class Checkpoint:
     def _settings(self, hidden: Container[str] = ()) -> dict[str, str]:
         model, optimizer = self.run.step.model, self.run.step.optimizer
         modules = [module for path, module in model.named_modules() if path not in hidden]
-        leaves = [(path, leaf) for path, leaf in model._leaves().items() if path not in hidden]
+        leaves = [(path, leaf) for path, leaf in named_leaves(model).items() if path not in hidden]
         frozen = [path for path, p in model.named_parameters() if not p.requires_grad]
         described = {
             "layers": [f"{type(m).__name__}({m.describe()})" for m in modules],

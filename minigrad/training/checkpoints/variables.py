@@ -14,6 +14,7 @@ import numpy as np
 
 from ...core import Value
 from ...nn.members import codes
+from ...nn.module import named_leaves
 from ...saving.archive import OPTIMIZER
 from ..step import Step
 from .fingerprints import fingerprint
@@ -144,7 +145,8 @@ class Variables:
         roots = dict([*model.named_modules(), *model.named_parameters()])
         roots |= {OPTIMIZER: step.optimizer, "<loss>": step.loss, "<penalty>": step.penalty}
         roots |= {"<np.random>": np.random, "<random>": random}
-        saved = {*step.parameters, *model._leaves().values(), *step.optimizer._states().values()}
+        saved = {*step.parameters, *named_leaves(model).values()}
+        saved.update(step.optimizer._states().values())
         found = {}
         seen: set[int] = set()
         for group in (roots, *others):
