@@ -128,7 +128,8 @@ class Jitted:
         Returns the results as plain arrays, stacked along a new first axis. If a call raises, the
         earlier ones keep their effects.
         """
-        return scan_calls(self.__wrapped__, _Scanned(self).rows, stacks, shared)
+        looped = _Derived(self, functools.partial(over_rows, self.__wrapped__), (self._owner,))
+        return scan_calls(self.__wrapped__, looped.rows, stacks, shared)
 
     def explain(self) -> str:
         """How this thread's last call ran: what was fused, what NumPy ran, and the compile time."""
@@ -152,19 +153,8 @@ class Jitted:
         if found is None:
             # A dataclass of settings, whose floats decide branches, is one object after all.
             may_pin = bool(pins.dataclasses_in((args, kwargs)))
-            may_fail = optional or has_graph
-            found = cache.refused.get(key) if may_pin or may_fail else None
-            try:
-                if found is None:
-                    found = self._compile(Invocation(self.__wrapped__, args, kwargs, pins))
-                    variants = [found, *cache.variants.pop(key, [])][:MOST_VARIANTS]
-                    _remember(cache.variants, key, variants)
-            except Exception as error:
-                if not (may_pin or (may_fail and isinstance(error, TraceError))):
-                    raise
-                found = Uncompiled(str(error))
-                if isinstance(error, TraceError):
-                    _remember(cache.refused, key, found)
+            caught = Exception if may_pin else TraceError if optional or has_graph else ()
+            found = self._add_variant(key, Invocation(self.__wrapped__, args, kwargs, pins), caught)
             if may_pin and isinstance(found, Uncompiled):
                 return self._find(args, kwargs, optional, pins._replace(dataclasses=True))
         cache.last = found
@@ -177,6 +167,21 @@ class Jitted:
             return self._find(args, kwargs, optional, pins._replace(values=True))
         return found, leaves, pins
 
+    def _add_variant(self, key: Hashable, call: Invocation, caught: Any) -> Executable | Uncompiled:
+        """`caught` are the errors after which there is another way to make the call."""
+        cache = self._cache
+        if caught and key in cache.refused:
+            return cache.refused[key]
+        try:
+            found = self._compile(call)
+        except caught as error:
+            found = Uncompiled(str(error))
+            if isinstance(error, TraceError):
+                _remember(cache.refused, key, found)
+        else:
+            _remember(cache.variants, key, [found, *cache.variants.pop(key, [])][:MOST_VARIANTS])
+        return found
+
     def _compile(self, call: Invocation) -> Executable | Uncompiled:
         target = machine.host()  # without llvmlite, fail before the function runs
         cache, mode = self._cache, current()
@@ -186,7 +191,7 @@ class Jitted:
                 return executable
         cache.traces += 1
         if cache.traces == MANY_TRACES and not (self._strict or self._optional):
-            warnings.warn(KEEPS_TRACING.format(self, MANY_TRACES), stacklevel=4)
+            warnings.warn(KEEPS_TRACING.format(self, MANY_TRACES), stacklevel=5)
         with _collector_paused():
             try:
                 captured = capture(*call, self._strict)
@@ -203,7 +208,9 @@ class Jitted:
             return Executable(compiled, captured.guards, connector.values)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
-        return self if instance is None else _Method(self, instance)
+        if instance is None or self._owner:
+            return self
+        return _Derived(self, MethodType(self.__wrapped__, instance), id(instance))
 
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
@@ -215,25 +222,12 @@ class Jitted:
         return f"jit({self.__wrapped__!r})"
 
 
-class _Method(Jitted):
-    """A jitted method of one object. It keeps its executables in the function's cache."""
+class _Derived(Jitted):
+    """A jitted function as the method of one object, or in a loop. It shares its cache."""
 
-    def __init__(self, jitted: Jitted, instance: Any) -> None:
-        self.__wrapped__, self._cache = MethodType(jitted.__wrapped__, instance), jitted._cache
-        self._strict, self._optional, self._shared = jitted._strict, False, jitted._shared
-        self._owner = id(instance)
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Jitted:
-        return self
-
-
-class _Scanned(Jitted):
-    """A jitted function in a loop over rows. It keeps its executables in the function's cache."""
-
-    def __init__(self, jitted: Jitted) -> None:
-        self.__wrapped__ = functools.partial(over_rows, jitted.__wrapped__)
-        self._cache, self._shared = jitted._cache, jitted._shared
-        self._strict, self._optional, self._owner = jitted._strict, False, ("scan", jitted._owner)
+    def __init__(self, jitted: Jitted, function: Callable[..., Any], owner: Hashable) -> None:
+        self.__wrapped__, self._owner, self._optional = function, owner, False
+        self._cache, self._shared, self._strict = jitted._cache, jitted._shared, jitted._strict
 
     def rows(self, stacks: Any, shared: Any, start: int, stop: int, length: int) -> Any:
         """Run rows `start:stop` by a trace for `length` rows. Gives `(results,)`, or else None."""

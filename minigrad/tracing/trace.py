@@ -35,7 +35,17 @@ from ..frames import users_line
 from ..ops import arithmetic, indexing, products, shapes
 from ..ops.creation import transfer
 from .program import Atom, Equation, Loop, Program, Var
-from .tracer import NUMBERS, TraceError, Tracer, are_bare, example_of, innermost, number, refusal
+from .tracer import (
+    NUMBERS,
+    SCALARS,
+    TraceError,
+    Tracer,
+    are_bare,
+    example_of,
+    innermost,
+    number,
+    refusal,
+)
 
 NEEDS_NUMBERS = (
     "{} needs the numbers, but under jit they are not known until the compiled code runs. {}"
@@ -56,7 +66,7 @@ CHANGES_ARGUMENT = (
     "on. Write to a copy (`x = x.copy()`) and return it, or assign to `v.data`."
 )
 
-_VIEWS = (shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem)
+_VIEWS = {shapes.reshape, shapes.transpose, shapes.broadcast, indexing.getitem}
 
 Field = tuple[Value, str]  # a Value's DATA or GRAD
 
@@ -82,7 +92,7 @@ class Traced(Tracer):
         self.is_constant = is_constant
         is_number = type(example) in NUMBERS
         shape, dtype = ((), NUMBERS[type(example)]) if is_number else (example.shape, example.dtype)
-        super().__init__(trace, shape, dtype, is_number)
+        Tracer.__init__(self, trace, shape, dtype, is_number)
         self.example, self.variable = example, Var(shape, dtype, is_number)
 
     def __contents__(self) -> None:
@@ -179,13 +189,12 @@ class Trace(Interpreter):
     def evaluate(self, op: Primitive, arrays: Any, params: dict[str, Any]) -> Any:
         if op is transfer:
             self.give_up()
+        has_tracer = False
         for x in arrays:
             if type(x) is Traced and x.is_constant:
                 return self.wrap(self.evaluate(op, list(map(_unwrapped, arrays)), params))
-        for x in arrays:
-            if isinstance(x, Tracer):
-                break
-        else:
+            has_tracer = has_tracer or isinstance(x, Tracer)
+        if not has_tracer:
             if any(map(is_on_device, arrays)):
                 self.give_up()
             # A user's may read anything, so it runs at every call. A loop may be long.
@@ -207,13 +216,15 @@ class Trace(Interpreter):
         return out
 
     def _equation(self, op: Primitive, arrays: list[Array], params: dict[str, Any]) -> Any:
-        args = list(map(self.atom, arrays))
-        examples = [x.example if type(arg) is Var else x for x, arg in zip(arrays, args)]
-        is_view = op in _VIEWS and type(args[0]) is Var and not any(i.shape for i in args[1:])
-        if is_view:
-            examples[0] = np.asarray(examples[0])
-        if op is indexing.getitem and any(type(a) is Var and a.dtype == bool for a in args[1:]):
-            raise refusal(MASK)
+        args, examples = [], []
+        for x in arrays:
+            args.append(atom := x if type(x) in SCALARS else self.atom(x))
+            examples.append(x.example if type(atom) is Var else x)
+        if op in _VIEWS:
+            if type(args[0]) is Var and not any(index.shape for index in args[1:]):
+                examples[0] = np.asarray(examples[0])
+            if op is indexing.getitem and any(type(a) is Var and a.dtype == bool for a in args[1:]):
+                raise refusal(MASK)
 
         example = self._example(op, examples, args, params)
         if type(example) is tuple:

@@ -25,7 +25,7 @@ ONLY_NUMBERS = (
 )
 
 NUMBERS = {float: np.dtype(float), int: np.dtype(int), bool: np.dtype(bool)}
-_SCALARS = {*NUMBERS, np.float64, np.float32}
+SCALARS = {*NUMBERS, np.float64, np.float32}
 
 
 class TraceError(TypeError):
@@ -65,7 +65,7 @@ def are_bare(args: Sequence[Any]) -> bool:
         if (kind := type(x)) is np.ndarray:
             if x.dtype.kind not in "fiubc":
                 return False
-        elif kind not in _SCALARS and not (issubclass(kind, Tracer) and not x.successor):
+        elif kind not in SCALARS and not (issubclass(kind, Tracer) and not x.successor):
             return False
     return True
 
@@ -112,7 +112,7 @@ def _check_plain(operands: Any) -> None:
 
 def _on_plain_operands(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def operator(self: Tracer, other: Any) -> Any:
-        if type(other) not in _SCALARS and not isinstance(other, Tracer):
+        if type(other) not in SCALARS and not isinstance(other, Tracer):
             _check_plain([other])
         return method(self, other)
 

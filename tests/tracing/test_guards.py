@@ -162,6 +162,8 @@ CHANGES = [
     ("return str.format('{0.alpha}', cfg)", "", "cfg.alpha = 3.0"),
     ("return g(cfg)", "g = '{0.alpha}'.format", "cfg.alpha = 3.0"),
     ("return string.Formatter().format('{0.alpha}', cfg)", "", "cfg.alpha = 3.0"),
+    ("return t.format(cfg)", "class T(str): pass\nt = T('{0.alpha}')", "cfg.alpha = 3.0"),
+    ("return cfg.__getstate__()['alpha']", "", "cfg.alpha = 3.0"),
     *[
         (f"return {use}", f"ns = {kind}(k=1, inner=NS(sizes=[1], a=A)); twin = {kind}()", change)
         for use, kind, change in [

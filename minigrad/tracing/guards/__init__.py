@@ -116,7 +116,7 @@ class Guards:
         self.primitives = {x for x in met if isinstance(x, Primitive)}
         self.reaches_a_dataclass = any(id(x) in walk.met for x in self._dataclasses)
         self.events = tuple(walk.events) if walk.watched else None
-        stated = [part for fact in walk.facts.values() for part in (fact.template, *fact.operands)]
+        stated = [x for f in walk.facts.values() for x in (f.template, *f.subjects, *f.expected)]
         self.fingerprint = Fingerprint([self._call[0], *self._objects, *walk.visits, *stated])
         self.values = self.fingerprint.values
         walk.waiting.clear()  # it refers back to the walk, which would keep the model alive

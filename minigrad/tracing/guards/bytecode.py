@@ -27,6 +27,7 @@ CONTENTS = "<contents>"
 LAYOUT = ("shape", "ndim", "size", "dtype")  # what can be read from an array without its contents
 FORMATS = {"format", "format_map", "vformat", "get_field"}  # whose template may hold "{0.name}"
 
+_GIVE_EVERY_NAME = {"__getstate__", "__reduce__", "__reduce_ex__", "_get_kwargs"}
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
 _OPERATORS = {("COMPARE_OP", "=="), ("COMPARE_OP", "!="), ("BINARY_OP", "%"), ("BINARY_OP", "%=")}
 _NO_ARRAYS = {("global", name) for name in ("list", "tuple", "dict", "set", "str")}
@@ -99,6 +100,7 @@ def _instructions(code: CodeType) -> Iterator[_Instruction]:
             yield _Instruction("operator", None, joins, line)
         else:
             other = "name" if instruction.opcode in dis.hasname else op
+            arg = EVERY_NAME if other == "name" and arg in _GIVE_EVERY_NAME else arg
             yield _Instruction(_SYNONYMS.get(op, other), arg, joins, line)
         joins = False
 

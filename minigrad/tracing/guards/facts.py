@@ -49,11 +49,12 @@ class Place(NamedTuple):
 
 
 class Fact(NamedTuple):
-    """An expression, `template.format(*names of operands)`, that is true for now."""
+    """An expression, `template.format(*names of subjects and expected)`, that is true for now."""
 
     path: str
     template: str
-    operands: tuple[Any, ...]
+    subjects: tuple[Any, ...]  # what it reads
+    expected: tuple[Any, ...] = ()  # what it compares that with
     undo: Callable[[], Any] = lambda: None
     complaint: str = CHANGES  # if the function itself makes it false
     nbytes: int = 0
@@ -80,7 +81,7 @@ def conjunction(facts: Iterable[Fact], weak: Iterable[weakref.ref[Any]] = ()) ->
             operands[names.setdefault(id(operand), f"_{len(operands)}")] = operand
         return names[id(operand)]
 
-    terms += [fact.template.format(*map(name, fact.operands)) for fact in facts]
+    terms += [fact.template.format(*map(name, fact.subjects + fact.expected)) for fact in facts]
     namespace = {**operands, "same": same, "same_array": same_array, "same_items": same_items}
     exec(_compiled(" and ".join(terms) or "True"), namespace)
     hold = namespace.pop("hold")
@@ -151,10 +152,10 @@ def cell(owner: Any, path: str) -> Place:
 
 def about(place: Place, test: str, *expected: Any, **fields: Any) -> Fact:
     """The fact `test`, in which `{x}` is what the place holds and `{a}`, `{b}` are `expected`."""
-    slots = {name: f"{{{len(place.operands) + i}}}" for i, name in enumerate("ab")}
-    template = test.format(x=place.template, **slots)
+    first = len(place.operands)
+    template = test.format(x=place.template, a=f"{{{first}}}", b=f"{{{first + 1}}}")
     fields.setdefault("undo", place.restore)
-    return Fact(place.path, template, (*place.operands, *expected), **fields)
+    return Fact(place.path, template, place.operands, expected, **fields)
 
 
 def unchanged(place: Place) -> Fact:
@@ -209,7 +210,7 @@ def same_attribute_count(owner: Any, path: str) -> Fact:
     def detail() -> str:
         return "".join(f".{name}" for name in sorted((own.keys() ^ names) - free)[:1])
 
-    return Fact(path, test, (own,), undo, detail=detail)
+    return Fact(path, test, (own,), undo=undo, detail=detail)
 
 
 @lru_cache(maxsize=1024)
@@ -220,8 +221,10 @@ def _cached_properties(kind: type) -> set[str]:
 
 def same_definitions(kind: type) -> Fact:
     """Nothing was added to a class, or replaced in it."""
-    operands = definitions, kind, Definitions(definitions(kind).values())
-    return Fact(kind.__name__, "same_items({0}({1}).values(), {2})", operands)
+    expected = Definitions(definitions(kind).values())
+    return Fact(
+        kind.__name__, "same_items({0}({1}).values(), {2})", (definitions, kind), (expected,)
+    )
 
 
 def same_members(container: Any, path: str, in_full: bool) -> Fact:

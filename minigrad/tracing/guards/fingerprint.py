@@ -65,20 +65,20 @@ class Fingerprint:
             return id(x)
         name = kind, len(self._seen)
         self._seen[id(x)] = name, x
-        return name, self._of(self._details(x))
+        if not issubclass(kind, Value):
+            return name, self._of(_details(x))
+        self.values.append(x)
+        graph = x.primitive and x.birth  # `backward()` goes on into it, so it is like no other
+        return name, x.shape, x.dtype, x.requires_grad, x.device, self._of(x.label), graph
 
-    def _details(self, x: Any) -> Any:
-        """What a library may read of an object, as `==` and `str` do, though no fact tells."""
-        if isinstance(x, Value):
-            self.values.append(x)
-            graph = x.primitive and x.birth  # `backward()` goes on into it, so it is like no other
-            return x.shape, x.dtype, x.requires_grad, x.device, x.label, graph
-        if type(x) is FunctionType:
-            return x.__name__, x.__code__, x.__defaults__, *(x.__kwdefaults__ or {}).values()
-        if isinstance(x, deque):
-            return x.maxlen
-        own = getattr(x, "__dict__", {})
-        return tuple(pair for pair in own.items() if type(pair[1]) in _SETTINGS)
+
+def _details(x: Any) -> Any:
+    """What a library may read of an object, though no fact tells."""
+    if type(x) is FunctionType:
+        return x.__name__, x.__code__, x.__defaults__, *(x.__kwdefaults__ or {}).values()
+    if isinstance(x, deque):
+        return x.maxlen
+    return tuple(pair for pair in getattr(x, "__dict__", {}).items() if type(pair[1]) in _SETTINGS)
 
 
 @lru_cache(maxsize=1024)

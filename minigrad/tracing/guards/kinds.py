@@ -81,7 +81,12 @@ _FIELD = type(vars(namedtuple("_", "field"))["field"])
 _TRANSPARENT = {*INERT, *CONTAINERS, *_FROZEN, OrderedDict, defaultdict, types.SimpleNamespace}
 _TRANSPARENT |= {FunctionType, types.MethodType, ModuleType, type, threading.local, weakref.ref}
 _TRANSPARENT |= {np.ndarray, np.memmap, np.ufunc, MemberDescriptorType, _FIELD}
+_PLAIN = {list, tuple, dict, np.ndarray}
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)  # methods in C
+_OTHER_FUNCTIONS = {"cython_function_or_method", "_ArrayFunctionDispatcher", "_lru_cache_wrapper"}
+_PURE = tuple(f"{module}." for module in PURE)
+_RANDOM = ("numpy.random.", "random.", "secrets.")
+_REPORTING = ("logging.", "warnings.", "py_warnings.")
 _CACHED = type(lru_cache(len))
 _STANDARD_FOLDER = inspect.__file__.rpartition("inspect.py")[0]
 
@@ -89,12 +94,14 @@ _STANDARD_FOLDER = inspect.__file__.rpartition("inspect.py")[0]
 def objection(value: Any, strict: bool) -> str:
     """Why a compiled function may not use this, with `{}` for its name. Empty if it may."""
     kind: Any = type(value)
+    if kind in _PLAIN and value is not sys.modules:
+        return ""
     name = library_name(value)
     if isinstance(value, (ArrayLike, np.generic, np.dtype, ModuleType)) or is_cached(value):
         return UNKNOWN if isinstance(value, np.void) else ""  # which is a view of a record
     if prints(value):
         return PRINTS if strict else ""
-    if isinstance(value, random.Random) or _within(value, "numpy.random", "random", "secrets"):
+    if isinstance(value, random.Random) or _library(value).startswith(_RANDOM):
         return "" if name in SEEDED else DRAWS
     if isinstance(value, Iterator) and is_library(kind):
         return CONSUMES
@@ -132,46 +139,44 @@ def _receiver(value: Any) -> Any:
     return None if isinstance(owner, ModuleType) else owner
 
 
-def _home(value: Any) -> str:
-    """The module that a function, a class or an object's class comes from, or a module's name."""
-    kind = type(value)
-    if kind is FunctionType:  # `functools.wraps` copies `__module__`, not the globals
-        return str(value.__globals__.get("__name__"))
-    if issubclass(kind, ModuleType):
-        return value.__name__
-    if kind in _UNBOUND:
-        return value.__objclass__.__module__
-    return str((value if issubclass(kind, type) or _is_native_function(value) else kind).__module__)
-
-
 def _is_native_function(value: Any) -> bool:
     if issubclass(type(value), types.BuiltinFunctionType):
         return _receiver(value) is None
-    others = ("cython_function_or_method", "_ArrayFunctionDispatcher", "_lru_cache_wrapper")
-    return type(value).__name__ in others
+    return type(value).__name__ in _OTHER_FUNCTIONS
 
 
-def _within(value: Any, *modules: str) -> bool:
-    return _is_part_of(_home(value), modules) and is_library(value)
+def _library(value: Any) -> str:
+    """Where a function, a class or an object comes from, as "numpy.linalg.". "" if the user's."""
+    kind = type(value)
+    if kind is FunctionType:  # `functools.wraps` copies `__module__`, not the globals
+        home = value.__globals__.get("__name__")
+    elif issubclass(kind, ModuleType):
+        home = value.__name__
+    elif kind in _UNBOUND:
+        home = value.__objclass__.__module__
+    else:
+        home = (value if issubclass(kind, type) or _is_native_function(value) else kind).__module__
+    return _library_module(home := str(home), id(sys.modules.get(home)))
 
 
-@lru_cache(maxsize=4096)
-def _is_part_of(home: str, modules: tuple[str, ...]) -> bool:
-    """`_operator` counts as `operator`."""
-    return f"{home.lstrip('_')}.".startswith(tuple(f"{module}." for module in modules))
-
-
-def is_pure(value: Any) -> bool:
-    return _within(value, *PURE)
+@lru_cache(maxsize=1024)
+def _library_module(home: str, identity: int) -> str:
+    package = home.partition(".")[0]
+    if package in sys.stdlib_module_names:  # unless it is a user's own `code.py` or `trace.py`
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
+        if file.endswith(".py") and not file.startswith(_STANDARD_FOLDER):
+            return ""
+    elif package not in LIBRARIES:
+        return ""
+    return home.lstrip("_") + "."  # `_operator` counts as `operator`
 
 
 def is_library(value: Any) -> bool:
-    """A user's own `code.py` or `trace.py` is not."""
-    package = _home(value).partition(".")[0]
-    if package not in sys.stdlib_module_names:
-        return package in LIBRARIES
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return not file.endswith(".py") or file.startswith(_STANDARD_FOLDER)
+    return bool(_library(value))
+
+
+def is_pure(value: Any) -> bool:
+    return _library(value).startswith(_PURE)
 
 
 def library_name(value: Any) -> str:
@@ -209,7 +214,7 @@ def cache_of(function: Any) -> tuple[dict[Any, Any], list[Any]]:
 
 def prints(value: Any) -> bool:
     is_stream = value is print or value is sys.stdout or value is sys.stderr
-    return is_stream or _within(value, "logging", "warnings", "py_warnings")
+    return is_stream or _library(value).startswith(_REPORTING)
 
 
 def log_level(value: Any) -> int:
@@ -223,7 +228,7 @@ def log_level(value: Any) -> int:
 
 def is_passive(value: Any) -> bool:
     """Whether this, though not understood, does nothing until one of its methods is named."""
-    return _within(type(value), "numpy.random", "random", "pathlib", "datetime")
+    return _library(type(value)).startswith(("numpy.random.", "random.", "pathlib.", "datetime."))
 
 
 def is_namespace(value: Any) -> bool:
@@ -234,7 +239,7 @@ def is_namespace(value: Any) -> bool:
 
 def uses_gpu(value: Any) -> bool:
     """Whether this is CuPy, something of CuPy's, or a `Value` that holds its array."""
-    return value.device != "cpu" if isinstance(value, Value) else _within(value, "cupy", "cupyx")
+    return value.device != "cpu" if isinstance(value, Value) else _library(value).startswith("cupy")
 
 
 def is_table(value: Any) -> bool:
@@ -272,7 +277,7 @@ def may_hold_weights(value: Any, depth: int = 6) -> bool:
 
 def fixed_parts(value: Any) -> Iterable[Any] | None:
     """All that matters in an object whose parts are never replaced. None for any other object."""
-    if isinstance(value, ModuleType):
+    if type(value) in (list, tuple, dict) or isinstance(value, ModuleType):
         return None
     if type(value) is FunctionType and is_library(value):
         held = gc.get_referents(*value.__closure__ or ())
@@ -289,11 +294,17 @@ def fixed_parts(value: Any) -> Iterable[Any] | None:
         return (value.__wrapped__,)
     if inspect.isbuiltin(value):
         return (_receiver(value),)
-    if _within(type(value), "contextlib") and hasattr(value, "kwds"):  # in use as a decorator
+    if (home := _library(type(value))) == "contextlib." and hasattr(
+        value, "kwds"
+    ):  # in use as a decorator
         return value.func, value.args, value.kwds
     plain = isinstance(value, ArrayLike | np.generic | np.dtype | Primitive) and is_library(value)
-    sealed = prints(value) or is_table(value) or _within(type(value), "scipy", "typing")
+    sealed = prints(value) or is_table(value) or home.startswith(("scipy.", "typing."))
     return () if plain or sealed or library_name(value) else None
+
+
+def definers(kind: type, name: str) -> list[type]:
+    return [base for base in kind.__mro__ if name in base.__dict__]
 
 
 def definitions(kind: type) -> dict[str, Any]:

@@ -42,7 +42,7 @@ REFLECTIVE = {
 READ_CONTENTS = {
     *("str", "repr", "ascii", "format", "substitute", "safe_substitute", "__str__", "__repr__"),
     *("eq", "ne", "contains", "countOf", "indexOf", "mod", "groupby", "__eq__", "__ne__"),
-    *("index", "count", "remove", "equal", "not_equal", "array_equal", "isin", "_get_kwargs"),
+    *("index", "count", "remove", "equal", "not_equal", "array_equal", "isin", "array2string"),
 }
 # Python calls special methods unnamed, so they are followed. These only if they are seen to run.
 SELDOM = {"__new__", "__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}
@@ -80,7 +80,7 @@ class Walk:
 
     def look_up(self, owner: Any, name: str) -> None:
         """Go on, now that `getattr(owner, name)` is about to run."""
-        if id(owner) in self.met and self._is_new("look up", owner, name):
+        if id(owner) in self.met and self._is_new(("look up", name), owner):
             self.events.append((name, list(self.met).index(id(owner))))
             self._walk(constant(owner, type(owner).__name__), [("attr", name)])
         self.tell(name)
@@ -130,7 +130,7 @@ class Walk:
 
     def _follow(self, function: FunctionType, bound: dict[str, Place]) -> None:
         """Follow the paths in a user's function, given the parameters that are known."""
-        if not self._is_new("follow", function, *bound, *(place.value for place in bound.values())):
+        if not self._is_new(("follow", *bound), function, *[at.value for at in bound.values()]):
             return
         code, title = function.__code__, function.__name__
         self._guard(facts.attribute(function, "__code__", f"{title}.__code__"))
@@ -206,15 +206,15 @@ class Walk:
         if kinds.is_array(value) and (kind == "len" or (key in LAYOUT and hasattr(value, key))):
             key = key or "shape"
             layout = facts.about(place, f"{{x}}.{key} == {{a}}", getattr(value, key))
-            self._note(layout, *place.operands)
+            self._note(layout)
             return None
         if kind == "len" and type(value) in (list, dict, set, deque):
-            self._note(facts.about(place, "len({x}) == {a}", len(value)), *place.operands)
+            self._note(facts.about(place, "len({x}) == {a}", len(value)))
             return None
         logs = self.strict and kind == "attr" and key in kinds.LOG_LEVELS
         if logs and kinds.LOG_LEVELS[key] < (level := kinds.log_level(value)):  # it says nothing
             muted = facts.about(place, "{a}({x}) == {b}", kinds.log_level, level)
-            self._note(muted, *place.operands)
+            self._note(muted)
             return None
         if not self._guard(place):
             return None
@@ -229,12 +229,11 @@ class Walk:
     def _attribute(self, owner: Place, name: str) -> Place | None:
         """Look an attribute up as Python does, but read a user's code instead of running it."""
         value, path = owner.value, f"{owner.path}.{name}"
+        if name in FORMATS and isinstance(value, str):
+            self._mention([("attr", field) for field in [CONTENTS, *re.findall(r"\.(\w+)", value)]])
         if type(value) in INERT or (isinstance(value, ArrayLike) and hasattr(Value, name)):
             if name == "label":
                 self._fire(name)
-            if type(value) is str and name in FORMATS:
-                for field in [CONTENTS, *re.findall(r"\.(\w+)", value)]:
-                    self._fire(field)
             return None
         if isinstance(value, ModuleType | type) and is_library(value):
             place = facts.attribute(value, name, path)
@@ -243,7 +242,7 @@ class Walk:
 
         is_class = isinstance(value, type)
         kind = value if is_class else type(value)
-        definer = next((base for base in kind.__mro__ if name in vars(base)), kind)
+        definer = (kinds.definers(kind, name) or [kind])[0]
         declared = vars(definer).get(name, MISSING)
         is_own = not is_class and name in getattr(value, "__dict__", ())
         hook = "__getattribute__" if is_own or declared is not MISSING else "__getattr__"
@@ -327,7 +326,7 @@ class Walk:
         if kinds.is_cached(value):
             table, results = kinds.cache_of(value)
             for key in table:
-                self._note(facts.unchanged(facts.item(table, key, path)), table, key)
+                self._note(facts.unchanged(facts.item(table, key, path)))
             for part in (value.__wrapped__, *results):
                 self._escape(constant(part, f"{path}(...)"))
         elif (parts := kinds.fixed_parts(value)) is not None:
@@ -359,13 +358,13 @@ class Walk:
         pairs = list(container.items() if isinstance(container, Mapping) else enumerate(container))
         one_by_one = len(pairs) <= SHORT and type(container) in (list, dict)
         if not isinstance(container, tuple | frozenset):
-            self._note(facts.same_members(container, path, in_full=not one_by_one), container)
+            self._note(facts.same_members(container, path, in_full=not one_by_one))
         for key, part in pairs:
             if one_by_one or type(part) not in INERT or isinstance(part, Value):
                 where = f"{path}[{key!r}]"
                 item = facts.item(container, key, where) if one_by_one else constant(part, where)
                 if kinds.is_passive(part):  # a dict of settings may hold a path or a generator
-                    self._note(facts.unchanged(item), *item.operands)
+                    self._note(facts.unchanged(item))
                     for name in dir(part):
                         self._when(name, partial(self._guard, item))
                 else:
@@ -379,13 +378,13 @@ class Walk:
         kind: type = value if is_class else type(value)
         own = {} if is_class else getattr(value, "__dict__", {})
         if kind.__dictoffset__ and not isinstance(value, type | FunctionType | ModuleType):
-            self._note(facts.same_attribute_count(value, place.path), value)
+            self._note(facts.same_attribute_count(value, place.path))
         members: dict[str, Any] = {}
         for base in kind.__mro__[-2::-1]:
             if base not in self._members:
                 self._members[base] = kinds.users_members(base)
                 if self.strict and not kinds.is_native(base):
-                    self._note(facts.same_definitions(base), base)
+                    self._note(facts.same_definitions(base))
             members |= self._members[base]
         members |= own
         needed = kinds.library_reads(kind)
@@ -398,7 +397,8 @@ class Walk:
         for name, member in members.items():
             read = partial(self._read_member, place, name, kind)
             if name.startswith("__") and name.endswith("__"):
-                if not callable(getattr(member, "__func__", member)) or isinstance(member, type):
+                is_code = isinstance(member, property | classmethod) or callable(member)
+                if not is_code or isinstance(member, type):
                     continue
                 now = name not in SELDOM
             else:
@@ -422,7 +422,7 @@ class Walk:
                 self._escape(place)
         elif self._is_new("contents", value):
             if not isinstance(value, tuple | frozenset):
-                self._note(facts.same_members(value, place.path, in_full=True), value)
+                self._note(facts.same_members(value, place.path, in_full=True))
             for part in value.values() if isinstance(value, Mapping) else value:
                 self._todo.append(partial(self._read_contents, constant(part, place.path)))
 
@@ -439,7 +439,7 @@ class Walk:
         if not is_class and (place := self._attribute(owner, name)) is not None:
             self._escape(place)
         # `super()` and `type(self)` reach the definitions that this one hides.
-        definers = [base for base in kind.__mro__ if name in vars(base) and not is_library(base)]
+        definers = [base for base in kinds.definers(kind, name) if not is_library(base)]
         for base in definers[not is_class and name not in getattr(owner.value, "__dict__", ()) :]:
             definition = facts.definition(base, name)
             if is_class or kinds.is_stored(definition.value):
@@ -454,7 +454,7 @@ class Walk:
         value = place.value
         can_change = place.template != "{0}" or (type(value) not in INERT and kinds.is_array(value))
         if can_change and self._is_new(place.template, *place.operands):
-            self._note(facts.unchanged(place), *place.operands)
+            self._note(facts.unchanged(place))
         if isinstance(value, Value) and id(value) not in self.met:
             self._when("label", lambda: self._guard(facts.attribute(value, "label", place.path)))
         is_known = type(value) in INERT or (id(value) in self.met and id(value) not in self.refused)
@@ -467,12 +467,15 @@ class Walk:
             self.refused[id(value)] = objection, place.path
         return not objection
 
-    def _note(self, fact: Fact, *subjects: Any) -> None:
-        self.facts.setdefault((fact.template, *map(id, subjects)), fact)
+    def _note(self, fact: Fact) -> None:
+        self.facts.setdefault((fact.template, *map(id, fact.subjects)), fact)
 
-    def _is_new(self, *subjects: Any) -> bool:
-        key = tuple(subject if type(subject) is str else id(subject) for subject in subjects)
-        return self._seen.setdefault(key, subjects) is subjects
+    def _is_new(self, task: Hashable, *subjects: Any) -> bool:
+        """Whether this is the first time that this task comes up for these very objects."""
+        if (key := (task, *map(id, subjects))) in self._seen:
+            return False
+        self._seen[key] = subjects  # so that their ids are not used again
+        return True
 
     def _when(self, event: Hashable, action: Callable[[], Any]) -> None:
         (self._todo if self._has_fired(event) else self.waiting[event]).append(action)
