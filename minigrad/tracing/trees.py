@@ -45,7 +45,8 @@ def parts(branch: Tree) -> Iterable[Tree]:
 
 def with_children(branch: Tree, new_parts: Iterable[Tree]) -> Tree:
     """A copy of `branch` that holds these parts instead."""
-    if (kind := type(branch)) is dict:
+    kind: Any = type(branch)
+    if kind is dict:
         return dict(zip(branch, new_parts))
     if issubclass(kind, (list, tuple)):
         return (kind._make if hasattr(branch, "_make") else kind)(new_parts)  # a named tuple
@@ -94,7 +95,8 @@ def _builder(branch: Tree, found: list[Any], check: Any) -> Callable[[Iterator[A
         else:
             builders.append(next)
             found.append(part)
-    if (make := type(branch)) not in (list, tuple):
+    make: Any = type(branch)
+    if make not in (list, tuple):
         if not isinstance(branch, _BRANCHES):
             check(branch)
         make = partial(with_children, dict(branch) if make is dict else copy.copy(branch))

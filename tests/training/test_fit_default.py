@@ -132,6 +132,8 @@ UNDERSTOOD = [
     ("A = np.ones(3); B = A[1:]", "B.mean()", "A[2] = {}"),
     ("A = np.ones(3); B = A[:1]", "B.base[2]"),
     ("b = Box(); b.k = 1.0", "b.k"),
+    ("b = Box(); b.k = 1.0", "float('{0.k}'.format(b))", "b.k = {}"),
+    ("b = argparse.Namespace(k=1.0); c = argparse.Namespace(k=1.0)", "2 - (b == c)", "b.k = {}"),
     ("b = Box(); Box.k = 1.0", "b.k", "Box.k = {}"),
     ("b = Box()", "getattr(b, 'k', 1.0)", "b.k = {}"),
     ("b = Box()", "getattr(b, 'k', 1.0)", "Box.k = {}"),

@@ -86,6 +86,11 @@ def test_a_value_that_nobody_keeps_is_a_constant(name):
     assert (result.item() if is_plain_call else float(result)) == pytest.approx(3 * slope)
 
 
+def test_a_gradient_passes_through_a_jitted_function_with_temporary_values():
+    pytest.importorskip("llvmlite")
+    assert mg.grad(mg.jit(temporary))(2.0) == pytest.approx(12)
+
+
 def test_no_gradient_is_lost_under_no_grad():
     with mg.no_grad():
         assert list(mg.vmap(Lazy())(X)) == [3, 12, 48]

@@ -81,7 +81,8 @@ class Derivative:
                 inputs += given
                 self.kept += equation.results
         program = Program(inputs, equations, outputs)
-        rule = partial(_rule, jit(partial(_pull, program, foreign_in(equations))), self._reaches)
+        pull = jit(partial(_pull, program, foreign_in(equations)))
+        rule: Any = partial(_rule, pull, self._reaches)
         if keeps_a_parameter(trace.start, results):  # by returning it
             rule = partial(_no_gradient, KEEPS_PARAMETER.format("jit"))
         self._op = Primitive(program, joint_rule=rule, name="jit")
