@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from inspect import getattr_static
 from textwrap import indent
 from typing import Any, ClassVar, Self
 
@@ -41,8 +42,8 @@ class Module(Model):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if isinstance(default := vars(cls).get("training"), bool):
-            cls.training = TrainingFlag(default)
+        if isinstance(default := getattr_static(cls, "training"), int):  # it would hide the flag
+            cls.training = TrainingFlag(bool(default))
         for name in CONSTRUCTORS:
             if name in vars(cls):
                 setattr(cls, name, noting_results(vars(cls)[name]))

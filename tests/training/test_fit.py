@@ -533,3 +533,24 @@ def test_a_jitted_part_follows_predict_into_evaluation_mode():
         with mg.no_grad():
             assert not np.any(model(X))
         assert np.array_equal(mg.predict(model, X), X)
+
+
+@pytest.mark.parametrize("how", ["assigned", "through data", "in place", "jitted"])
+def test_a_state_outside_the_model_counts_only_the_real_steps(how):
+    calls = mg.State(np.zeros(1))
+
+    def count():
+        nonlocal calls
+        if how == "through data":
+            calls.data[0] += 1
+        elif how == "in place":
+            calls += 1
+        else:
+            calls.data = calls.data + 1
+
+    def loss(scores, labels):
+        (mg.jit(count) if how == "jitted" else count)()
+        return losses.cross_entropy(scores, labels)
+
+    train(network(), loss=loss, epochs=2, batch_size=None, jit=False)
+    assert calls.data == [2]
