@@ -108,7 +108,6 @@ __all__ = [
 ]
 
 habits.explain(losses, nn, optim, random, v=Value, model=nn.Module)
-Value.backward = habits.hinting(Value.backward)  # type: ignore[method-assign]
 
 
 def _load(name: str) -> Any:

@@ -65,7 +65,7 @@ def settled(x: Any) -> Any:
 def in_dtype(x: Any, dtype: np.dtype) -> Array:
     """`x` as an array or `Value` of this dtype, with no new node if it has it already."""
     x = as_array(x)
-    if x.dtype == dtype:
+    if x.dtype is dtype or x.dtype == dtype:
         return x
     require_fit(x, np.dtype(dtype))
     return x.astype(dtype)

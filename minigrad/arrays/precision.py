@@ -73,11 +73,14 @@ def _terms_in_turn(x: Array, axis: tuple[int, ...]) -> int:
 def long_product(a: Array, b: Array) -> Array:
     """`a @ b`. BLAS gets the inner axis in blocks, which is quicker than float64 throughout."""
     n = a.shape[-1]
-    if type(a) is type(b) is np.ndarray and a.ndim > b.ndim == 2:  # one product, not a stack
-        return long_product(a.reshape(prod(a.shape[:-1]), n), b).reshape(*a.shape[:-1], b.shape[1])
+    if type(a) is type(b) is np.ndarray and b.ndim == 2:
+        if a.ndim > 2:  # one product, not a stack
+            rows = a.reshape(prod(a.shape[:-1]), n)
+            return long_product(rows, b).reshape(*a.shape[:-1], b.shape[1])
+        if n <= LONG:
+            return a.dot(b)  # which is the same, and starts sooner
     if n <= LONG or not (_may_drift(a) and _may_drift(b)):
-        # On two plain matrices, `dot` is the same and starts sooner.
-        return a.dot(b) if type(a) is type(b) is np.ndarray and a.ndim == b.ndim == 2 else a @ b
+        return a @ b
     blocks = [slice(start, start + LONG) for start in range(0, n, LONG)]
     products = (a[..., k] @ (b[k] if b.ndim == 1 else b[..., k, :]) for k in blocks)
     return sum(products, np.float64(0)).astype(np.float32)

@@ -45,9 +45,10 @@ def of_each_result(patches: Sequence[Patch], gradient: None, x: Any) -> tuple[Ar
 
 def unbroadcast(share: Array, shape: tuple[int, ...], name: str) -> Array:
     """Sum over the axes along which an argument of this shape was repeated."""
-    is_bias = type(share) is np.ndarray and share.shape[1:] == shape and len(shape) == 1
-    if is_bias and len(share) <= LONG:
-        return _ones(len(share), share.dtype).dot(share)  # BLAS sums rows much faster
+    if type(share) is np.ndarray and share.ndim == 2 and len(share) <= LONG:
+        rows, columns = share.shape
+        if shape == (columns,):  # a bias: BLAS sums rows much faster
+            return _ones(rows, share.dtype.char).dot(share)
     summed = long_sum(share, _repeated_axes(share.shape, shape, name))
     return summed if summed.shape == shape else summed.reshape(shape)
 
@@ -64,5 +65,5 @@ def _repeated_axes(full: tuple[int, ...], shape: tuple[int, ...], name: str) -> 
 
 
 @lru_cache(maxsize=8)
-def _ones(n: int, dtype: np.dtype) -> np.ndarray:
+def _ones(n: int, dtype: str) -> np.ndarray:
     return np.ones(n, dtype)

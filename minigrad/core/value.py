@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays import Array, as_array, asarray_like, conjugate, latest, require_real_loss
+from ..habits import hinting
 from .backward import propagate
 from .conversions import without_gradient
 from .fields import Fields, add_to_grads, as_stored, shaped_like
@@ -68,6 +69,7 @@ class Value(Fields):
             self.saved, self.birth, source = step.saved, next_birth(), read(step)
         self._data = as_stored(source, requires_grad)
 
+    @hinting
     def backward(self, grad: Any = None) -> None:
         """Add this value's derivative to the `grad` of every leaf that it depends on.
 

@@ -194,26 +194,31 @@ class Optimizer:
         ours = self.update.__module__.startswith("minigrad.optim.")
         update = self.update if ours else self._foreign_update
         by_rows = get is load and self._moves_only_used_rows()
-        for missed, parameter, *slots in self._owners:
+        for owners in self._owners:
+            missed, parameter = owners[0], owners[1]
             if not parameter.requires_grad:
                 changes[missed] = get(missed) + 1
                 continue
             own_t = t - (int(get(missed)) if get is load else missed.data)  # a Python number
             if by_rows and (found := used_rows(parameter)):
                 rows, w, g = found
-                new = update(w, g, own_t, *[None] * len(slots))[0]
+                new = update(w, g, own_t, *[None] * len(self.slots))[0]
                 writes.append(partial(set_rows, parameter, rows, in_dtype(new, w.dtype)))
                 continue
             w, g = get(parameter), get(parameter, GRAD)
-            dtype = w.dtype
-            if slots and slots[-1].dtype is not dtype:
-                _follow_dtype(parameter, *slots)
-            if g is None:
-                g = asarray_like(np.zeros(w.shape, dtype)[()], w)
-            apply = partial(_by_parts, update) if dtype.kind == "c" else update
-            for owner, new in zip((parameter, *slots), apply(w, g, own_t, *map(get, slots))):
+            if owners[-1].dtype is not (dtype := w.dtype):
+                _follow_dtype(*owners[1:])
+            arguments = [
+                w,
+                asarray_like(np.zeros(w.shape, dtype)[()], w) if g is None else g,
+                own_t,
+            ]
+            for slot in owners[2:]:
+                arguments.append(get(slot))
+            results = _by_parts(update, *arguments) if dtype.kind == "c" else update(*arguments)
+            for position, new in enumerate(results, 1):
                 # A setting that is a NumPy float64 widens float32.
-                changes[owner] = new if new.dtype is dtype else in_dtype(new, dtype)
+                changes[owners[position]] = new if new.dtype is dtype else in_dtype(new, dtype)
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the count, the rate and the slots, under names like "velocity.0".
