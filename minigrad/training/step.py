@@ -86,7 +86,8 @@ class Step:
             raise ValueError(NO_GRADIENT)
         objective = sum(penalties, loss)
         number = moved(read(objective), "cpu")
-        check(epoch, abs(number) < np.inf, message=LOSS_DIVERGED, error=FloatingPointError)
+        if (is_finite := abs(number) < np.inf) is not np.True_:  # a trace cannot tell yet
+            check(epoch, is_finite, message=LOSS_DIVERGED, error=FloatingPointError)
         objective.backward()
         self.update(epoch)
         self.zero_grad()
@@ -158,6 +159,8 @@ def named_loss(loss: str | Loss) -> Loss:
 def _scalar(term: Any, name: str) -> Value:
     if term is None:
         raise TypeError(f"The {name} returned None. It must return a scalar Value.")
+    if type(term) is Value and not term.shape and term.requires_grad:
+        return term
     term = as_value(term)
     if term.size != 1:
         raise ValueError(f"The {name} must be one number, not shape {term.shape}. Take its mean.")
