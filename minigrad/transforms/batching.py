@@ -42,7 +42,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         given, unflatten = trees.flatten((args, kwargs))
         axes = trees.aligned(in_axes, args, "in_axes", spread=True)
         axes += [0] * (len(given) - len(axes))
-        if any(map(trees.is_branch, args)):
+        if any(map(trees.is_branch, args)):  # a dataclass that is mapped must pass its check
             for arg, axis in zip(args, trees.aligned(in_axes, [0] * len(args), "in_axes", True)):
                 flattened(None if axis is None else arg)
         stacks = {i: _first(given[i], axis) for i, axis in enumerate(axes) if axis is not None}

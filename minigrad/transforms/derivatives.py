@@ -24,7 +24,6 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     A sequence of `argnums` gives a tuple of gradients, and a module's is a dict keyed as its
     `named_parameters()`. With `has_aux`, `f` returns (number, aux) and this gives (gradient, aux).
     """
-
     return taped(f, argnums, has_aux, gradient)
 
 
@@ -117,6 +116,5 @@ def _is_large_and_unshared(gradients: list[Array], tape: Tape) -> bool:
     """
     if len(gradients) != 1 or type(g := gradients[0]) is not np.ndarray or g.size < 4096:
         return False
-    return (
-        g.base is None and not tape.is_nested and not any(v.primitive.foreign for v in tape.nodes)
-    )
+    may_be_shared = g.base is not None or any(value.primitive.foreign for value in tape.nodes)
+    return not (may_be_shared or tape.is_nested)

@@ -43,9 +43,10 @@ def jvp(
         raise TypeError("jvp takes tuples of arguments and tangents: jvp(f, (x,), (direction,)).")
     require_function(f)
     function, point = lambda args: f(*args), primals
-    if any(map(is_module, flattened(primals)[0])):
-        function, point = of_parameters(function, primals)
-    given, unflatten = trees.flatten(point)
+    given, unflatten = flattened(point)
+    if any(map(is_module, given)):
+        function, point = of_parameters(function, point)
+        given, unflatten = flattened(point)
     xs = [as_value(inexact(x)) for x in given]
     pairs = zip(xs, directions(tangents, point, xs, "The tangent"))
     seeds = [(unless_constant(x), unless_constant(t)) for x, t in pairs]
@@ -53,15 +54,15 @@ def jvp(
     with Forward() as forward, nullcontext() if current().recording else switched(recording=True):
         duals = unflatten([node(Dual(forward, x, t)) for x, t in seeds])
         result, aux = split_aux(function(duals), has_aux)
-        parts, aux = list(map(as_value, trees.leaves(result))), trees.mapped(settled, aux)
+        parts, like_result = trees.flatten(result)
+        parts, aux = list(map(as_value, parts)), trees.mapped(settled, aux)
         found = forward.results([*parts, *trees.leaves(aux)])
     outputs, notes = list(map(forward.split, found[: len(parts)])), found[len(parts) :]
 
     keep_graph = any(needs_grad(x) for pair in outputs for x in pair)
-    ys = trees.rebuilt(result, [released(y, keep_graph) for y, _ in outputs])
-    ts = trees.rebuilt(
-        result, [released(zeros_like(y) if t is None else t, keep_graph) for y, t in outputs]
-    )
+    ys = [released(y, keep_graph) for y, _ in outputs]
+    ts = [released(zeros_like(y) if t is None else t, keep_graph) for y, t in outputs]
+    ys, ts = like_result(ys), like_result(ts)
     if not has_aux:
         return ys, ts
 
