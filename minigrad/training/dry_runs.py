@@ -28,7 +28,7 @@ ONE_TARGET = (
 class _Journal(Interpreter):
     """Keeps the numbers that each `State` had before it was first changed."""
 
-    def __init__(self, states: set[State]) -> None:
+    def __init__(self, states: list[State]) -> None:
         self.before = {state: read(state) for state in states}
 
     def write(self, value: Value, field: str, array: Array) -> None:
@@ -52,7 +52,7 @@ def dry_run(step: Step, rows: int) -> Iterator[None]:
         with journal, np.errstate(all="ignore"), blas_on_one_core(step.is_large(rows)):
             yield
     finally:
-        step.states.update(journal.before)
+        step.states = list(journal.before)
         for state, array in journal.before.items():
             write(state, DATA, array)
 

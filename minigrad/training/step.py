@@ -76,7 +76,7 @@ class Step:
             names.get(p, f"optimizer.params[{i}]") for i, p in enumerate(optimizer.params)
         )
         # Those that a step which fails must put back. A dry run adds any others that it meets.
-        self.states = {random.counter(), *[x for x in leaves.values() if isinstance(x, State)]}
+        self.states = [random.counter(), *[x for x in leaves.values() if isinstance(x, State)]]
 
     def run(self, epoch: Array, x: Tree, y: Tree, weight: Array) -> Array:
         """Update the weights by one batch, and return the objective as it was before."""

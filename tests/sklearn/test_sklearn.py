@@ -313,6 +313,11 @@ def test_other_data_rates_and_penalties_need_no_trace_and_leave_nothing_behind(t
     assert_same_weights(MLPClassifier(**SHORT).fit(X, y), before, tolerance=0)
 
 
+def test_many_fits_of_one_design_share_one_trace(traces):
+    fitted = [MLPClassifier(**SHORT, alpha=alpha).fit(X, y) for alpha in range(1, 12)]
+    assert fitted and len(traces) == 1
+
+
 def test_a_kept_trace_of_another_dtype_is_not_used(traces):
     narrow = X.astype(np.float32)
     first = MLPClassifier(**SHORT).fit(narrow, y)
