@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ Linear = Callable[[list[Array]], list[Array]]
 
 # The most elements in one array of a batch of passes, so that it stays in the cache.
 _MOST_ELEMENTS = 2**16
-_FEW = 5  # passes, which take less time one by one than as a batch
+_FEW = 5  # passes run one by one, since under vmap a small operation costs as much as five
 
 NOT_ANALYTIC = (
     "This function from complex numbers to complex numbers is not analytic, so no one matrix is "
@@ -78,7 +79,7 @@ def _matrices(linear: Linear, starts: list[Array], ends: list[Array], tape: Tape
         turned = _along_each_element(lambda seeds: linear(_turned(seeds)), starts, ends, tape)
     matrices, first = [], 0
     for start in starts:
-        span = slice(first, first := first + start.size)
+        span = slice(first, first := first + prod(start.shape))
         parts = [part[span] for part in found] if len(starts) > 1 else found
         if is_complex(start):
             parts = [_joined(part, other[span]) for part, other in zip(parts, turned)]
@@ -101,16 +102,19 @@ def _joined(along_real: Array, along_imaginary: Array) -> Array:
 
 def _along_each_element(linear: Linear, starts: list[Array], ends: list[Array], tape: Tape) -> Any:
     """What `linear` makes of a 1 in each element of `starts` in turn, along a new first axis."""
-    if not (count := _size(starts)):
+    sizes = [prod(x.shape) for x in starts]
+    if not (count := sum(sizes)):
         return [np.broadcast_to(zeros_like(end), (0, *end.shape)) for end in ends]
-    step = max(1, _MOST_ELEMENTS // max([1, *[value.size for value in tape.nodes]]))
+    step = count
+    if count > _FEW:
+        step = max(1, _MOST_ELEMENTS // max([1, *[prod(value.shape) for value in tape.nodes]]))
     batches = []
     for first in range(0, count, step):
         n, seeds, diagonal = min(step, count - first), [], first
-        for x in starts:
-            ones = np.eye(n, x.size, diagonal, x.dtype if x.dtype.kind in "fc" else float)
+        for x, size in zip(starts, sizes):
+            ones = np.eye(n, size, diagonal, x.dtype if x.dtype.kind in "fc" else float)
             seeds.append(asarray_like(ones.reshape(n, *x.shape), x))
-            diagonal -= x.size
+            diagonal -= size
         batches.append(vmap(linear)(seeds) if n > _FEW else _one_by_one(linear, seeds))
     return batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
 
@@ -121,4 +125,4 @@ def _one_by_one(linear: Linear, seeds: list[Array]) -> list[Array]:
 
 
 def _size(parts: list[Array]) -> int:
-    return sum([part.size for part in parts])
+    return sum([prod(part.shape) for part in parts])
