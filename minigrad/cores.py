@@ -19,7 +19,7 @@ CGROUP = Path("/sys/fs/cgroup")
 QUOTA_FILES = ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]
 
 _lock = Lock()
-_limits: list[Any] = []  # the first one knows the setting to go back to
+_limit: Any = None  # while it is in force
 
 
 def thread_limit() -> int:
@@ -35,12 +35,11 @@ def thread_limit() -> int:
 
 
 def _after_fork() -> None:
-    """The threads that hold the lock or a limit are not in the child."""
-    global _lock
-    _lock = Lock()
-    if _limits:
-        _limits[0].restore_original_limits()
-        _limits.clear()
+    """The thread that holds the lock and the limit may not be in the child."""
+    global _lock, _limit
+    if _limit:
+        _limit.restore_original_limits()
+    _lock, _limit = Lock(), None
 
 
 if hasattr(os, "register_at_fork"):
@@ -56,16 +55,14 @@ def _blas() -> Any:
 
 @contextmanager
 def blas_on_one_core(wanted: bool = True) -> Iterator[None]:
-    """The setting is the whole process's, so of several threads the last to leave restores it."""
-    if not wanted:
+    """The setting is the whole process's, so of several threads only the first changes it."""
+    global _limit
+    if not (wanted and (lock := _lock).acquire(blocking=False)):
         yield
         return
-    with _lock:
-        _limits.append(_blas().limit(limits=1))
     try:
-        yield
+        with _blas().limit(limits=1) as _limit:
+            yield
     finally:
-        with _lock:
-            if len(_limits) == 1:
-                _limits[0].restore_original_limits()
-            del _limits[-1:]  # a fork may have emptied it
+        _limit = None
+        lock.release()

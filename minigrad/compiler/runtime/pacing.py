@@ -44,7 +44,8 @@ class Pacer:
     def _choose(self, usual: float, other: float) -> None:
         """Threads that lost are soon tried again, since interruptions hit them most."""
         together, alone = (usual, other) if self._usually_shared else (other, usual)
-        shared, longest = LEAST_GAIN * together < alone, 200 if other > 1.3 * usual else 30
+        shared = LEAST_GAIN * together < alone
+        longest = min(max(200 * (other / usual - 1), 30), 1000)  # so that trials cost about 1%
         if shared != self._usually_shared:
             self._usually_shared, self._patience = shared, 8
         else:

@@ -24,9 +24,9 @@ from . import driver
 from .driver import HEAD, HELPERS
 from .pacing import Pacer
 
-# Each thread adds a cost, so a program gets n of them if a step takes n² times the first figure.
+# Each thread adds a cost, so a program gets n of them if a step takes n² times so many cycles.
 # Its smaller steps are then shared too, since their data is already spread over the cores.
-CYCLES_FOR_THREADS, CYCLES_PER_THREAD = 3000, 2000
+CYCLES_PER_THREAD = 3000
 CYCLES_AT_ONCE = 10**8  # in a loop, between two chances for Ctrl-C
 MOST_KERNELS = 4096  # kept for later programs
 
@@ -68,7 +68,7 @@ class Runner:
         kernels = {id(k): k for k, _, _ in plan.steps if isinstance(k, Kernel | Unrolled)}
         self._code, self.compiled_now = compile_kernels(list(kernels.values()), target)
         routines = {key: self._code.routines[kernel] for key, kernel in kernels.items()}
-        limit = isqrt(max([r.cycles for r in routines.values()], default=0) // CYCLES_FOR_THREADS)
+        limit = isqrt(max([r.cycles for r in routines.values()], default=0) // CYCLES_PER_THREAD)
         limit = min(limit, thread_limit()) if limit > 1 else 1
         self.threads = max([_threads(r, limit) for r in routines.values()], default=1)
         self.paused = False  # for Python code, which must not start this program again
