@@ -20,7 +20,7 @@ class Pacer:
 
     def __init__(self, cycles_a_run: float) -> None:
         self._trial = max(2 * cycles_a_run, CYCLES_A_TRIAL)
-        self._usually_shared, self._patience = True, 4
+        self._usually_shared, self._patience = True, 4.0
         self._paces: list[float] = []  # seconds a cycle, in this round's stints so far
         self._start_stint()
 
