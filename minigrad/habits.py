@@ -18,8 +18,6 @@ import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_IMPORT = opmap["IMPORT_FROM"]
-_METHOD = opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"]
 
 # By library: its names, separated by spaces, and ours. `v` is a Value and `model` a Module.
 HABITS = {
@@ -156,22 +154,15 @@ def missing(module: str, name: str) -> Exception:
     if not advice and short == "mg" and name in np.__all__ and not name.startswith("_"):
         advice = f" Use NumPy's own `np.{name}`, which works with Values."
     # An import statement would put its own words in place of an AttributeError's.
-    is_import = advice and _instruction()[0] == _IMPORT and f"{module}.{name}" not in sys.modules
+    is_import = advice and _is_importing() and f"{module}.{name}" not in sys.modules
     text = f"module {module!r} has no attribute {name!r}{'.' * bool(advice)}{advice}"
     return ImportError(text) if is_import else AttributeError(text)
 
 
-def refuse_call(name: str) -> None:
-    """For a property that is a method elsewhere: raise if its result is about to be called."""
-    operation, argument = _instruction()
-    if operation == _METHOD and (argument & 1 or sys.version_info < (3, 12)):
-        raise TypeError(f"{name.removesuffix('()')} is no method.{hint(name)}")
-
-
-def _instruction() -> bytes:
-    """The bytecode, and its argument, by which a program asked our caller's caller for a name."""
+def _is_importing() -> bool:
+    """Whether a `from ... import` statement asked our caller's caller for a name."""
     frame = sys._getframe(2).f_back
-    return frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] if frame else bytes(2)
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == opmap["IMPORT_FROM"]
 
 
 class Missing:

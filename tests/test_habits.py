@@ -81,8 +81,6 @@ def test_the_page_has_the_table(library):
         (lambda v: mg.softmax(v, dim=1), "axis="),
         (lambda v: mg.log_softmax(v, dim=1), "axis="),
         (lambda v: mg.logsumexp(v, 1, keepdim=True), "keepdims="),
-        (lambda v: v.size(0), "v.shape[axis]"),
-        (lambda v: mg.jit(lambda x: x.reshape(x.size(0), -1))(v.data), "v.shape[axis]"),
         (lambda v: v.sum().backward(retain_graph=True), "keeps the graph"),
         (lambda v: optim.SGD([v], 0.1).zero_grad(set_to_none=True), "plain `zero_grad()`"),
         (lambda v: v.flatten(1), "v.reshape(*v.shape[:1], -1)"),

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..habits import hint, refuse_call
+from ..habits import hint
 from .devices import Array, device_of, to_numpy
 from .idioms import IMPORT, as_objects
 from .operators import FUNCTIONS, Operators, binary, unary
@@ -109,7 +109,6 @@ class ArrayLike(Operators):
     @property
     def size(self) -> int:
         """The number of elements."""
-        refuse_call("v.size()")
         return prod(self.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
