@@ -51,7 +51,6 @@ HABITS = {
         "v.view v.view_as v.reshape_as v.unflatten": "`v.reshape(shape)`",
         "v.permute v.t": "`v.transpose(axes)` or `v.T`",
         "v.expand v.expand_as": "`np.broadcast_to(v, shape)`",
-        "v.size()": "`v.shape`, or `v.shape[axis]`; `v.size` is the number of elements",
         "v.dim v.numel": "`v.ndim` or `v.size`",
         "v.clone v.contiguous": "`v.copy()`",
         "v.float v.double v.long v.type_as": "`v.astype(dtype)`",
@@ -186,7 +185,7 @@ def explain(*modules: ModuleType, **classes: type) -> None:
         vars(module)["__getattr__"] = partial(_refuse, module.__name__)
     for name in " ".join(theirs for habits in HABITS.values() for theirs in habits).split():
         owner, _, attribute = name.partition(".")
-        if owner in classes and attribute.isidentifier() and not hasattr(classes[owner], attribute):
+        if owner in classes and not hasattr(classes[owner], attribute):
             setattr(classes[owner], attribute, Missing(classes[owner], name))
     for kind in classes.values():
         kind.__dir__ = _present  # type: ignore[method-assign,assignment]

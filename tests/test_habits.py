@@ -24,10 +24,6 @@ def test_a_habit_is_no_alias_and_its_error_names_what_exists(theirs, ours):
                 with pytest.raises(TypeError, match=re.escape(ours)):
                     v.sum(**{name[:-1]: 0})
             continue
-        if name.endswith("()"):
-            with pytest.raises(TypeError, match=re.escape(ours)):
-                eval(name, dict(OWNERS))
-            continue
         with pytest.raises(AttributeError, match=re.escape(ours)):
             getattr(OWNERS[owner], attribute)
         if module := getattr(OWNERS[owner], "__name__", None):
