@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import Array, is_on_device, latest
+from ..arrays import Array, is_on_device, latest, may_hold_nan
 from ..core import (
     DATA,
     FLAG,
@@ -351,6 +351,8 @@ def _computed(op: Primitive, arrays: list[Any], params: dict[str, Any]) -> Array
         if a.size * b.size > SMALL_PRODUCT * prod(a.shape[-1:]):
             with blas_on_one_core():
                 return op.forward(a, b)
+    if op is skip_unused and not may_hold_nan(arrays[0]) and arrays[0].shape == np.shape(arrays[1]):
+        return arrays[0]  # it follows most rules, and a copy of each share would be dear
     if not op.foreign:
         return op.forward(*arrays, **params)
     with switched(interpreter=None):  # a user's may itself use Values, or call a jitted function

@@ -99,8 +99,10 @@ def test_the_gradient_of_a_gather_is_no_array_of_each_step():
     def f(table, indices):
         return mg.scan(lambda h, i: (np.tanh(h + table[i]), None), np.ones(3), indices)[0].sum()
 
-    loops = loops_of(mg.grad(f), np.ones((500, 3)), np.arange(9))
-    assert max(view.size for loop in loops for view in loop.targets) == 9 * 3
+    gradient = mg.jit(mg.grad(f))
+    gradient(np.ones((500, 3)), np.arange(9))
+    assert gradient.explain().count("[500, 3]") <= 2  # its zeros, and its copy into the result
+    assert "in 2 block" in gradient.explain()
 
 
 def test_forward_mode_runs_a_loop_once():

@@ -416,7 +416,8 @@ def _joins(unroller: _Unroller, statement: Statement) -> bool:
 def _is_small(statement: Map | Reduce, batch: int) -> bool:
     terms = prod(statement.operands[0].shape)
     small = statement.target.size <= MOST_ELEMENTS * batch and terms <= MOST_TERMS * batch
-    return small and terms > 0 and terms % batch == 0
+    is_shallow = batch == 1 or terms <= MOST_ELEMENTS * statement.target.size
+    return small and is_shallow and terms > 0 and terms % batch == 0
 
 
 def _places(memory: Memory) -> range:

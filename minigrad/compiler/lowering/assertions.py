@@ -10,6 +10,7 @@ import numpy as np
 
 from ...ops import arithmetic, products
 from ...tracing import NUMBERS, Equation, Loop, Program, TraceError, Var
+from .layouts import order_of
 from .listing import BOOL, FLOAT, INT, Listing
 from .memory import View
 from .sparse import is_sparse
@@ -56,15 +57,12 @@ def on_numbers(program: Program) -> set[Var]:
         if isinstance(node.op, Loop):
             found |= on_numbers(node.params["body"])
         elif node.op in OPERATORS and all(_is_number(found, arg) for arg in node.args):
-            found.add(node.results[0])
+            found.add(node.results[0])  # the trace takes x ** 2, and all that follows, for NumPy's
     return found
 
 
 def check_as_python(ir: Listing, node: Equation) -> None:
-    """If `node` is arithmetic on Python's numbers, raise where native code would differ."""
-    if node.op not in OPERATORS or not all(_is_number(ir.numbers, arg) for arg in node.args):
-        return
-    ir.numbers.add(node.results[0])  # the trace takes x ** 2, and all that follows, for NumPy's
+    """Have arithmetic on Python's numbers raise where native code would differ."""
     name, integers = node.op.name, node.dtype.kind == "i"
     if not integers and name in ("divide", "floor_divide", "remainder", "power", "square"):
         ok = ir.test("isfinite", ir.views[node.results[0]])
@@ -125,7 +123,7 @@ def _factors(ir: Listing, array: Any) -> list[Any]:
 
 
 def _sum_of_squares(ir: Listing, view: View) -> View:
-    view = view.transpose(sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis]))
+    view = view.transpose(order_of(view))
     if not view.shape:
         return ir.map("square", view.dtype, view)
     return ir.reduce("add", view.dtype, len(view.shape), view, view)

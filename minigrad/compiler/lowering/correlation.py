@@ -40,7 +40,10 @@ def _lower(ways: list[Callable[..., View]], ir: Listing, node: Equation) -> View
         handicap = 1 if choice[1][-1] == 2 else CHANNELS_FIRST
         return handicap * sum(_cycles(trial, statement) for statement in trial.statements)
 
-    return build(ir, *min(product(ways, _orders(len(node.shape))), key=cycles))
+    found = build(ir, *min(product(ways, _orders(len(node.shape))), key=cycles))
+    if node.op is not correlation.weigh:
+        ir.reordered.add(found.memory)
+    return found
 
 
 def _cycles(ir: Listing, statement: Any) -> float:
@@ -66,7 +69,6 @@ def _framed(ir: Listing, x: View, margins: Margins, order: Order) -> View:
             for edge in slice(middle.start), slice(middle.stop, None):
                 ir.store(sliced(result, *along(axis, edge)).transpose(order), ir.view(0, x.dtype))
         ir.store(sliced(result, *outer).transpose(order), sliced(x, *inner).transpose(order))
-        ir.reordered.add(result.memory)
         return result
 
     x = in_order(ir, x, order)
@@ -100,7 +102,6 @@ def _filter(ir: Listing, order: Order, out: View, x: View, w: View, *steps: Shap
 def _correlate(ir: Listing, order: Order, x: View, w: View, shape: Shape, **layout: Any) -> View:
     out, x = blank(shape, x.dtype, order), _framed(ir, x, layout["margins"], order)
     _filter(ir, order, out, x, w, layout["stride"], layout["dilation"])
-    ir.reordered.add(out.memory)
     return out
 
 
@@ -126,7 +127,6 @@ def _spread(ir: Listing, order: Order, y: View, w: View, shape: Shape, **layout:
         filters = sliced(w.transpose((0, 2, 1, *range(3, len(shape)))), ..., *taps)
         seen = sliced(y, ..., *[slice(i + before, None) for i, (before, _) in zip(firsts, margins)])
         _filter(ir, order, target, seen, filters, (1,) * len(gaps), gaps)
-    ir.reordered.add(out.memory)
     return out
 
 
@@ -136,10 +136,8 @@ def _spread_parts(ir: Listing, order: Order, y: View, w: View, shape: Shape, **l
     taps, positions = range(3, 3 + count), range(3 + count, 3 + 2 * count)
     by_pixel = order[-1] == 2
     axes = (0, *positions, 1, *taps, 2) if by_pixel else (0, 1, 2, *taps, *positions)
-    y, w = (
-        in_order(ir, y, order),
-        in_order(ir, w, (0, 1, *taps, 2) if by_pixel else (0, 1, 2, *taps)),
-    )
+    y = in_order(ir, y, order)
+    w = in_order(ir, w, (0, 1, *taps, 2) if by_pixel else (0, 1, 2, *taps))
     sizes, _, _ = framing(shape[3:], layout["margins"])
     out = blank(shape[:3] + sizes, y.dtype, order)
     steps = {name: layout[name] for name in ("stride", "dilation")}
@@ -153,7 +151,6 @@ def _spread_parts(ir: Listing, order: Order, y: View, w: View, shape: Shape, **l
     parts = ir.reduce("add", y.dtype, 1, *operands)
     ir.store(out.transpose(order), ir.view(0, y.dtype))
     ir.store(places.transpose(axes), parts, accumulate=True)
-    ir.reordered.add(out.memory)
     return _framed(ir, out, tuple((-before, -after) for before, after in layout["margins"]), order)
 
 
@@ -178,14 +175,9 @@ def _weigh(ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: 
     )
     taps = (*range(3, len(shape)), 2)
     kept = (*taps, 0, 1) if order[-2] == 1 else (0, *taps, 1)
-    batch, *pixels = range(len(shape), len(full))
-    # Where the filters are small beside an image, each image is summed alone, in the first cache.
-    alone = 4 * prod(shape) <= prod(y.shape[1:]) + prod(x.shape[1:])
-    axes = (batch, *kept, *pixels) if alone else (*kept, batch, *pixels)
-    operands = [factor._replace(shape=full).transpose(axes) for factor in factors]
-    sums = ir.reduce("add", x.dtype, len(pixels) + (not alone), *operands)
-    if alone:
-        sums = ir.reduce("add", x.dtype, 1, sums.transpose((*range(1, batch + 1), 0)))
+    summed = range(len(shape), len(full))  # the batch and the pixels
+    operands = [factor._replace(shape=full).transpose((*kept, *summed)) for factor in factors]
+    sums = ir.reduce("add", x.dtype, len(summed), *operands)
     return ir.dense(sums.transpose([kept.index(axis) for axis in range(len(shape))]))
 
 

@@ -19,16 +19,8 @@ from ...ops.gaussian import scaled_tail
 
 LN2 = log(2)
 HUGE = 1e18  # beside which 1 is nothing, and whose square float32 still holds
-BERNOULLI = (
-    1 / 6,
-    -1 / 30,
-    1 / 42,
-    -1 / 30,
-    5 / 66,
-    -691 / 2730,
-    7 / 6,
-    -3617 / 510,
-)  # B2, B4, ...
+# B2, B4, ...
+BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510
 SHIFT = 10  # from here on, the series in those numbers are exact to the last place
 DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17  # in two parts
 

@@ -23,13 +23,13 @@ def order_of(view: View) -> Order:
     return tuple(sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis])))
 
 
-def _restored(view: View, order: Order) -> View:
+def restored(view: View, order: Order) -> View:
     """Undo `transpose(order)`."""
     return view.transpose([order.index(axis) for axis in range(len(order))])
 
 
 def blank(shape: Shape, dtype: np.dtype, order: Order) -> View:
-    return _restored(fresh(tuple(shape[axis] for axis in order), dtype), order)
+    return restored(fresh(tuple(shape[axis] for axis in order), dtype), order)
 
 
 def in_order(ir: Listing, view: View, order: Order) -> View:
@@ -38,12 +38,12 @@ def in_order(ir: Listing, view: View, order: Order) -> View:
     steps = [stride for n, stride in zip(turned.shape, turned.strides) if n > 1]
     if steps == sorted(steps, reverse=True) and steps[-1:] in ([], [1]):
         return view
-    return _restored(ir.dense(turned), order)
+    return restored(ir.dense(turned), order)
 
 
 def keeping_order(
-    lowering: Callable[[Listing, Equation], View], ir: Listing, node: Equation
-) -> View:
+    lowering: Callable[[Listing, Equation], View | None], ir: Listing, node: Equation
+) -> View | None:
     """Lower an equation with its axes in the order of a reordered argument, if it has one."""
     reduces = node.op in REDUCTIONS
     if not (ir.reordered and (reduces or node.op.elementwise)):
@@ -71,9 +71,10 @@ def keeping_order(
     if reduces:
         params = {"axis": tuple(map(order.index, axes)), "keepdims": True}
     result = Var(tuple(1 if axis in axes else shape[axis] for axis in order), node.dtype)
-    found = lowering(ir, node._replace(args=args, params=params, results=(result,)))
+    if not (found := lowering(ir, node._replace(args=args, params=params, results=(result,)))):
+        return None
     ir.reordered.add(found.memory)
-    return ir.reshape(_restored(found, order), node.shape)
+    return ir.reshape(restored(found, order), node.shape)
 
 
 def _is_spread(view: View) -> bool:

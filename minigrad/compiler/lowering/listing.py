@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from math import prod
@@ -28,13 +28,13 @@ broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
 class Listing:
     """The statements so far, and the view that holds each variable."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, numbers: Container[Var] = ()) -> None:
         self.target = target
+        self.numbers = numbers  # the results of arithmetic on Python's numbers
         self.statements: list[Statement] = []
         self.views: dict[Var, View] = {}
         self.makers: dict[Var, Equation] = {}
         self.definitions: dict[Memory, Map] = {}  # of the arrays that `map` has made
-        self.numbers: set[Var] = set()  # the results of arithmetic on Python's numbers
         self.reordered: set[Memory] = set()  # whose order of axes is handed on: see layouts.py
         self._known: dict[Any, View] = {}  # constants and results, so that none is made twice
         self._checked: set[View] = set()
@@ -49,11 +49,7 @@ class Listing:
         if bits is not None and bits.size and bits[0] == bits[-1] and (bits == bits[0]).all():
             return self.view(array.flat[0], dtype).broadcast(array.shape)
         # The trace keeps its arrays alive, so their ids stay theirs.
-        key = (
-            id(arg) if array.ndim else array.tobytes(),
-            array.dtype,
-            "" if dtype is None else dtype.char,
-        )
+        key = id(arg) if array.ndim else array.tobytes(), array.dtype, dtype is None or dtype.char
         if key not in self._known:
             with np.errstate(all="ignore"):
                 stored = array if dtype is None else array.astype(dtype, copy=False)
@@ -69,12 +65,6 @@ class Listing:
         if key not in self._known:
             self._known[key] = make()
         return self._known[key]
-
-    def counting(self, n: int, dtype: np.dtype) -> View:
-        """The constant 0, 1, ..., n - 1."""
-        if (n, dtype) not in self._known:
-            self._known[n, dtype] = fresh((n,), dtype, np.arange(n, dtype=dtype))
-        return self._known[n, dtype]
 
     def map(self, op: str, dtype: np.dtype, *operands: View, dtypes: Any = None) -> View:
         """`op` on operands, broadcast together and converted to `dtypes`: by default, `dtype`."""
@@ -107,15 +97,11 @@ class Listing:
     def cast(self, view: View, dtype: np.dtype) -> View:
         if view.dtype == dtype:
             return view
-        if (view, dtype) not in self._known:
-            self._known[view, dtype] = self.map("copy", dtype, view)
-        return self._known[view, dtype]
+        return self.once((view, dtype), lambda: self.map("copy", dtype, view))
 
     def store(self, target: View, source: View, accumulate: bool = False) -> None:
-        if source.size == 1:
-            source = View(source.memory, source.start, (), ())
-        elif len(source.shape) > len(target.shape):  # NumPy drops leading axes of size 1
-            source = self.reshape(source, source.shape[-len(target.shape) :])
+        if len(source.shape) > len(target.shape):  # NumPy drops leading axes of size 1
+            source = self.reshape(source, source.shape[len(source.shape) - len(target.shape) :])
         operands = (source.broadcast(target.shape),)
         if target.size:
             self.statements.append(Map("copy", target, operands, (target.dtype,), accumulate))
@@ -186,7 +172,7 @@ class Listing:
     def all(self, x: View) -> View:
         return self.reduce("minimum", BOOL, len(x.shape), x) if x.shape else x
 
-    def locate(self, view: View, key: indexing.Key, arrays: list[Any]) -> View:
+    def locate(self, view: View, key: indexing.Key, arrays: Sequence[Any]) -> View:
         """The elements `view[key]`, by NumPy's rules, once the index arrays have been checked."""
         if not arrays:
             return sliced(view, *key)

@@ -6,7 +6,7 @@ Reshaping, transposing, broadcasting and slicing cost nothing here: they only ch
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,44 +14,31 @@ import numpy as np
 from ...arrays import FUNCTIONS
 from ...core import Primitive, skip_unused, stop_gradient, switched
 from ...cores import blas_on_one_core
-from ...ops import (
-    arithmetic,
-    checks,
-    fourier,
-    indexing,
-    logic,
-    products,
-    reductions,
-    shapes,
-    windows,
-)
-from ...ops.checks import finite
-from ...tracing import Equation, Program, Var, number
-from ...transforms.looping import while_op
-from ...transforms.scanning import bounded_scan_op, partial_scan_op, scan_op
+from ...ops import arithmetic, checks, indexing, logic, products, reductions, shapes, windows
+from ...tracing import Equation, Loop, Program, Var, number
 from ..llvm import elementary
 from ..llvm.machine import Target
 from ..passes import optimized
-from ..passes.motion import scatter_add
+from ..passes.motion import has_mask, scatter_add
 from . import assertions, correlation, loops, matrices, sparse
 from .complexes import without_complex
+from .fourier import TRANSFORMS
 from .layouts import blank, keeping_order, order_of
 from .listing import BOOL, FLOAT, INT, Listing, require_supported, sliced
 from .memory import View, fresh
 from .products import lower_matmul
 from .recipes import RECIPES, expansion
-from .shifts import overlaid, resliced
+from .shifts import overlaid
 from .statements import Call
 from .sums import lower_sum
 
 
 def lower(program: Program, target: Target) -> Listing:
     """The statements that compute each equation of a decomposed program."""
-    ir = Listing(target)
+    ir = Listing(target, assertions.on_numbers(program))
     inputs = [fresh(var.shape, var.dtype) for var in program.inputs]
-    real = without_complex(program := program.pruned(also=_may_raise))
-    may_raise = partial(_may_raise, numbers=assertions.on_numbers(real))
-    outputs = _inline(ir, optimized(real, may_raise), inputs)
+    may_raise = partial(_may_raise, ir)
+    outputs = _inline(ir, optimized(without_complex(program.pruned(may_raise)), may_raise), inputs)
     ends = zip([*program.inputs, *program.outputs], inputs + outputs)
     ir.views.update({var: view for var, view in ends if type(var) is Var})
     return ir
@@ -64,48 +51,39 @@ def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]
     for node in assertions.numbers_first(program):
         for var in node.results:
             require_supported(var.dtype)
-        if node.op in LOOPS:
-            ir.views.update(zip(node.results, LOOPS[node.op](ir, node, _inline), strict=True))
-            continue
-        if node.op in RECIPES and 0 not in node.shape:
-            _expand(ir, node)
-            continue
-        if len(node.results) > 1 or node.op.foreign:
-            view = _no_native_form(ir, node)
+        if isinstance(node.op, Loop):
+            found = loops.lower_loop(ir, node, _inline)
+        elif node.op in RECIPES and (parts := expansion(node)):
+            found = _inline(ir, parts.pruned(partial(_may_raise, ir)), [*map(ir.view, node.args)])
+        elif len(node.results) > 1 or node.op.foreign:
+            found = _by_numpy(ir, node)
         elif 0 in node.shape and node.op is not indexing.getitem:
-            view = fresh(node.shape, node.dtype)
+            found = [fresh(node.shape, node.dtype)]
+        elif node.op in LOWERINGS and (view := keeping_order(LOWERINGS[node.op], ir, node)):
+            found, ir.makers[node.results[0]] = [view], node
         else:
-            view = keeping_order(LOWERINGS.get(node.op, _no_native_form), ir, node)
-        ir.views[node.results[0]], ir.makers[node.results[0]] = view, node
-        assertions.check_as_python(ir, node)
+            found = _by_numpy(ir, node)
+        ir.views.update(zip(node.results, found, strict=True))
+        if node.op in assertions.OPERATORS and node.results[0] in ir.numbers:
+            assertions.check_as_python(ir, node)
     return [ir.view(atom) for atom in program.outputs]
 
 
-def _expand(ir: Listing, node: Equation) -> None:
-    if program := expansion(node):
-        found = _inline(ir, program.pruned(also=_may_raise), [ir.view(arg) for arg in node.args])
-        ir.views.update(zip(node.results, found, strict=True))
-    else:
-        _no_native_form(ir, node, "it has no native form for these arguments")
-
-
-def _may_raise(node: Equation, numbers: set[Var] | None = None) -> bool:
+def _may_raise(ir: Listing, node: Equation) -> bool:
     """Such an equation runs even if nothing needs its result, as it does uncompiled."""
     if node.op in (indexing.getitem, indexing.scatter, indexing.assign, scatter_add):
         return any(arg.dtype.kind not in "fc" for arg in node.args[1:] if type(arg) is Var)
-    if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
-        if numbers is None and node.op in (arithmetic.add, arithmetic.subtract):
-            return False  # Python's own never do, so one that is unused needs no check
-        on_numbers = not node.shape if numbers is None else node.results[0] in numbers
-        return on_numbers or (node.op is arithmetic.power and node.dtype.kind != "f")
-    if node.op in (fourier.fft, fourier.ifft, fourier.rfft, fourier.irfft):
+    if node.op in (arithmetic.add, arithmetic.subtract, *TRANSFORMS):
         return False
+    if node.op in assertions.OPERATORS:  # on Python's numbers, or an integer to a negative power
+        is_whole_power = node.op is arithmetic.power and node.dtype.kind != "f"
+        return is_whole_power or node.results[0] in ir.numbers
     if node.op in RECIPES:
         return node.op in matrices.RAISING
-    return node.op in (checks.check, finite) or node.op not in LOWERINGS
+    return node.op in (checks.check, checks.finite) or node.op not in LOWERINGS
 
 
-def _no_native_form(ir: Listing, node: Equation, reason: str = "it has no native form") -> View:
+def _by_numpy(ir: Listing, node: Equation) -> list[View]:
     op, params, args = node.op, node.params, node.args
     # BLAS's threads would gain little on such matrices, and then spin on the cores that ours need.
     on_one_core = op in matrices.RECIPES and 64 <= args[0].shape[-1] <= 1000
@@ -123,33 +101,32 @@ def _no_native_form(ir: Listing, node: Equation, reason: str = "it has no native
         with switched(recording=False):
             return function(*[x.copy() for x in arrays])
 
-    operands = tuple(ir.views[arg] for arg in args if type(arg) is Var)
-    targets = tuple(fresh(var.shape, var.dtype) for var in node.results)
+    operands = tuple(ir.views[args[i]] for i in places)
+    targets = [fresh(var.shape, var.dtype) for var in node.results]
+    reason = "it has no native form" + " for these arguments" * (op in LOWERINGS or op in RECIPES)
     run, reason = (apart, "it is a user's primitive") if op.foreign else (function, reason)
-    ir.statements.append(Call(op.name, targets, operands, run, ir.view(False), reason))
-    ir.views.update(zip(node.results, targets))
-    return targets[0]
+    ir.statements.append(Call(op.name, (*targets,), operands, run, ir.view(False), reason))
+    return targets
 
 
-def _elementwise(ir: Listing, node: Equation) -> View:
+def _elementwise(ir: Listing, node: Equation) -> View | None:
     name, dtype = node.op.name, node.dtype
     if name in elementary.COMPARISONS:
         dtype = np.result_type(*[getattr(arg, "example", arg) for arg in node.args])
         if any(getattr(arg, "dtype", None) == np.uint64 for arg in node.args):
-            return _no_native_form(ir, node, "no one type holds both uint64 and negative numbers")
+            return None  # no one type holds both that and negative numbers
         dtype = dtype if dtype.kind == "f" else INT  # so that `small >= -1` and `small < 300` hold
     elif name in elementary.FLOAT_TESTS:
         dtype = node.args[0].dtype if node.args[0].dtype.kind == "f" else FLOAT
     if name in ("floor", "ceil", "trunc") and dtype.kind != "f":
         return _same(ir, node)
     if dtype.kind not in elementary.FORMS[name].kinds:
-        return _no_native_form(ir, node, f"it has no native form for {dtype}")
+        return None
     dtypes = (BOOL, dtype, dtype) if name == "where" else (dtype,) * len(node.args)
-    operands = [ir.view(arg, wanted) for arg, wanted in zip(node.args, dtypes)]
-    return ir.map(name, node.dtype, *operands, dtypes=dtypes)
+    return ir.map(name, node.dtype, *map(ir.view, node.args, dtypes), dtypes=dtypes)
 
 
-def _skip_unused(ir: Listing, node: Equation) -> View:
+def _skip_unused(ir: Listing, node: Equation) -> View | None:
     """There is nothing to skip if the share is the gradient times a finite constant."""
     share, g = (ir.view(arg, node.dtype) for arg in node.args)
     if ir.number(g) and share.shape == node.shape:  # nor if the gradient is known not to be zero
@@ -162,11 +139,11 @@ def _skip_unused(ir: Listing, node: Equation) -> View:
     return _elementwise(ir, node)
 
 
-def _add_or_subtract(ir: Listing, node: Equation) -> View:
+def _add_or_subtract(ir: Listing, node: Equation) -> View | None:
     return (node.shape and sparse.lower_update(ir, node)) or _elementwise(ir, node)
 
 
-def _power(ir: Listing, node: Equation) -> View:
+def _power(ir: Listing, node: Equation) -> View | None:
     """The usual exponents need no call to `pow`."""
     base, exponent = node.args
     is_whole = node.shape and type(exponent) is int and exponent > 0
@@ -178,9 +155,7 @@ def _power(ir: Listing, node: Equation) -> View:
     elif exponent == 0.5:
         result = ir.map("sqrt", node.dtype, x)
     elif abs(exponent) in range(1, 9):
-        result = x
-        for _ in range(int(abs(exponent)) - 1):
-            result = ir.map("multiply", node.dtype, result, x)
+        result = reduce(partial(ir.map, "multiply", node.dtype), [x] * int(abs(exponent)))
     else:
         return _elementwise(ir, node)
     return result if exponent > 0 else ir.map("divide", node.dtype, one, result)
@@ -189,8 +164,8 @@ def _power(ir: Listing, node: Equation) -> View:
 def _reduction(op: str, ir: Listing, node: Equation) -> View:
     x, axes = ir.view(node.args[0]), sorted(node.params["axis"])
     order = [axis for axis in range(len(x.shape)) if axis not in axes] + axes
-    reduce = partial(lower_sum, ir) if op == "add" else partial(ir.reduce, op)
-    return ir.reshape(reduce(node.dtype, len(axes), x.transpose(order)), node.shape)
+    combine = partial(lower_sum, ir) if op == "add" else partial(ir.reduce, op)
+    return ir.reshape(combine(node.dtype, len(axes), x.transpose(order)), node.shape)
 
 
 def _position_of(op: str, ir: Listing, node: Equation) -> View:
@@ -201,12 +176,12 @@ def _position_of(op: str, ir: Listing, node: Equation) -> View:
     axis, n = axis % len(x.shape), x.shape[axis]
     order = [*range(axis), *range(axis + 1, len(x.shape)), axis]
     extreme = ir.reduce(op, x.dtype, 1, x.transpose(order)).with_axis(axis)
-    equal = ir.map("equal", BOOL, x, extreme, dtypes=(x.dtype,) * 2)
-    wins = ir.map("logical_or", BOOL, equal, ir.map("not_equal", BOOL, x, x, dtypes=(x.dtype,) * 2))
-    dtype = np.promote_types(np.min_scalar_type(n), np.uint32)
-    places = sliced(ir.counting(n, dtype), ..., *[None] * (len(x.shape) - 1 - axis))
-    places = ir.map("where", dtype, wins, places, ir.view(n, dtype), dtypes=(BOOL, dtype, dtype))
-    first = ir.reduce("minimum", dtype, 1, places.transpose(order))
+    wins = ir.map("logical_or", BOOL, ir.test("equal", x, extreme), ir.test("not_equal", x, x))
+    numbers = np.arange(n, dtype=np.promote_types(np.min_scalar_type(n), np.uint32))
+    places = ir.once((n, numbers.dtype), lambda: fresh((n,), numbers.dtype, numbers))
+    places = sliced(places, ..., *[None] * (len(x.shape) - 1 - axis))
+    places = ir.where(wins, places, ir.view(n, numbers.dtype))
+    first = ir.reduce("minimum", numbers.dtype, 1, places.transpose(order))
     return ir.reshape(ir.cast(first, node.dtype), node.shape)
 
 
@@ -228,68 +203,47 @@ def _join(ir: Listing, node: Equation) -> View:
     return result
 
 
-def _filled(ir: Listing, node: Equation, source: Any) -> View:
+def _getitem(ir: Listing, node: Equation) -> View | None:
+    if has_mask(node):
+        return None
+    found = ir.locate(ir.view(node.args[0]), node.params["key"], node.args[1:])
+    return ir.map("copy", node.dtype, found) if found.index else found
+
+
+def _scatter(ir: Listing, node: Equation) -> View | None:
     result = fresh(node.shape, node.dtype)
-    ir.store(result, ir.view(source, node.dtype))
-    return result
-
-
-def _getitem(ir: Listing, node: Equation) -> View:
-    x, *arrays = node.args
-    found = ir.locate(ir.view(x), node.params["key"], arrays)
-    return (
-        ir.map("copy", node.dtype, found)
-        if arrays
-        else resliced(ir, ir.view(x), node.params["key"])
-    )
-
-
-def _scatter(ir: Listing, node: Equation) -> View:
-    """A slice that is the first to touch its elements is stored, and needs no zeros to add to."""
     pieces = list(indexing.pieces(node.args, node.params["keys"]))
-    result, unset, stored = fresh(node.shape, node.dtype), np.ones(node.shape, bool), 0
     if not any(arrays for _, _, arrays in pieces):
         slices = [(sliced(result, *key), ir.view(values)) for values, key, _ in pieces]
         if shifted := overlaid(ir, result, slices, None, add=True):
             return shifted
-    for _, key, arrays in pieces:
-        if arrays or not np.all(unset[key]):
-            break
-        unset[key], stored = False, stored + 1
-    if unset.any():
-        axes = range(unset.ndim)
-        spans = [np.flatnonzero(unset.any(tuple(a for a in axes if a != axis))) for axis in axes]
-        ir.store(
-            sliced(result, *[slice(at[0], at[-1] + 1) for at in spans]), ir.view(0, node.dtype)
-        )
-    for i, (values, key, arrays) in enumerate(pieces):
-        ir.store(ir.locate(result, key, arrays), ir.view(values), accumulate=i >= stored)
-    return result
+        counts = np.zeros(node.shape, np.int16)
+        for _, key, _ in pieces:
+            counts[key] += 1
+        if (counts == 1).all():  # as in the gradient of a split, which needs no zeros to add to
+            for place, values in slices:
+                ir.store(place, values)
+            return result
+    return None if has_mask(node) else _scatter_add(ir, node._replace(args=[0, *node.args]))
 
 
 def _scatter_add(ir: Listing, node: Equation) -> View:
-    result = _filled(ir, node, node.args[0])
+    ir.store(result := fresh(node.shape, node.dtype), ir.view(node.args[0], node.dtype))
     for values, key, arrays in indexing.pieces(node.args[1:], node.params["keys"]):
         ir.store(ir.locate(result, key, arrays), ir.view(values), accumulate=True)
     return result
 
 
-def _assign(ir: Listing, node: Equation) -> View:
-    x, values, *arrays = node.args
-    if not arrays:
-        like = fresh(node.shape, node.dtype)
-        piece = sliced(like, *node.params["key"]), ir.view(values, node.dtype)
-        if shifted := overlaid(ir, like, [piece], ir.view(x, node.dtype)):
-            return shifted
-    result = _filled(ir, node, x)
-    ir.store(ir.locate(result, node.params["key"], arrays), ir.view(values, node.dtype))
+def _assign(ir: Listing, node: Equation) -> View | None:
+    if has_mask(node):
+        return None
+    x, values = (ir.view(arg, node.dtype) for arg in node.args[:2])
+    result, key, arrays = fresh(node.shape, node.dtype), node.params["key"], node.args[2:]
+    if not arrays and (shifted := overlaid(ir, result, [(sliced(result, *key), values)], x)):
+        return shifted
+    ir.store(result, x)
+    ir.store(ir.locate(result, key, arrays), values)
     return result
-
-
-def _unless_masked(lowering: Callable[..., View], first: int, ir: Listing, node: Equation) -> View:
-    if any(getattr(arg, "dtype", None) == BOOL for arg in node.args[first:]):
-        return _no_native_form(ir, node, "it is indexed by a mask")
-    return lowering(ir, node)
 
 
 def _windows(view: View, params: dict[str, Any]) -> View:
@@ -323,7 +277,8 @@ def _same(ir: Listing, node: Equation) -> View:
 
 
 _NATIVE = [op for op in FUNCTIONS.values() if getattr(op, "name", "") in elementary.FORMS]
-LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
+# Each gives None for arguments that it leaves to NumPy.
+LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View | None]] = {
     **dict.fromkeys([*_NATIVE, logic.where], _elementwise),
     **dict.fromkeys([arithmetic.copy, arithmetic.cast, arithmetic.truncate], _same),
     **dict.fromkeys([number, stop_gradient], _same),
@@ -341,19 +296,13 @@ LOWERINGS: dict[Primitive, Callable[[Listing, Equation], View]] = {
     shapes.broadcast: lambda ir, node: ir.view(node.args[0]).broadcast(node.shape),
     shapes.concatenate: _join,
     shapes.stack: _join,
-    indexing.getitem: partial(_unless_masked, _getitem, 1),
-    indexing.scatter: partial(_unless_masked, _scatter, 1),
+    indexing.getitem: _getitem,
+    indexing.scatter: _scatter,
     scatter_add: _scatter_add,
-    indexing.assign: partial(_unless_masked, _assign, 2),
+    indexing.assign: _assign,
     windows.windows: lambda ir, node: _windows(ir.view(node.args[0]), node.params),
     windows.overlap_add: _overlap_add,
     **correlation.LOWERINGS,
     checks.check: _check,
-    finite: assertions.lower_check_finite,
-}
-LOOPS: dict[Primitive, Callable[..., list[View]]] = {
-    scan_op: loops.lower_scan,
-    bounded_scan_op: loops.lower_scan,
-    partial_scan_op: loops.lower_scan,
-    while_op: loops.lower_while,
+    checks.finite: assertions.lower_check_finite,
 }

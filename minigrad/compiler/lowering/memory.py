@@ -64,26 +64,18 @@ class View(NamedTuple):
         if shape == self.shape:
             return self
         strides = [stride if n != 1 else 0 for n, stride in zip(self.shape, self.strides)]
-        return View(
-            self.memory, self.start, shape, (0,) * (len(shape) - len(strides)) + (*strides,)
-        )
+        added = (0,) * (len(shape) - len(strides))
+        return View(self.memory, self.start, shape, (*added, *strides))
 
     def transpose(self, axes: list[int] | Shape) -> View:
-        shape, strides = (
-            zip(*[(self.shape[a], self.strides[a]) for a in axes]) if axes else ((), ())
-        )
+        shape, strides = (tuple([old[axis] for axis in axes]) for old in (self.shape, self.strides))
         return View(self.memory, self.start, shape, strides)
 
     def with_axis(self, axis: int) -> View:
         """With a new axis of size 1, which has this number in the result."""
         at = axis % (len(self.shape) + 1)
-        shape, strides = self.shape, self.strides
-        return View(
-            self.memory,
-            self.start,
-            (*shape[:at], 1, *shape[at:]),
-            (*strides[:at], 0, *strides[at:]),
-        )
+        shape = (*self.shape[:at], 1, *self.shape[at:])
+        return View(self.memory, self.start, shape, (*self.strides[:at], 0, *self.strides[at:]))
 
     def reshape(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None if that needs a copy."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 from math import prod
 
@@ -13,6 +14,16 @@ from .listing import Listing, broadcast_shapes, sliced
 from .memory import View, fresh
 from .statements import Reduce
 from .sums import lower_sum
+
+# The factors as they lie, or with one of them copied by rows or by columns.
+Way = Callable[[Callable[[View], View], View, View], tuple[View, View]]
+WAYS: list[Way] = [
+    lambda copy, a, b: (a, b),
+    lambda copy, a, b: (copy(a), b),
+    lambda copy, a, b: (a, copy(b)),
+    lambda copy, a, b: (_swapped(copy(_swapped(a))), b),
+    lambda copy, a, b: (a, _swapped(copy(_swapped(b)))),
+]
 
 
 def lower_matmul(ir: Listing, node: Equation) -> View:
@@ -38,32 +49,15 @@ def _slices(a: View, b: View, target: Target) -> list[list[View]]:
 def _product(ir: Listing, a: View, b: View) -> View:
     """`a @ b.mT`. To copy a factor into another order may cost less than to read it as it lies."""
 
-    def cycles(a: View, b: View) -> float:
-        factors = _broadcast(a, b)
+    def cycles(way: Way) -> float:
+        factors = _broadcast(*way(lambda x: fresh(x.shape, x.dtype), a, b))
         kernel, _ = kernel_of([Reduce("add", fresh(factors[0].shape[:-1], a.dtype), factors)])
-        return best_tiling(kernel, ir.target).cycles
-
-    def blank(view: View) -> View:
-        return fresh(view.shape, view.dtype)
+        copied = [x for x, new in zip((a, b), factors) if new.memory is not x.memory]
+        copying = sum(copy_cycles(x, ir.target) for x in copied)
+        return best_tiling(kernel, ir.target).cycles + copying
 
     if a.size and b.size:
-        copy_a, copy_b = copy_cycles(a, ir.target), copy_cycles(b, ir.target)
-        ways = {
-            "as is": cycles(a, b),
-            "a by rows": cycles(blank(a), b) + copy_a,
-            "b by rows": cycles(a, blank(b)) + copy_b,  # for a layer of few outputs
-            "a by columns": cycles(_swapped(blank(_swapped(a))), b) + copy_a,
-            "b by columns": cycles(a, _swapped(blank(_swapped(b)))) + copy_b,
-        }
-        match min(ways, key=ways.__getitem__):
-            case "a by rows":
-                a = ir.dense(a)
-            case "b by rows":
-                b = ir.dense(b)
-            case "a by columns":
-                a = _swapped(ir.dense(_swapped(a)))
-            case "b by columns":
-                b = _swapped(ir.dense(_swapped(b)))
+        a, b = min(WAYS, key=cycles)(ir.dense, a, b)
     return lower_sum(ir, a.dtype, 1, *_broadcast(a, b))
 
 

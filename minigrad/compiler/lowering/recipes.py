@@ -24,7 +24,7 @@ RECIPES: dict[Primitive, Callable[..., Any]] = (
 def expansion(node: Equation) -> Program | None:
     """A program from the equation's arguments to its results, if it has a recipe that applies."""
     kinds = tuple(map(_kind, node.args))
-    if any(0 in shape for shape, _, _ in kinds):
+    if 0 in node.shape or any(0 in shape for shape, _, _ in kinds):
         return None
     dtypes = tuple(var.dtype for var in node.results)
     whole = tuple(arg if type(arg) is int else None for arg in node.args)  # such as an order

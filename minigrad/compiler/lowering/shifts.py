@@ -7,16 +7,14 @@ so it fuses with what follows. A "masked" read touches no memory outside the box
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from math import prod
 from operator import mul
 
 import numpy as np
 
-from ...ops.indexing import Key
 from ..llvm.elementary import FORMS
-from .listing import BOOL, Listing, sliced
+from .listing import BOOL, Listing
 from .memory import Shape, View, fresh
 from .statements import Map
 
@@ -24,7 +22,6 @@ from .statements import Map
 MOST_PIECES, LEAST_SHARE = 9, 0.75
 SHORTEST = 32  # elements along an axis. Shorter ones are better unrolled, or merged with the next.
 MOST_REPEATED = 24  # cheap operations that are done again at a shift, rather than stored
-MOST_RESLICED = 2  # the same for a slice, of which an array often has several
 
 Box = tuple[range, ...]  # the positions along each axis
 
@@ -56,29 +53,15 @@ def overlaid(
 
     result, zero = under, ir.view(0, dtype)
     for box, part in parts:
-        inside = _mask(ir, box, shape)
-        found = _redone(ir, part, _cheap_steps(ir, part) or {}, partial(_stretched, ir, box, shape))
+        inside, found = _mask(ir, box, shape), _shifted(ir, box, shape, part)
         if add:
-            found = ir.map("where", dtype, inside, found, zero, dtypes=(BOOL, dtype, dtype))
+            found = ir.where(inside, found, zero)
             result = ir.map("add", dtype, result, found) if result else found
-        elif result:
-            result = ir.map("where", dtype, inside, found, result, dtypes=(BOOL, dtype, dtype))
         else:
-            result = found
+            result = ir.where(inside, found, result) if result else found
     assert result
     ir.definitions.pop(result.memory, None)  # so that the next shift reads it, and does not redo it
     return result
-
-
-def resliced(ir: Listing, x: View, key: Key) -> View:
-    """`x[key]`. Most of a cheap `x`, or its edge, is computed from slices, so `x` is not stored."""
-    found = sliced(x, *key)
-    is_most = SHORTEST <= LEAST_SHARE * x.size <= found.size < x.size
-    is_edge = len(found.shape) == len(x.shape) and 0 < SHORTEST * found.size <= x.size
-    steps = _cheap_steps(ir, x) if is_most or is_edge else None
-    if not steps or len(steps) > MOST_RESLICED:
-        return found
-    return _redone(ir, x, steps, lambda view: sliced(view, *key))
 
 
 def reads_shifted(ir: Listing, new: View, old: View) -> bool:
@@ -92,16 +75,17 @@ def reads_shifted(ir: Listing, new: View, old: View) -> bool:
     return False
 
 
-def _redone(ir: Listing, view: View, steps: dict[View, Map], moved: Callable[[View], View]) -> View:
-    """What the steps that make `view` give when all that they read is `moved`."""
+def _shifted(ir: Listing, box: Box, shape: Shape, part: View) -> View:
+    """The part, stretched. A cheap one is computed again from what it reads, and is not stored."""
+    steps = _cheap_steps(ir, part)
 
     @cache
     def redo(view: View) -> View:
         if made := steps.get(view):
             return ir.map(made.op, view.dtype, *map(redo, made.operands), dtypes=made.dtypes)
-        return moved(view)
+        return _stretched(ir, box, shape, view)
 
-    return redo(view)
+    return redo(part)
 
 
 def _box(place: View, shape: Shape) -> Box | None:
@@ -130,7 +114,7 @@ def _is_readable(view: View) -> bool:
     return view.index is None and (is_row or not any(view.strides))
 
 
-def _cheap_steps(ir: Listing, part: View) -> dict[View, Map] | None:
+def _cheap_steps(ir: Listing, part: View) -> dict[View, Map]:
     """How to compute a part from what is in memory anyway, if that costs less than storing it."""
     steps: dict[View, Map] = {}
     waiting = [part]
@@ -139,9 +123,9 @@ def _cheap_steps(ir: Listing, part: View) -> dict[View, Map] | None:
         made = ir.definitions.get(view.memory)
         if not made or made.target != view:
             if view.dtype.kind != "f" or not _is_readable(view):
-                return None
+                return {}
         elif made.op not in FORMS or FORMS[made.op].cycles > 1 or len(steps) > MOST_REPEATED:
-            return None
+            return {}
         elif view not in steps:
             steps[view] = made
             waiting += made.operands

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from ...ops import arithmetic, indexing
 from ...tracing import Equation, Var
+from ..passes.motion import has_mask
 from .listing import Listing
 from .memory import View, fresh
 from .statements import Call
@@ -25,15 +25,15 @@ THINNEST = 8  # a table must be this many times the size of what is scattered in
 
 def is_sparse(node: Equation) -> bool:
     """Whether this scatters by arrays of positions, and reaches only a little of its result."""
-    if node.op is not indexing.scatter or node.dtype.kind != "f" or prod(node.shape) < SMALLEST:
+    if node.op is not indexing.scatter or node.dtype.kind != "f" or node.size < SMALLEST:
         return False
     size = 0
     for _, key, arrays in indexing.pieces(node.args, node.params["keys"]):
-        if not arrays or any(array.dtype == bool for array in arrays):
+        if not arrays or has_mask(node):
             return False
         blanks = [np.zeros(array.shape, int) for array in arrays]
         size += np.broadcast_to(False, node.shape)[indexing.join(key, blanks)].size
-    return 0 < THINNEST * size <= prod(node.shape)
+    return 0 < THINNEST * size <= node.size
 
 
 def lower_update(ir: Listing, node: Equation) -> View | None:
@@ -58,16 +58,12 @@ def _scaled_scatter(
         return node, lambda rows: rows
     if node.op not in (arithmetic.multiply, arithmetic.negative, arithmetic.copy):
         return None
-    rates = [ir.view(arg, node.dtype) for arg in node.args if _is_rate(arg)]
-    rest = [arg for arg in node.args if not _is_rate(arg)]
+    rates = [ir.view(arg, node.dtype) for arg in node.args if not np.shape(arg)]
+    rest = [arg for arg in node.args if np.shape(arg)]
     if len(rest) != 1 or not (found := _scaled_scatter(ir, rest[0], like)):
         return None
     scale = partial(ir.map, "copy" if node.op is arithmetic.copy else node.op.name, node.dtype)
     return found[0], lambda rows: scale(*rates, found[1](rows))
-
-
-def _is_rate(arg: Any) -> bool:
-    return not np.shape(arg)
 
 
 def _updated(

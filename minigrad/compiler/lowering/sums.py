@@ -7,12 +7,12 @@ each sample's gradient of a weight, is made of sums over its far smaller factors
 from __future__ import annotations
 
 from functools import partial, reduce
-from itertools import combinations, islice
+from itertools import islice
 from math import prod
 
 import numpy as np
 
-from .layouts import order_of
+from .layouts import order_of, restored
 from .listing import BOOL, FLOAT, Listing, broadcast_shapes, sliced
 from .memory import View, fresh
 from .statements import Map
@@ -29,38 +29,32 @@ def lower_sum(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View
 def _shortcut(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View | None:
     if dtype.kind != "f" or operands[0].size < LARGE:
         return None
-    for i, view in enumerate(operands):
+    for view in operands:
         made = ir.definitions.get(view.memory)
         if made is None or view.dtype != dtype or view.memory.size < LARGE:
             continue
         factors = sum(_compact(x).size for x in made.operands)
         if made.op == "multiply" and 4 * factors < view.memory.size:
             return _over_outer_product(ir, made, depth, operands)
-        if found := _over_source(ir, made, depth, view, operands[:i] + operands[i + 1 :]):
-            return found
+        if len(operands) == 1:
+            return _over_source(ir, made, depth, view)
     return None
 
 
-def _over_source(
-    ir: Listing, made: Map, depth: int, view: View, others: tuple[View, ...]
-) -> View | None:
+def _over_source(ir: Listing, made: Map, depth: int, view: View) -> View | None:
     """Where `view` shows a simple function of one whole array, and perhaps of a scalar."""
     whole, *rest = sorted(made.operands, key=lambda x: not x.is_whole())
     op, dtype, source = made.op, view.dtype, view._replace(memory=whole.memory)
-    total, zero = partial(lower_sum, ir, dtype, depth), ir.view(0, dtype)
-    if whole.is_whole() and whole.dtype == BOOL and op == "copy" and not others:
+    total = partial(lower_sum, ir, dtype, depth)
+    if whole.is_whole() and whole.dtype == BOOL and op == "copy":
         return total(source)
     if not whole.is_whole() or whole.dtype != dtype:
         return None
-    if (op == "square" or (op == "multiply" and rest == [whole])) and not others:
+    if op == "square" or (op == "multiply" and rest == [whole]):
         return total(source, source)
-    if whole.size < OUT_OF_CACHE or any(x.memory.size > 1 for x in rest):
-        return None
-    scale = -1 if op == "negative" else ir.number(*rest) if op == "multiply" else None
-    if scale and abs(scale) in (1, 2, 4):  # which do not round, and hardly move the range
-        scaled = ir.map("multiply", dtype, total(source, *others), ir.view(scale, dtype))
-        return ir.map("add", dtype, scaled, zero)  # no sum is -0.0
-    if others or not rest:
+    if op == "negative" and whole.size >= OUT_OF_CACHE:
+        return ir.map("subtract", dtype, ir.view(0, dtype), total(source))  # no sum is -0.0
+    if whole.size < OUT_OF_CACHE or [x.memory.size for x in rest] != [1]:
         return None
     scalar, share = View(rest[0].memory, 0, (), ()), ir.definitions.get(whole.memory)
     if op == "multiply":
@@ -97,11 +91,9 @@ def _over_outer_product(
     multiply, totals = partial(_times, ir), []
     for summed, factors in groups.items():
         if len(factors) == 3:
-            a, b = min(combinations(range(3), 2), key=lambda pair: _joint_size(factors, pair))
-            if 4 * _joint_size(factors, (a, b)) > outer.size:
-                return None
-            factors = [multiply(factors[a], factors[b]), factors[3 - a - b]]
-        elif len(factors) > 3 or any(4 * x.size > outer.size for x in factors):
+            *smaller, largest = sorted(factors, key=lambda x: x.size)
+            factors = [multiply(*smaller), largest]
+        if len(factors) > 2 or any(4 * x.size > outer.size for x in factors):
             return None
         if not summed:
             totals += [sliced(x, ..., *[0] * (len(shape) - rank)) for x in factors]
@@ -119,7 +111,7 @@ def _if_in_range(ir: Listing, total: View, terms: list[list[View]]) -> View:
     """`total`, unless a factor is so extreme that the order matters: then NumPy sums as written."""
     factors, ok = [factor for term in terms for factor in term], ir.view(True)
     for factor in dict.fromkeys(factors):
-        size = ir.map("absolute", FLOAT, _in_memory_order(_compact(factor)))
+        size = ir.map("absolute", FLOAT, _compact(factor).transpose(order_of(factor)))
         size = ir.where(ir.test("equal", size, ir.view(0.0)), ir.view(1.0), size)
         low, high = (ir.test("less", size, ir.view(x)) for x in (1 / SAFE_RANGE, SAFE_RANGE))
         ok = ir.map("logical_and", BOOL, ok, ir.all(ir.test("not_equal", low, high)))
@@ -134,16 +126,10 @@ def _if_in_range(ir: Listing, total: View, terms: list[list[View]]) -> View:
     return result
 
 
-def _in_memory_order(view: View) -> View:
-    return view.transpose(order_of(view))
-
-
 def _times(ir: Listing, a: View, b: View) -> View:
     """Laid out as the larger one is."""
-    strides = max(a, b, key=lambda x: x.size).strides
-    order = sorted(range(len(strides)), key=lambda k: -strides[k])
-    found = ir.map("multiply", FLOAT, a.transpose(order), b.transpose(order))
-    return found.transpose([order.index(k) for k in range(len(order))])
+    order = order_of(max(a, b, key=lambda x: x.size))
+    return restored(ir.map("multiply", FLOAT, a.transpose(order), b.transpose(order)), order)
 
 
 def _split(view: View, whole: View) -> list[list[tuple[int, int | None]]] | None:
@@ -165,7 +151,3 @@ def _split(view: View, whole: View) -> list[list[tuple[int, int | None]]] | None
 def _compact(view: View) -> View:
     """With a length of 1 along the axes on which it only repeats."""
     return view._replace(shape=tuple(n if step else 1 for n, step in zip(view.shape, view.strides)))
-
-
-def _joint_size(factors: list[View], pair: tuple[int, int]) -> int:
-    return prod(broadcast_shapes(*[factors[i].shape for i in pair]))

@@ -12,7 +12,6 @@ import numpy as np
 from ...arrays import Array
 from ...core import Primitive, switched
 from ...ops import arithmetic, indexing, products, shapes
-from ...ops.batching import with_rank
 from ...tracing import Equation, Loop, Program, Trace, Var
 from ...transforms.batching import vmap
 from ...transforms.scanning import partial_scan_op, scan_op
@@ -67,12 +66,10 @@ def in_place(loop: Equation, may_raise: Test) -> list[Equation]:
     for node in body.equations:
         for total in filter(totals.__contains__, variables(node.args)):
             term = _term(node, total)
-            if term and term in makers and _is_scatter(makers[term]) and uses[term] == 1:
-                args, params = [total, *makers[term].args], makers[term].params
-                new[term], new[node.results[0]] = (
-                    [],
-                    [Equation(scatter_add, args, params, node.results)],
-                )
+            part = makers.get(term) if term and uses[term] == 1 else None
+            if part and part.op is indexing.scatter and not has_mask(part):
+                both = Equation(scatter_add, [total, *part.args], part.params, node.results)
+                new[term], new[node.results[0]] = [], [both]
                 totals.update(node.results)
     equations = [e for node in body.equations for e in new.get(_first(node), [node])]
     return [loop._replace(params=loop.params | {"body": replace(body, equations=equations)})]
@@ -92,7 +89,6 @@ class _Mover:
         self.movable: dict[Var | None, Equation] = {}  # by their first results
         self.room = MOST_BYTES // 4 // self.length
         self.added: dict[Var, Var] = {}
-        self.summed: set[Var] = set()
 
     def ahead(self) -> list[Equation]:
         known, wanted = {*self.fixed, *self.stacks}, []
@@ -123,8 +119,8 @@ class _Mover:
         chain = [new for i, new in enumerate(body.outputs[:count]) if i not in terms]
         # Inner loops stay whole: under vmap, one would read rows that another never wrote.
         chain += [var for e in body.equations if isinstance(e.op, Loop) for var in e.results]
-        stuck = lambda node: not _can_move(node, self.may_raise) and not _is_row_scatter(node)  # noqa: E731
-        needed = set(map(_first, replace(body, outputs=chain).pruned(stuck).equations))
+        staying = replace(body, outputs=chain).pruned(lambda e: not _can_move(e, self.may_raise))
+        needed = set(map(_first, staying.equations))
         self.movable = {
             _first(e): e for e in body.equations if _first(e) not in needed or _is_view(e)
         }
@@ -145,11 +141,8 @@ class _Mover:
         moved += [i for i in terms if self._pays(terms[i], parts[i]) and self._fits(parts[i])]
         stacked = {x for i in moved for x in self._part(parts.get(i) or [ys[i]]).inputs}
         for i in [i for i in terms if i not in moved]:  # such as the gradient of a bias
-            if (
-                (inputs := self._part(parts[i]).inputs)
-                and stacked.issuperset(inputs)
-                and self._fits(parts[i])
-            ):
+            inputs = self._part(parts[i]).inputs
+            if inputs and stacked.issuperset(inputs) and self._fits(parts[i]):
                 moved.append(i)
         if not moved:
             return [loop]
@@ -167,8 +160,7 @@ class _Mover:
         results = [Var(y.shape, y.dtype) if i in moved else y for i, y in enumerate(loop.results)]
         unread = [*self.carry, *[0] * len(body.outputs)]  # pruning takes these away
         outputs = [unread[i] if i in moved else y for i, y in enumerate(body.outputs)]
-        body = replace(body, outputs=[*outputs, *self.added])
-        body = body.pruned(lambda node: self.may_raise(node) and _first(node) not in self.summed)
+        body = replace(body, outputs=[*outputs, *self.added]).pruned(self.may_raise)
         results += self.added.values()
         return [loop._replace(params=loop.params | {"body": body}, results=(*results,)), *after]
 
@@ -198,17 +190,11 @@ class _Mover:
         node = self.movable.get(term)
         if node is None or self.uses[term] > 1:
             return ""
-        if _is_row_scatter(node):
-            return "scatter"
         if any(type(x) is not Var or x.dtype != term.dtype for x in node.args):
             return ""
         sizes = [x.shape for x in node.args]
-        is_slices = node.op is indexing.scatter and len(node.args) == len(node.params["keys"])
-        if (
-            is_slices
-            or node.op in (shapes.transpose, shapes.reshape)
-            or (node.op is arithmetic.add and sizes == [term.shape] * 2)
-        ):
+        only_places = node.op in (shapes.transpose, shapes.reshape, indexing.scatter)
+        if only_places or (node.op is arithmetic.add and sizes == [term.shape] * 2):
             return "linear"
         if term.ndim == 2 and sum(x.size for x in node.args) < 2 * term.size:
             if node.op is products.matmul and len(sizes[0]) == len(sizes[1]) == 2:
@@ -242,18 +228,9 @@ class _Mover:
         if not kind:
             return self._stacked([term])[0].sum(0)
         node = self.makers[term]
-        self.summed.add(term)
         if kind == "linear":
             return node.op(*map(self._summed, node.args), **node.params)
-        stacks = self._stacked(node.args)
-        if kind == "product":
-            return np.tensordot(stacks[0], stacks[1], ((0, 2), (0, 1)))
-        operands = []  # the steps are one more leading axis of each index
-        for values, _, arrays in indexing.pieces(stacks, node.params["keys"]):
-            rank = max(array.ndim for array in arrays) - 1
-            operands += [with_rank(values, rank + term.ndim - len(arrays))]
-            operands += [with_rank(array, rank) for array in arrays]
-        return indexing.scatter(*operands, **node.params)
+        return np.tensordot(*self._stacked(node.args), ((0, 2), (0, 1)))  # type: ignore[call-overload]
 
     def _stacked(self, atoms: Sequence[Any]) -> list[Array]:
         part = self._part(atoms)
@@ -294,6 +271,12 @@ def _converted(atom: Any, inner: Var) -> Equation:
     return Equation(arithmetic.copy, [atom], {}, (Var(getattr(atom, "shape", ()), inner.dtype),))
 
 
+def has_mask(node: Equation) -> bool:
+    """Whether an array of truth values may be among its indices, which only NumPy can follow."""
+    indices = node.args[2 if node.op is indexing.assign else 1 :]
+    return any(getattr(arg, "dtype", None) == np.bool_ for arg in indices)
+
+
 def _can_move(node: Equation, may_raise: Test) -> bool:
     """Python's numbers stay, since an array of them would widen float32."""
     numbers = any(var.is_number for var in variables([*node.args, *node.results]))
@@ -303,20 +286,6 @@ def _can_move(node: Equation, may_raise: Test) -> bool:
 def _is_view(node: Equation) -> bool:
     is_slice = node.op is indexing.getitem and len(node.args) == 1
     return is_slice or node.op in (shapes.transpose, shapes.reshape, shapes.broadcast)
-
-
-def _is_scatter(node: Equation) -> bool:
-    """But not through a mask, which NumPy does."""
-    return node.op is indexing.scatter and all(
-        getattr(x, "dtype", None) != np.bool_ for x in node.args
-    )
-
-
-def _is_row_scatter(node: Equation) -> bool:
-    """A gradient of `x[i]`, or of `x[i, j]`."""
-    if not _is_scatter(node):
-        return False
-    return all(key and all(part is indexing.ARRAY for part in key) for key in node.params["keys"])
 
 
 def _term(node: Equation, total: Var) -> Var | None:

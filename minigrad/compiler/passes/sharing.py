@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import skip_unused, stop_gradient
+from ...core import stop_gradient
 from ...ops import arithmetic, checks, products
 from ...tracing import Equation, Loop, Program, Var
 from ...transforms.scanning import bounded_scan_op, scan_op
@@ -24,46 +24,23 @@ def merged(body: Program) -> Program:
     """Without copies, and with one of each set of equal equations."""
     same: dict[Var, Any] = {}
     seen: dict[Hashable, Equation] = {}
-    makers: dict[Var, Equation] = {}
     equations = []
     for node in body.equations:
         node = node._replace(args=renamed(node.args, same))
-        if _changes_nothing(node, makers):
+        if _changes_nothing(node):
             same[node.results[0]] = node.args[0]
-            continue
-        maker = (
-            makers.get(node.args[0])
-            if node.op.name == "absolute" and variables(node.args)
-            else None
-        )
-        if maker and maker.op is arithmetic.negative and node.dtype.kind == "f":
-            node = node._replace(args=maker.args)  # so sigmoid(x) and sigmoid(-x) share an exp
-        first = node if body.checkpointed else seen.setdefault(_key(node, node.args), node)
-        if first is node:
+        elif body.checkpointed or (first := seen.setdefault(_key(node, node.args), node)) is node:
             equations.append(node)
-            makers.update(dict.fromkeys(node.results, node))
         else:
             same.update(zip(node.results, first.results))
     return replace(body, equations=equations, outputs=renamed(body.outputs, same))
 
 
-def _changes_nothing(node: Equation, makers: dict[Var, Equation]) -> bool:
-    if node.op not in (arithmetic.copy, stop_gradient, skip_unused):
+def _changes_nothing(node: Equation) -> bool:
+    if node.op not in (arithmetic.copy, stop_gradient):
         return False
     x, y = node.args[0], node.results[0]
-    if type(x) is not Var or str(x) != str(y) or x.is_number or y.is_number:
-        return False
-    if node.op is not skip_unused:
-        return True
-    # It mends a NaN where the gradient is zero, which a finite constant cannot make of that.
-    g, maker = node.args[1], makers.get(x)
-    if not maker or maker.op not in (arithmetic.multiply, arithmetic.negative):
-        return False
-    others = [arg for arg in maker.args if arg is not g]
-    limit = np.finfo(x.dtype).max
-    return len(others) < len(maker.args) and all(
-        type(c) is not Var and np.all(abs(np.float64(c)) <= limit) for c in others
-    )
+    return type(x) is Var and x.dtype == y.dtype and not (x.is_number or y.is_number)
 
 
 def with_residuals(program: Program, may_raise: Test) -> Program:
