@@ -23,6 +23,8 @@ PROGRAMS = {
     "runge-kutta: 2 variables, 1,000 steps": loops.runge_kutta,
     "garch: 2,000 returns": loops.garch,
     "kalman: 4 states, 2 sensors, 500 steps": loops.kalman,
+    "newton: a root at each of 2,000 steps": loops.newton,
+    "elo: 100 players, 2,000 games": loops.elo,
     "dpsgd: 64-64-10, batch 64": networks.clipped_gradients,
     "ensemble: 32 of 8-16-16-1, batch 64": networks.ensemble,
 }

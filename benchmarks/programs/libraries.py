@@ -19,6 +19,7 @@ class Library(NamedTuple):
     jacobian: Function
     vmap: Function
     scan: Function
+    while_loop: Function
     logsumexp: Function
     sigmoid: Function
     put: Function = lambda args: args
@@ -29,12 +30,13 @@ def library(name: str) -> Library:
     if name == OURS:
         import minigrad as mg
 
-        transforms = mg.jit, mg.grad, mg.jvp, mg.jacobian, mg.vmap, mg.scan
+        transforms = mg.jit, mg.grad, mg.jvp, mg.jacobian, mg.vmap, mg.scan, mg.while_loop
         return Library(np, *transforms, mg.logsumexp, mg.sigmoid)
 
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    transforms = jax.jit, jax.grad, jax.jvp, jax.jacrev, jax.vmap, jax.lax.scan
+    transforms = jax.jit, jax.grad, jax.jvp, jax.jacrev, jax.vmap
+    loops = jax.lax.scan, jax.lax.while_loop
     functions = jax.nn.logsumexp, jax.nn.sigmoid, jax.device_put, jax.block_until_ready
-    return Library(jax.numpy, *transforms, *functions)
+    return Library(jax.numpy, *transforms, *loops, *functions)

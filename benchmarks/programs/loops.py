@@ -1,4 +1,4 @@
-"""Gradients through long loops over a small state, in float64."""
+"""Long loops over a small state, mostly with their gradients, in float64."""
 
 from typing import Any
 
@@ -69,3 +69,37 @@ def kalman(
 
     shapes = [(states, states), states, sensors, (sensors, states), (n, sensors)]
     return lib.grad(loss, (0, 1, 2)), [rng.normal(0, 0.4, shape) for shape in shapes]
+
+
+def newton(lib: Library, rng: Generator, n: int = 2000) -> Program:
+    """Implicit Euler steps of y' = x - y³, each solved by Newton's method. It has no gradient."""
+    xp = lib.np
+
+    def path(forces: Any) -> Any:
+        def step(old: Any, x: Any) -> Any:
+            def residual(y: Any) -> Any:
+                return y - old - (x - y**3)
+
+            def better(y: Any) -> Any:
+                return y - residual(y) / (1 + 3 * y**2)
+
+            new = lib.while_loop(lambda y: abs(residual(y)) > 1e-12, better, old)
+            return new, new
+
+        return lib.scan(step, xp.zeros(()), forces)[1]
+
+    return path, [rng.normal(size=n)]
+
+
+def elo(lib: Library, rng: Generator, players: int = 100, games: int = 2000) -> Program:
+    """How surprising the games were, by the first ratings, of which each game moves two."""
+
+    def surprise(ratings: Any, winners: Any, losers: Any) -> Any:
+        def step(ratings: Any, game: Any) -> Any:
+            winner, loser = game
+            upset = lib.sigmoid(ratings[loser] - ratings[winner])
+            return ratings.at[winner].add(0.1 * upset).at[loser].add(-0.1 * upset), upset
+
+        return lib.scan(step, ratings, (winners, losers))[1].sum()
+
+    return lib.grad(surprise), [rng.normal(size=players), *rng.integers(players, size=(2, games))]

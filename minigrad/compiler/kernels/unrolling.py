@@ -294,7 +294,7 @@ class _LoopUnroller(_Unroller):
             self.pitch[old] = 0
         self._body(loop)
 
-        new, stores = {}, []  # nothing is stored until all has been read
+        new, stores = {}, list[Any]()  # nothing is stored until all has been read
         for old, view in loop.updates:
             if view.is_whole() and self.edits.get(view.memory, [None])[0] is old:
                 stores += [(old, [value, at], (0,)) for at, value in self.edits[view.memory][1]]

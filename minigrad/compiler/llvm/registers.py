@@ -192,7 +192,7 @@ class _Writer:
     def _enter(self, dtype: np.dtype, first: Any, passed: int, places: Any) -> Any:
         """The head of an inner loop, whose first carried value says whether it goes on."""
         code, resumes = self.code, self._resumes()
-        saved = [self._load(x.dtype, [], *place, 0) for x, place in zip(first, places)]
+        saved = [self._load(x.dtype, [], i, at, 0) for x, (i, at) in zip(first, places)]
         label = f"inner{self.stops}"
         state, close = self._open(label, [where(resumes, a, b) for a, b in zip(saved, first)])
         self.inner_loops.append((state, places))

@@ -59,8 +59,8 @@ def _inline(ir: Listing, program: Program, inputs: Sequence[View]) -> list[View]
             found = _by_numpy(ir, node)
         elif 0 in node.shape and node.op is not indexing.getitem:
             found = [fresh(node.shape, node.dtype)]
-        elif node.op in LOWERINGS and (view := keeping_order(LOWERINGS[node.op], ir, node)):
-            found, ir.makers[node.results[0]] = [view], node
+        elif node.op in LOWERINGS and (result := keeping_order(LOWERINGS[node.op], ir, node)):
+            found, ir.makers[node.results[0]] = [result], node
         else:
             found = _by_numpy(ir, node)
         ir.views.update(zip(node.results, found, strict=True))

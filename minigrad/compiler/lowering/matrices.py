@@ -174,7 +174,7 @@ def _if_small(recipe: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, *rest, **params: recipe(a, *rest, **params) if _is_small(a) else NotImplemented
 
 
-RECIPES = {
+RECIPES: dict[Any, Callable[..., Any]] = {
     linalg.solve: _if_small(solve),
     linalg.inv: _if_small(lambda a: solve(a, np.eye(a.shape[-1]))),
     linalg.solve_triangular: solve_triangular,
