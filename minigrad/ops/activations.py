@@ -11,9 +11,9 @@ from ..habits import hinting
 from .arithmetic import ONLY_REAL, floats
 from .batching import axis_rule
 from .gaussian import normal_cdf
-from .recycling import blank_like, is_large
 from .reductions import Axes, axes_of, kept
 from .singularities import zeroed
+from .temporaries import is_large
 
 
 def _logistic(x: Array) -> Array:
@@ -31,7 +31,7 @@ def _rectify(x: Array) -> Array:
     if is_complex(x):
         raise TypeError(ONLY_REAL)
     if is_large(x):  # NumPy's maximum of an array and a number is four times as slow
-        return x.clip(0, np.inf, out=blank_like(x))
+        return x.clip(0, np.inf)
     return np.maximum(x, 0)
 
 

@@ -15,7 +15,6 @@ from numpy import ndarray
 
 from ..arrays import Array
 from ..arrays.precision import long_product, long_sum, narrowed, widened
-from .recycling import blank
 from .shapes import Shape
 from .windows import framing
 
@@ -34,7 +33,7 @@ def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:
     filters = np.moveaxis(w, (1, 2), (-1, -2)).copy().reshape(groups, 1, -1, depth)
     out = _images(x, depth, _positions(x, w.shape[3:], **layout))
     for run, matrices in _matrices(x, w.shape[3:], depth, **layout):
-        rows = np.matmul(matrices, filters, out=blank((*matrices.shape[:3], depth), x.dtype))
+        rows = np.matmul(matrices, filters, out=np.empty((*matrices.shape[:3], depth), x.dtype))
         target = _by_row(out[run])
         target[...] = rows.reshape(target.shape)
     return out
@@ -100,13 +99,13 @@ def _matrices(
     groups, total, *_, channels = x.shape
     count = _run_length(total, width, depth * tall * wide * channels, x.nbytes // total * wide)
 
-    framed = blank((groups, count, *sizes, channels), x.dtype)
+    framed = np.empty((groups, count, *sizes, channels), x.dtype)
     framed.fill(0)
     group, image, row, pixel, item = framed.strides
     shape = groups, count, width, sizes[0], wide * channels
     strides: Shape = group, image, pixel * across, row, pixel * gap, item
     pieces = ndarray((*shape[:4], wide, channels), x.dtype, framed, strides=strides)
-    memory = blank(shape, x.dtype)
+    memory = np.empty(shape, x.dtype)
     if channels > 1:  # NumPy copies a short piece twice as fast if it takes it for one element
         copy, piece = memory, np.dtype((np.void, memory.strides[3]))
     else:  # pieces so short are better copied along the row
@@ -136,7 +135,7 @@ def _run_length(total: int, width: int, weights: int, copied: int) -> int:
 
 def _images(like: ndarray, channels: int, pixels: Shape) -> Array:
     """Blank ones, with their channels last in memory."""
-    out = blank((*like.shape[:2], *pixels, channels), like.dtype)
+    out = np.empty((*like.shape[:2], *pixels, channels), like.dtype)
     return out.transpose(0, 1, -1, *range(2, 2 + len(pixels)))
 
 

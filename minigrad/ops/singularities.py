@@ -6,7 +6,6 @@ import numpy as np
 
 from ..arrays import Array
 from ..core import DATA, Primitive, Value, held, unchanged
-from .recycling import blank_like, is_large
 
 
 def needs_grad(x: Any) -> bool:
@@ -23,8 +22,7 @@ def zeroed(x: Array, mask: Array) -> Array:
     """`np.where(mask, 0, x)`, which branches on each element, and so is slow on a random mask."""
     if type(x) is type(mask) is np.ndarray and mask.size > 1024 and x.dtype in _BITS:
         bits = x.view(_BITS[x.dtype])  # as floats, inf * 0 would be NaN
-        out = blank_like(mask, bits.dtype) if is_large(x) and x.shape == mask.shape else None
-        return np.multiply(bits, ~mask, out=out).view(x.dtype)
+        return (bits * ~mask).view(x.dtype)
     return np.where(mask, 0, x)
 
 

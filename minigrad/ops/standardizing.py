@@ -13,8 +13,8 @@ from ..arrays import Array
 from ..arrays.precision import LONG, long_sum
 from ..core import Primitive
 from .batching import elementwise_rule
-from .recycling import chained
 from .reductions import Axes
+from .temporaries import chained
 
 
 def standardized(

@@ -11,8 +11,8 @@ from ..arrays import Array, device_of, implements, library
 from ..arrays.precision import narrowed, widened
 from ..core import Primitive, unchanged
 from .batching import leading_axes_rule
-from .recycling import blank_like, is_large
 from .shapes import Shape, as_shape
+from .temporaries import blank_like, is_large
 from .views import Selection
 
 Margins = tuple[tuple[int, int], ...]  # the zeros before and after each axis

@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import minigrad as mg
 from minigrad import Value, losses, nn
-from minigrad.ops import by_rows, recycling
+from minigrad.ops import by_rows, temporaries
 
 torch = pytest.importorskip("torch")
 
@@ -66,7 +66,7 @@ def test_transforms_of_a_network_are_the_same_by_rows(monkeypatch):
 
     found = results()
     monkeypatch.setattr(by_rows, "NARROW", np.inf)
-    monkeypatch.setattr(recycling, "SMALLEST", np.inf)
+    monkeypatch.setattr(temporaries, "LARGE", np.inf)
     for got, wanted in zip(found, results(), strict=True):
         assert_allclose(got, wanted, atol=1e-10)
 
@@ -114,22 +114,3 @@ def test_the_cross_entropy_of_many_classes(reduction):
 def test_many_rows_of_a_table():
     rows = mg.random.integers(20, shape=(5, 40)) - 10
     agree(lambda x: x[rows], lambda x: x[torch.tensor(rows)], mg.random.normal((10, 3, 4)))
-
-
-def test_memory_is_recycled_only_when_no_view_of_it_is_left(monkeypatch):
-    def ones():
-        return mg.relu(np.ones(recycling.SMALLEST))
-
-    first = ones()
-    address, part = first.ctypes.data, first[3:].view(int).reshape(-1, 1)
-    del first
-    second = ones()
-    assert not np.shares_memory(second, part)
-    del part
-    assert ones().ctypes.data == address
-    assert_array_equal(second, 1)
-
-    monkeypatch.setattr(recycling, "MOST_SPARE", 2 * second.nbytes)
-    many = [ones() for _ in range(9)]
-    del many
-    assert sum(map(len, recycling._spare.values())) <= 3
