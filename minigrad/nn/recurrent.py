@@ -3,10 +3,9 @@
 The parameters have PyTorch's names and shapes. Layer k has `weight_ih_lk` for its input and
 `weight_hh_lk` for its state, each (gates * hidden_size, width), and `bias_ih_lk` and `bias_hh_lk`.
 Those of the backward direction end in `_reverse`.
-
-Each formula comes with its derivative, for `through_time.py`. The transforms need only the formula.
 """
 
+import operator
 from functools import partial
 from itertools import product
 from typing import Any, ClassVar
@@ -23,7 +22,7 @@ from .module import Module
 from .noise import dropout
 from .parameters import filled, uniform_weight
 from .settings import amount, choice, count, flag
-from .through_time import Step, either, unrolled
+from .through_time import either, gates, unrolled
 
 
 class _Recurrent(Module):
@@ -65,8 +64,8 @@ class _Recurrent(Module):
         lambda self: len(self._directions) == 2, doc="Whether each layer also reads backward."
     )
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
-        """The next state and its rule. `x` and `h` are the input and last output, times weights."""
+    def _step(self, x: list[Array], h: list[Array], state: list[Array]) -> list[Array]:
+        """The next state. `x` and `h` are the input and last output times each gate's weights."""
         raise NotImplementedError
 
     def forward(self, x: Any, state: Any = None, lengths: Any = None) -> tuple[Array, Any]:
@@ -115,7 +114,8 @@ class _Recurrent(Module):
 
         def step(state: list[Array], now: tuple[Array, Array]) -> tuple[list[Array], Array]:
             x, live = now
-            new, _ = self._step(x, linear(state[0], weight, bias), state)
+            h = linear(state[0], weight, bias)
+            new = self._step(gates(x, len(weight)), gates(h, len(weight)), state)
             return either(live, new, state), new[0]
 
         return scan(step, start, (x, live), reverse=reverse)
@@ -169,15 +169,8 @@ class RNN(_Recurrent):
         settings = num_layers, bias, batch_first, dropout, bidirectional
         super().__init__(input_size, hidden_size, *settings, dtype=dtype)
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
-        is_tanh = self.nonlinearity == "tanh"
-        out = np.tanh(x + h) if is_tanh else relu(x + h)
-
-        def rule(g: Array) -> tuple[Array, ...]:
-            gates = [g * (1 - out * out) if is_tanh else np.where(out <= 0, 0, g)]
-            return gates, gates, None
-
-        return [out], rule
+    def _step(self, x: list[Array], h: list[Array], state: list[Array]) -> list[Array]:
+        return [(np.tanh if self.nonlinearity == "tanh" else relu)(x[0] + h[0])]
 
     def describe(self) -> str:
         return super().describe() + ", nonlinearity='relu'" * (self.nonlinearity == "relu")
@@ -188,18 +181,11 @@ class GRU(_Recurrent):
 
     _gates = 3
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
-        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = _parts(x, 3), _parts(h, 3)
+    def _step(self, x: list[Array], h: list[Array], state: list[Array]) -> list[Array]:
+        (x_reset, x_keep, x_new), (h_reset, h_keep, h_new) = x, h
         reset, keep = sigmoid(x_reset + h_reset), sigmoid(x_keep + h_keep)
-        new, change = np.tanh(x_new + reset * h_new), 1 - keep
-
-        def rule(g: Array) -> tuple[Array, ...]:
-            g_new, g_old = g * change * (1 - new * new), g * keep
-            g_h_new = g_new * reset
-            gates = g_h_new * h_new * (1 - reset), g_old * change * (state[0] - new)
-            return [*gates, g_new], [*gates, g_h_new], g_old
-
-        return [keep * state[0] + change * new], rule
+        new = np.tanh(x_new + reset * h_new)
+        return [keep * state[0] + (1 - keep) * new]
 
 
 class LSTM(_Recurrent):
@@ -207,26 +193,10 @@ class LSTM(_Recurrent):
 
     _gates, _states = 4, 2
 
-    def _step(self, x: Array, h: Array, state: list[Array]) -> Step:
-        write, keep, new, show = _parts(x + h, 4)
-        write, keep, new, show = sigmoid(write), sigmoid(keep), np.tanh(new), sigmoid(show)
-        kept, written = keep * state[1], write * new
-        cell = kept + written
-        squashed = np.tanh(cell)
-        out = show * squashed
-
-        def rule(g_out: Array, g_cell: Array) -> tuple[Array, ...]:
-            g_cell = g_cell + g_out * (show - out * squashed)
-            g_old = g_cell * keep
-            gates = [
-                g_cell * (written - written * write),
-                kept * (g_cell - g_old),
-                g_cell * (write - written * new),
-                g_out * (out - out * show),
-            ]
-            return gates, gates, None, g_old
-
-        return [out, cell], rule
+    def _step(self, x: list[Array], h: list[Array], state: list[Array]) -> list[Array]:
+        write, keep, new, show = map(operator.add, x, h)
+        cell = sigmoid(keep) * state[1] + sigmoid(write) * np.tanh(new)
+        return [sigmoid(show) * np.tanh(cell), cell]
 
 
 def _live_steps(lengths: Any, x: Array) -> Array:
@@ -238,9 +208,3 @@ def _live_steps(lengths: Any, x: Array) -> Array:
     lengths = positions(lengths, steps + 1, message)
     times = np.arange(steps).reshape(-1, *[1] * (x.ndim - 1))
     return asarray_like(asarray_like(times, lengths) < lengths[..., None], x)
-
-
-def _parts(x: Array, count: int) -> list[Array]:
-    """`np.split(x, count, -1)`, which takes as long as a gate does."""
-    n = x.shape[-1] // count
-    return [x[..., i * n : (i + 1) * n] for i in range(count)]

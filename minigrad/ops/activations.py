@@ -17,7 +17,8 @@ from .temporaries import is_large
 
 
 def _logistic(x: Array) -> Array:
-    odds = np.exp(np.minimum(x, 40 if x.dtype.itemsize > 2 else 10))  # by then it rounds to 1
+    most = 40 if x.dtype.itemsize > 2 else 10  # by then it rounds to 1
+    odds = np.exp(x.clip(-np.inf, most) if is_large(x) else np.minimum(x, most))
     return odds / (1 + odds)
 
 
