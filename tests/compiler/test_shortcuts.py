@@ -63,6 +63,7 @@ def test_sums_of_squares_counts_and_multiples():
         return (
             (x.T**2).sum(1),
             counts,
+            (x * np.sin(x)).sum(0),
             (-x).sum(0),
             (x * -4) @ v,
             v @ (0.3 * x.T),

@@ -231,3 +231,13 @@ def test_inner_loops_in_registers_go_on_where_they_paused():
         jitted(x, counts + np.array([0, 0, 13]))
     assert_allclose(jitted(x, counts), f(x, counts))
     assert "in 1 block" in jitted.explain()
+
+
+def test_a_gradient_keeps_only_the_elements_that_it_picks_from_a_large_carry():
+    def f(x, indices):
+        step = lambda c, i: (c.at[i].add(np.sin(c[i - 1]) * c[2]), None)  # noqa: E731
+        return mg.scan(step, x, indices)[0].sum()
+
+    args = np.linspace(0, 1, 99), np.arange(9) % 4
+    assert max(view.size for loop in loops_of(mg.grad(f), *args) for view in loop.targets) == 99
+    assert_compiles_alike(mg.grad(f), *args)

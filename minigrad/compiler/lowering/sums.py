@@ -1,6 +1,6 @@
 """Sum what an array is made from, so that the array itself need never be written out.
 
-A sum of squares is a product of an array with itself. And a sum over an outer product, such as
+A sum of squares or of products is a dot product. And a sum over an outer product, such as
 each sample's gradient of a weight, is made of sums over its far smaller factors.
 """
 
@@ -50,8 +50,9 @@ def _over_source(ir: Listing, made: Map, depth: int, view: View) -> View | None:
         return total(source)
     if not whole.is_whole() or whole.dtype != dtype:
         return None
-    if op == "square" or (op == "multiply" and rest == [whole]):
-        return total(source, source)
+    other = rest[0] if rest else whole
+    if op in ("square", "multiply") and other.is_whole() and other.dtype == dtype:
+        return total(source, view._replace(memory=other.memory))
     if op == "negative" and whole.size >= OUT_OF_CACHE:
         return ir.map("subtract", dtype, ir.view(0, dtype), total(source))  # no sum is -0.0
     if whole.size < OUT_OF_CACHE or [x.memory.size for x in rest] != [1]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core import stop_gradient
-from ...ops import arithmetic, checks, products
+from ...ops import arithmetic, checks, indexing, products
 from ...tracing import Equation, Loop, Program, Var
 from ...transforms.scanning import bounded_scan_op, scan_op
 from ..llvm.elementary import FORMS
@@ -18,6 +18,7 @@ Test = Callable[[Equation], bool]
 
 MOST_BYTES = 2**28  # of the stacks that a pass adds to a scan
 DEAR = 4  # cycles for a vector, from which reading a result is quicker than computing it again
+PICK = 16  # a part of an array that is so many times smaller is worth keeping alone
 
 
 def merged(body: Program) -> Program:
@@ -80,9 +81,14 @@ def _shared(first: Equation, second: Equation, may_raise: Test) -> tuple[Equatio
         if twin := seen.get(_key(node, renamed(node.args, twins))):
             twins.update(zip(node.results, twin.results))
             size = sum(var.size * var.dtype.itemsize for var in node.results)
+            # A little of the carry is kept, so that perhaps the whole of it need not be.
+            is_pick = node.op is indexing.getitem and PICK * node.size < twin.args[0].size
+            pays = is_dear(node, may_raise) or (
+                is_pick and not varying.isdisjoint(variables(twin.args[:1]))
+            )
             if node.op is checks.check:  # it has passed
                 node = Equation(arithmetic.copy, node.args[:1], {}, node.results)
-            elif is_dear(node, may_raise) and size <= room and twin.results[0] in varying:
+            elif pays and size <= room and twin.results[0] in varying:
                 offered += node.results
                 room -= size
                 continue
