@@ -40,7 +40,8 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
             args, kwargs = trees.mapped(own, kept)
             output = trees.mapped(settled, f(*args, **kwargs))
         parts = trees.leaves(output)
-        made = [i for i, y in enumerate(parts) if needs_grad(y) and y.birth > witness.start]
+        computed = {i: y for i, y in enumerate(parts) if needs_grad(y) and y.primitive}
+        made = [i for i, y in computed.items() if y.birth > witness.start]
         if not made or keeps_a_parameter(witness.start, parts):  # a second run would not make it
             return output
         outs = [recomputed(read(parts[i])) for i in made]

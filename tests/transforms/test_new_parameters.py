@@ -1,6 +1,8 @@
 """A trainable Value that a transformed function makes and keeps gets its gradient, or an error."""
 
 import functools
+import gc
+import sys
 
 import numpy as np
 import pytest
@@ -110,3 +112,53 @@ def test_jit_says_that_a_leaf_which_it_returns_is_out_of_reach():
     y, _ = mg.jit(lambda x: ((weight := Value(3.0)) * x, weight))(2.0)
     with pytest.raises(RuntimeError, match="Make it beforehand"):
         y.backward()
+
+
+@pytest.mark.parametrize("name", ["aux", "checkpoint", "vmap"])
+def test_a_weight_that_is_kept_and_returned_too(name):
+    model = Lazy()
+
+    def f(x):
+        return model(x), model.weight
+
+    if name == "vmap":
+        with pytest.raises(mg.TraceError, match="Make it beforehand"):
+            mg.vmap(f)(X)
+        return
+    y, weight = (mg.grad(f, has_aux=True) if name == "aux" else mg.checkpoint(f))(2.0)
+    (y + weight.sum()).backward()
+    assert list(model.weight.grad) == [5, 1]
+
+
+def test_a_result_that_forward_keeps_stays_its_own():
+    class Logged(nn.Module):
+        def forward(self, x):
+            self.last = nn.LayerNorm(3)(Value(2.0) * x)
+            return self.last[0]
+
+    model = Logged()
+    assert type(mg.grad(model)(X)) is np.ndarray
+    assert model.parameters() == []
+
+
+@pytest.mark.parametrize("name", [name for name in RIGHT if "jit" not in name])
+def test_a_value_that_only_a_debugger_holds_changes_no_number(name):
+    frames = []
+
+    def watched(x):
+        frames.append(sys._getframe())
+        weight = Value(3.0)
+        return weight * x**2
+
+    use, slope = RIGHT[name]
+    assert use(watched).item() == pytest.approx(3 * slope)
+
+
+def test_garbage_keeps_nothing_however_old():
+    def f(x, collect):
+        cycle = [Value(3.0)]
+        cycle.append(cycle)
+        collect()
+        return cycle[0] * x
+
+    assert all(type(mg.grad(f)(2.0, collect)) is np.float64 for collect in (int, gc.collect))
