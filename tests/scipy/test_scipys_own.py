@@ -1,5 +1,8 @@
 """`Value`s that reach SciPy itself: sparse products, and functions that we have a version of."""
 
+import importlib
+import types
+
 import numpy as np
 import pytest
 import scipy
@@ -50,3 +53,20 @@ def test_the_error_names_ours(path):
 def test_all_that_errors_name_is_ours():
     for module, names in OURS.items():
         assert set(names.split()) <= set(vars(getattr(minigrad.scipy, module)))
+
+
+def test_jit_takes_no_function_of_numpy_for_its_namesake_in_scipy():
+    pytest.importorskip("llvmlite")
+    ours = importlib.import_module("minigrad.scipy")
+    lib, y = types.SimpleNamespace(np=np, sp=ours), np.array([0.2, 0.7])
+
+    def density(lib, p):
+        beta = lib.sp.stats.beta(lib.np.exp(p), lib.np.power(p, 2))
+        return beta.logpdf(y).sum() + lib.sp.stats.multivariate_normal.logpdf(y, p * y, np.eye(2))
+
+    def draw(lib):
+        return lib.sp.stats.bootstrap((y,), lib.np.mean).standard_error
+
+    assert mg.jit(lambda p: density(lib, p))(0.5) == pytest.approx(density(lib, 0.5))
+    with pytest.raises(mg.TraceError, match="bootstrap"):
+        mg.jit(lambda: draw(lib))()

@@ -186,6 +186,17 @@ def library_name(value: Any) -> str:
     return getattr(value, "__name__", "?") if named else ""
 
 
+def library_names(module: ModuleType) -> list[str]:
+    """The names for which a library is suspected, when code reads them from an unknown object."""
+    home = module.__name__.removeprefix("minigrad.")  # our SciPy borrows all names that it lacks
+    if not home.startswith("scipy") or home not in sys.modules:
+        return dir(module)
+    # `lib.np.exp` is no use of `scipy.stats.exp`, nor `dist.entropy` of `scipy.stats.entropy`.
+    namesakes = {"entropy", "moment", "mode", home.rpartition(".")[2]}
+    names = [name for name in dir(sys.modules[home]) if name not in namesakes]
+    return [name for name in names if not callable(vars(np).get(name))]
+
+
 def is_users_function(value: Any) -> bool:
     return type(value) is FunctionType and not is_library(value)
 
