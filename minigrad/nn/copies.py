@@ -17,10 +17,13 @@ def get_state(module: Any) -> Any:
     state: Any = object.__getstate__(module)
     kept = [m for m in members(module) if isinstance(m.item, Value) and is_result(m)]
     check_none_computed_once(kept)
-    if not kept:
+    extra: dict[str, Any] = {KEPT: [member.item for member in kept]} if kept else {}
+    if module.training != vars(module).get("training", type(module).training):
+        extra["training"] = module.training  # within `predict`, as for a worker process
+    if not extra:
         return state
     attributes, slots = state if isinstance(state, tuple) else (state, None)
-    attributes = {**(attributes or {}), KEPT: [member.item for member in kept]}
+    attributes = {**(attributes or {}), **extra}
     return (attributes, slots) if slots else attributes
 
 

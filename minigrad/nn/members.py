@@ -140,7 +140,7 @@ def _within(holder: Member, parts: Parts, direct: bool) -> list[Member]:
     prefix = f"{holder.path}." if holder.path else ""
     return [
         Member(f"{prefix}{key}", part, holder, key, direct)
-        for key, part in parts
+        for key, part in list(parts)  # at one stroke, since another thread may be adding to them
         if type(part) not in _ATOMS
     ]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from inspect import getattr_static
 from textwrap import indent
 from typing import Any, ClassVar, Self
 
@@ -15,7 +14,7 @@ from . import copies
 from .assignment import WATCHED, check_has_effect, check_replacement
 from .columns import check_columns, trained_columns
 from .draws import drawn_numbers, redrawn
-from .evaluation import TrainingFlag
+from .evaluation import TrainingFlag, keep_flag
 from .layouts import in_our_layout
 from .members import Member, Model, is_numbers, members, replace
 from .results import CONSTRUCTORS, check_results, is_result, noting_results
@@ -42,14 +41,14 @@ class Module(Model):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if isinstance(default := getattr_static(cls, "training"), int):  # it would hide the flag
-            cls.training = TrainingFlag(bool(default))
+        keep_flag(cls)
         for name in CONSTRUCTORS:
             if name in vars(cls):
                 setattr(cls, name, noting_results(vars(cls)[name]))
 
     def __setattr__(self, name: str, new: Any) -> None:
         if name == "training":
+            keep_flag(type(self))  # a dataclass sets its defaults after `__init_subclass__`
             if new != self.training:
                 Module.train(self, bool(new))
         elif name in self._checked:

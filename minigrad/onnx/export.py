@@ -56,7 +56,7 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_shapes: bo
     rows = inputs(model, example, "example").checked(whole=fixed_shapes)
     given = count_rows(rows)
     rows = trees.mapped(lambda array: array[: None if fixed_shapes else LARGE_BATCH], rows)
-    with evaluating(), np.errstate(all="ignore"):
+    with evaluating(model), np.errstate(all="ignore"):
         first = None if fixed_shapes else min(given, SMALL_BATCHES[-1])
         program = _trace(model, rows, first)[0].program([]).decomposed()
         # Whole numbers alone are often features, like pixels. Beside others they are like lengths.

@@ -15,7 +15,7 @@ MOST_NUMBERS = 2**18  # in the held-out rows and their activations, if they are 
 
 
 def _forward(model: MLP, X: np.ndarray) -> np.ndarray:
-    with evaluating():
+    with evaluating(model):
         return model(X).data
 
 

@@ -13,7 +13,7 @@ from .. import random
 from ..cores import blas_on_one_core
 from ..nn import Module
 from ..nn.columns import Columns, set_trained_columns, trained_columns
-from ..nn.evaluation import evaluating
+from ..nn.evaluation import evaluating, independent
 from ..nn.settings import count, flag
 from ..optim import Optimizer
 from ..saving.archive import FilePath, reserved
@@ -96,7 +96,7 @@ def fit(
     progress        whether to show a bar; "auto" does in a terminal or a notebook
     comm            an MPI communicator, whose ranks all make this call and share out each batch
     """
-    with team_of(comm) as team, ExitStack() as stack:
+    with independent(), team_of(comm) as team, ExitStack() as stack:
         step = team.step(model, loss, optimizer, penalty, clip_norm)
         epochs = count("epochs", epochs, least=0)
         compiling = jit if jit is HOWEVER_SHORT else _switch("jit", jit)
@@ -121,7 +121,7 @@ def fit(
         if size == 1 and data.first.weight is not None:
             check_weights_count(step, data.first, data.first.weight)
         if held_out:
-            with evaluating():
+            with evaluating(model):
                 check_step(step, held_out.first, size, "validation y")
         if shuffled := shuffle and size < data.first.rows:
             run.seed = int(random.integers(2**53))

@@ -69,8 +69,10 @@ class Evaluator:
         if isinstance(data, Dataset):
             y = trees.mapped(lambda rows: rows[:], data.y)
             return [Dataset(outputs(model, data.X, self.batch_size), y, data.weight)]
-        with evaluating():
-            parts = [b._replace(X=output(model, b.X, self.step.device, b.rows)) for b in data]
+        parts = []
+        for batch in data:  # which may add noise or take gradients, as it does for training
+            with evaluating(model):
+                parts.append(batch._replace(X=output(model, batch.X, self.step.device, batch.rows)))
         shapes = {tuple(array.shape[1:] for array in trees.leaves(part)) for part in parts}
         return [joined(parts)] if len(shapes) == 1 else parts
 

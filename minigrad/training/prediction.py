@@ -44,7 +44,7 @@ def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> An
     for name, table in tables.named.items():
         check_columns(table, trained.get(name), name)
     if batch_size is None:
-        with evaluating():
+        with evaluating(model):
             return output(model, copied(tables.checked(whole=True)), input_device(model), None)
     return outputs(model, tables.checked(), count("batch_size", batch_size))
 
@@ -57,7 +57,7 @@ def _is_loader(X: Any) -> bool:
 def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     """`predict` on rows that have been checked."""
     parts, device = [], input_device(model)
-    with evaluating():
+    with evaluating(model):
         for start in range(0, count_rows(X), batch_size):
             x = copied(X, slice(start, start + batch_size))  # since `forward` may write to it
             parts.append(output(model, x, device, count_rows(x)))

@@ -122,7 +122,7 @@ def pretrain(
 def _applies(layer: Layer, function: Callable[[Any], Any]) -> bool:
     """Whether the layer's activation is this function, however it was written."""
     points = np.linspace(-8, 8, 9)[:, None].repeat(layer.n_out, axis=1)
-    with evaluating():
+    with evaluating(layer):
         probe = Value(points).to(layer.weight.device)
         found: Any = None if layer.activation is None else layer.activation(probe)
         return np.shape(found) == points.shape and np.allclose(found, function(probe))

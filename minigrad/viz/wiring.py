@@ -61,5 +61,5 @@ def run_example(model: Module, example: Any) -> Any:
     args = [as_input(x, "input" if len(given) == 1 else "") for x in given]
     kwargs = {name: as_input(x, name) for name, x in keywords.items()}
     random.counter()  # a thread's is made at its first use, and must be older than the run
-    with evaluating(), Wiring() as wiring:
+    with evaluating(model), Wiring() as wiring:
         return trees.mapped(wiring.twin, model(*args, **kwargs))

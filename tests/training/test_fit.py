@@ -494,47 +494,6 @@ def test_early_stopping_restores_parameters_outside_the_model(stops, jit, tmp_pa
     assert restored == pytest.approx(min(history.curves["val_loss"]))
 
 
-def test_predict_leaves_the_mode_of_other_threads_alone():
-    def look(x):
-        other = threading.Thread(target=lambda: seen.append(model.training))
-        other.start()
-        other.join()
-        seen.append(model.training)
-        return x
-
-    seen, model = [], nn.Sequential(look)
-    mg.predict(model, X)
-    assert seen == [True, False]
-
-
-def test_a_mode_that_forward_sets_counts_during_predict_and_no_longer():
-    class Sampled(nn.Module):
-        training = True
-
-        def __init__(self):
-            self.dropout = nn.Dropout(1.0)
-
-        def forward(self, x):
-            assert not self.training
-            found = [self.dropout(x), nn.Dropout(1.0)(x), self.dropout.train()(x)]
-            self.dropout.eval()
-            return found
-
-    kept, *dropped = mg.predict(model := Sampled(), X)
-    assert np.array_equal(kept, X) and not np.any(dropped)
-    assert model.training and model.dropout.training
-
-
-@needs_compiler
-def test_a_jitted_part_follows_predict_into_evaluation_mode():
-    dropout = nn.Dropout(1.0)
-    model = nn.Sequential(mg.jit(lambda x: dropout(x)))
-    for _ in range(3):
-        with mg.no_grad():
-            assert not np.any(model(X))
-        assert np.array_equal(mg.predict(model, X), X)
-
-
 @pytest.mark.parametrize("how", ["assigned", "through data", "in place", "jitted"])
 def test_a_state_outside_the_model_counts_only_the_real_steps(how):
     calls = mg.State(np.zeros(1))

@@ -24,7 +24,7 @@ from .. import trees
 from ..arguments import NO_PINS, Pins, is_array_like
 from ..tracer import TraceError, Tracer, refusal
 from . import kinds
-from .facts import Fact, Place, conjunction, constant
+from .facts import Fact, Place, conjunction, constant, same_models_served
 from .fingerprint import Fingerprint
 from .walk import Walk
 from .watch import Watcher
@@ -110,13 +110,16 @@ class Guards:
         self.weak = [weakref.ref(x) for x in self._objects if type(x).__weakrefoffset__]
         self._strong = [x for x in self._objects if not type(x).__weakrefoffset__]  # for their ids
         cheapest_first = sorted(facts, key=lambda fact: fact.nbytes)
-        self.hold = conjunction(cheapest_first, self.weak)
+        # Another thread decides this one, so the function is not blamed if it breaks.
+        served = [same_models_served(walk.modes)] if walk.modes else []
+        self.hold = conjunction(served + cheapest_first, self.weak)
         self.snapshots = [(fact.path, fact.nbytes) for fact in facts if fact.nbytes]
         self.prints = any(kinds.prints(x) for x in met if type(x) not in kinds.INERT)
         self.primitives = {x for x in met if isinstance(x, Primitive)}
         self.reaches_a_dataclass = any(id(x) in walk.met for x in self._dataclasses)
         self.events = tuple(walk.events) if walk.watched else None
         stated = [x for f in walk.facts.values() for x in (f.template, *f.subjects, *f.expected)]
+        stated += [tuple(fact.expected[0]) for fact in served]
         self.fingerprint = Fingerprint([self._call[0], *self._objects, *walk.visits, *stated])
         self.values = self.fingerprint.values
         walk.waiting.clear()  # it refers back to the walk, which would keep the model alive

@@ -219,6 +219,14 @@ def _cached_properties(kind: type) -> set[str]:
     return {name for name, member in members if isinstance(member, cached_property)}
 
 
+def same_models_served(flags: Mapping[int, Any]) -> Fact:
+    """Other threads evaluate the same models, if any, of those that hold these modules."""
+    flag, modules = next(iter(flags.values())), list(flags)
+    models = flag.served(modules)
+    test = "{0}.served({2}) == {3}" if models else "not ({1} and {0}.served({2}))"
+    return Fact("training", test, (flag, flag.running, modules), (models,))
+
+
 def same_definitions(kind: type) -> Fact:
     """Nothing was added to a class, or replaced in it."""
     expected = Definitions(definitions(kind).values())

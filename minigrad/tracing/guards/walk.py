@@ -59,6 +59,7 @@ class Walk:
         self.refusals: list[str] = []
         self.refused: dict[int, tuple[str, str]] = {}  # by id: the objection, and the path
         self.met: dict[int, Any] = {}  # every object, by its id
+        self.modes: dict[int, Any] = {}  # the flag of each module whose own mode counts, by its id
         self.visits: list[Any] = []  # those again, each time that they were met
         self.events: list[tuple[Any, ...]] = []  # what a watcher said, for `replay`
         self.statements: defaultdict[Line, set[Path]] = defaultdict(set)  # for a watcher to check
@@ -270,8 +271,10 @@ class Walk:
                 return place
             # The same, and quicker to test: no evaluation is running, and the module's own mode.
             self._guard(Place(None, path, "{0}()", (declared.evaluation,)))
-            own = vars(value), declared.default
-            return place._replace(template='{0}.get("training", {1})', operands=own)
+            self.modes[id(value)] = declared
+            own, template = vars(value), '{0}.get("training", {1})'
+            mode = own.get("training", declared.default)
+            return Place(mode, path, template, (own, declared.default), place.restore)
         if is_class or is_hidden or kinds.is_stored(declared):
             with suppress(Exception):
                 return facts.attribute(value, name, path)
@@ -338,7 +341,7 @@ class Walk:
         elif isinstance(value, weakref.ref):
             self._escape(Place(value(), path, "{0}()", (value,)))
         elif isinstance(value, ModuleType) and is_library(value):
-            for name in dir(value):
+            for name in kinds.library_names(value):
                 self._when(name, partial(self._read_library, place, name))
         else:
             if isinstance(value, FunctionType):

@@ -90,7 +90,7 @@ def boundary(
 
 
 def _scores(model: Any, points: np.ndarray) -> np.ndarray:
-    with evaluating():
+    with evaluating(model):
         scores = numbers(model(moved(points, input_device(model))))
     if scores.ndim not in (1, 2) or len(scores) != len(points):
         raise ValueError(
