@@ -124,7 +124,6 @@ class _Mover:
         self.movable = {
             _first(e): e for e in body.equations if _first(e) not in needed or _is_view(e)
         }
-        terms = {i: term for i, term in terms.items() if len(self._leaves(term)) <= MOST_TERMS}
 
         ys = {i: y for i, y in enumerate(body.outputs) if i >= count and type(y) is Var}
         moved = [
@@ -137,13 +136,7 @@ class _Mover:
         self.stacks |= {
             y: loop.results[i] for i, y in ys.items() if i not in moved and y not in known
         }
-        parts = {i: self._factors(term) for i, term in terms.items()}
-        moved += [i for i in terms if self._pays(terms[i], parts[i]) and self._fits(parts[i])]
-        stacked = {x for i in moved for x in self._part(parts.get(i) or [ys[i]]).inputs}
-        for i in [i for i in terms if i not in moved]:  # such as the gradient of a bias
-            inputs = self._part(parts[i]).inputs
-            if inputs and stacked.issuperset(inputs) and self._fits(parts[i]):
-                moved.append(i)
+        moved += [i for i, term in terms.items() if self._pays(term)]
         if not moved:
             return [loop]
 
@@ -213,15 +206,13 @@ class _Mover:
                 leaves.append(term)
         return leaves
 
-    def _factors(self, term: Var) -> list[Any]:
-        """What `_summed` needs stacks of."""
-        return [
-            x for y in self._leaves(term) for x in (self.makers[y].args if self._kind(y) else [y])
-        ]
-
-    def _pays(self, term: Var, factors: list[Any]) -> bool:
-        is_compact = all(self._kind(x) or x.size <= MOST_ELEMENTS for x in self._leaves(term))
-        return (term.size > MOST_ELEMENTS and is_compact) or self._has_gain(factors)
+    def _pays(self, term: Var) -> bool:
+        """Whether its sum is better taken after the loop. If so, room is taken for the stacks."""
+        leaves = self._leaves(term)
+        factors = [x for y in leaves for x in (self.makers[y].args if self._kind(y) else [y])]
+        is_compact = all(self._kind(x) or x.size <= MOST_ELEMENTS for x in leaves)
+        gains = (term.size > MOST_ELEMENTS and is_compact) or self._has_gain(factors)
+        return gains and len(leaves) <= MOST_TERMS and self._fits(factors)
 
     def _summed(self, term: Var) -> Array:
         kind = self._kind(term)
