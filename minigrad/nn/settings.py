@@ -14,7 +14,7 @@ from ..ops.checks import check
 
 def count(name: str, n: Any, least: int = 1) -> int:
     """`n` as an int, if it is a whole number of at least `least`."""
-    if isinstance(n, bool) or not isinstance(n, Integral):
+    if isinstance(n, bool) or not isinstance(n, (int, Integral)):  # `int` is quicker to tell
         raise TypeError(f"{name} must be a whole number, not {n!r}.")
     if int(n) < least:
         raise ValueError(f"{name} must be at least {least}, not {n}.")

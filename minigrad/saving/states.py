@@ -94,7 +94,7 @@ def check_kinds(model: Any, optimizer: Any = None) -> None:
             f"model must be an nn.Module, not {type(model).__name__}. Check the order of the "
             "arguments, or subclass nn.Module and keep the parameters in attributes."
         )
-    if not isinstance(optimizer, Optimizer | None):
+    if not (optimizer is None or isinstance(optimizer, Optimizer)):
         raise TypeError(
             f"optimizer must be like optim.Adam(model.parameters()), not {optimizer!r}."
         )

@@ -49,7 +49,9 @@ class Loop:
         self.data = data.near(step.device) if isinstance(data, Dataset) else data
         self.steps = count_steps(step, data, batch_size)  # in an epoch
         self.rows = data.first.rows
-        self.batch_size = self.rows if self.steps == 1 else batch_size
+        if self.steps == 1:  # also where a last row has joined the only whole batch
+            batch_size, self.seed = self.rows, None
+        self.batch_size = batch_size
         self._uneven = isinstance(data, Batches) or self.rows % self.batch_size > 0
         self._edges = np.append(np.arange(self.steps) * self.batch_size, self.rows)
         self._scans = isinstance(data, Dataset) and data.in_memory and step.repeatable
@@ -84,11 +86,12 @@ class Loop:
                 self._scan(losses, done, orders, tick)
             except Exception as error:
                 failure = None if self._falls_back(error) else error
-        for i, j in zip(*np.isnan(losses).nonzero()):
-            # Even a full batch is copied, since `forward` may write to its input.
-            batch = data.take(orders[i, self._edges[j] : self._edges[j + 1]])
-            losses[i, j] = self._take_step(done + i + 1, j, batch)
-            tick(1)
+        with np.errstate(all="ignore"):  # the step has its own errors for NaN and inf
+            for i, j in np.argwhere(np.isnan(losses)).tolist():
+                # Even a full batch is copied, since `forward` may write to its input.
+                batch = data.take(orders[i, self._edges[j] : self._edges[j + 1]])
+                losses[i, j] = self._take_step(done + i + 1, j, batch)
+                tick(1)
         if failure:  # had one of those steps caused it, that step would have raised
             raise failure
 
@@ -105,20 +108,19 @@ class Loop:
         losses, shares = [], []
         for j, batch in enumerate(batches):
             shares.append(batch.total_weight)
-            losses.append(self._take_step(done + 1, j, batch))
+            with np.errstate(all="ignore"):
+                losses.append(self._take_step(done + 1, j, batch))
             tick(1)
         self.steps = len(losses)
         check_some_weight(np.array(shares))
         return float(np.average(losses, weights=shares))
 
-    @np.errstate(all="ignore")  # the step has its own errors for numbers that are not finite
     def _take_step(self, epoch: int, number: int, batch: Dataset) -> float:
         """The loss of one batch. A step that raises changes no `State`."""
-        if self.compiled and isinstance(self.jit, str):
+        if (compiled := self.compiled) and isinstance(self.jit, str):
             self._shapes.add(tuple(array.shape for array in trees.leaves(batch)))
             if len(self._shapes) > MOST_SHAPES:
-                self.why_not_compiled = MANY_SHAPES
-        compiled = self.compiled
+                self.why_not_compiled, compiled = MANY_SHAPES, False
         before = [] if compiled else [(state, read(state)) for state in self.step.states]
         try:
             run = self._compile(self.step.run) if compiled else self.step.run

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import latest, moved
+from ..arrays import moved
 from ..core import Value, read
 from ..nn import Module
 from ..nn.columns import check_columns, trained_columns
@@ -56,11 +56,11 @@ def _is_loader(X: Any) -> bool:
 
 def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     """`predict` on rows that have been checked."""
-    parts, device = [], input_device(model)
+    parts, device, rows = [], input_device(model), count_rows(X)
     with evaluating(model):
-        for start in range(0, count_rows(X), batch_size):
+        for start in range(0, rows, batch_size):
             x = copied(X, slice(start, start + batch_size))  # since `forward` may write to it
-            parts.append(output(model, x, device, count_rows(x)))
+            parts.append(output(model, x, device, min(batch_size, rows - start)))
     return joined(parts)
 
 
@@ -75,7 +75,8 @@ def output(model: Module, x: Tree, device: str, rows: int | None) -> Tree:
                 f"For an input of shape {trees.mapped(np.shape, x)} the model gave {found}, not "
                 "an array with one row a sample. If that input is a single sample, pass [x]."
             )
-        return np.array(moved(read(latest(out)) if isinstance(out, Value) else out, "cpu"))
+        numbers = read(out) if isinstance(out, Value) else out
+        return np.array(numbers if type(numbers) is np.ndarray else moved(numbers, "cpu"))
 
     return trees.mapped(plain, called(model, placed(x, device)))
 

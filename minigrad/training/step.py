@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import losses, random
 from ..arrays import Array, moved
-from ..core import GRAD, State, Value, read, write
+from ..core import GRAD, State, Value, current, hold, load, read, write
 from ..cores import SMALL_PRODUCT
 from ..nn import Module
 from ..nn.inputs import as_value
@@ -98,9 +98,9 @@ class Step:
 
     def update(self, epoch: Array) -> None:
         """Move the weights by the gradients that `backward()` left, if those are finite."""
-        params = self.optimizer.params
-        found = zip(self._names, params, [read(p, GRAD) for p in params])
-        grads = {name: g for name, p, g in found if g is not None and p.requires_grad}
+        params, get = self.optimizer.params, read if current().interpreter else load
+        trained = ((name, p) for name, p in zip(self._names, params) if p.requires_grad)
+        grads = {name: g for name, p in trained if (g := get(p, GRAD)) is not None}
         check_finite(epoch, grads, BAD_GRADIENT)
         if self.clip_norm is not None:
             clip_grad_norm(params, self.clip_norm)
@@ -127,8 +127,9 @@ class Step:
         return rows * sum(parameter.size for parameter in self.parameters) > SMALL_PRODUCT
 
     def zero_grad(self) -> None:
+        put = write if current().interpreter else hold  # which is quicker
         for parameter in self.parameters:
-            write(parameter, GRAD, None)
+            put(parameter, GRAD, None)
 
     def check_weights_are_finite(self, epoch: int) -> None:
         """An update that overflows in the last step shows in no loss, so look at the weights."""

@@ -513,3 +513,14 @@ def test_a_state_outside_the_model_counts_only_the_real_steps(how):
 
     train(network(), loss=loss, epochs=2, batch_size=None, jit=False)
     assert calls.data == [2]
+
+
+@needs_compiler
+def test_a_last_row_that_joins_the_only_batch_trains_alike_when_compiled():
+    def losses_of(jit):
+        mg.seed(0)
+        model = nn.Sequential(nn.BatchNorm(X.shape[1]), nn.Dropout(0.5))
+        settings = {"optimizer": optim.SGD(model.parameters(), 0.1), "epochs": 3, "batch_size": 4}
+        return mg.fit(model, X[:5], X[:5], loss="mse", jit=jit, **settings).loss
+
+    assert_allclose(losses_of(True), losses_of(False))

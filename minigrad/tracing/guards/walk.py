@@ -43,6 +43,7 @@ READ_CONTENTS = {
     *("str", "repr", "ascii", "format", "substitute", "safe_substitute", "__str__", "__repr__"),
     *("eq", "ne", "contains", "countOf", "indexOf", "mod", "groupby", "__eq__", "__ne__"),
     *("index", "count", "remove", "equal", "not_equal", "array_equal", "isin", "array2string"),
+    *("array_equiv", "array_str", "array_repr", "str_", "UserString"),
 }
 # Python calls special methods unnamed, so they are followed. These only if they are seen to run.
 SELDOM = {"__new__", "__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}

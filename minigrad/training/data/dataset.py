@@ -53,7 +53,8 @@ class Dataset(NamedTuple):
 
     def take(self, rows: Array) -> Dataset:
         """A copy of these rows."""
-        return Dataset(*[_rows_of(part, rows) for part in self])
+        X, y, weight = self
+        return Dataset(_rows_of(X, rows), _rows_of(y, rows), _rows_of(weight, rows))
 
     def near(self, device: str) -> Dataset:
         """With inputs and targets on the GPU, if they take at most half of its free memory."""
@@ -71,6 +72,8 @@ def _rows_of(x: Tree, rows: Array) -> Tree:
 
 
 def copied(tree: Tree, rows: slice = slice(None)) -> Tree:
+    if type(tree) is np.ndarray:
+        return tree[rows].copy()
     return trees.mapped(lambda array: array[rows].copy(), tree)
 
 
