@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, implements, in_dtype, require_fit
 from ..core import Primitive, stop_gradient, unchanged
+from .recycling import blank_like, is_large
 from .singularities import finite_or_nan, kinked, zeroed
 from .ufuncs import NotAnalytic, Revised, ufunc
 
@@ -80,19 +81,36 @@ def _power(base: Any, exponent: Any) -> Array:
 
 
 def _winner_takes(g: Array, loses: Array, ties: Array) -> Array:
-    return zeroed(np.where(ties, 0.5 * g, g), loses)
+    has_ties = type(ties) is not np.ndarray or np.count_nonzero(ties)
+    return zeroed(np.where(ties, 0.5 * g, g) if has_ties else g, loses)
+
+
+def _is_limit(x: Array, limit: Any) -> bool:
+    """With a large array and a number, NumPy's `clip` is four times as quick as its `maximum`."""
+    return is_large(x) and type(limit) in (int, float) and limit != 0  # but it would keep -0.0
+
+
+def _maximum(a: Array, b: Array) -> Array:
+    return a.clip(b, np.inf, out=blank_like(a)) if _is_limit(a, b) else np.maximum(a, b)
+
+
+def _minimum(a: Array, b: Array) -> Array:
+    return a.clip(-np.inf, b, out=blank_like(a)) if _is_limit(a, b) else np.minimum(a, b)
 
 
 maximum = ufunc(
     np.maximum,
     lambda g, out, a, b: _winner_takes(g, a < b, a == b),
     lambda g, out, a, b: _winner_takes(g, b < a, a == b),
+    forward=_maximum,
 )
 minimum = ufunc(
     np.minimum,
     lambda g, out, a, b: _winner_takes(g, a > b, a == b),
     lambda g, out, a, b: _winner_takes(g, b > a, a == b),
+    forward=_minimum,
 )
+maximum.selects = minimum.selects = True
 
 
 @implements(np.clip)

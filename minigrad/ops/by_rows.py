@@ -8,6 +8,7 @@ their channels last, where the next convolution wants them.
 
 from collections.abc import Iterator
 from math import ceil, isfinite, prod
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,15 @@ from .windows import framing
 NARROW, WIDE = 64, 512  # positions, below which a product is slow, and from which it is fastest
 SMALL = 10**6  # multiplications, up to which OpenBLAS neither copies its factors nor wakes threads
 CACHED = 2**20  # bytes
+FEW = 8  # channels
 
 
-def suits(x: Array, other: Array) -> bool:
-    is_plain = type(x) is type(other) is ndarray and x.dtype == other.dtype
-    return is_plain and x.ndim < 6 and len(x) * x.shape[-1] >= NARROW and x.size * other.size > 0
+def suits(x: Array, other: Array, size: Shape, stride: Shape) -> bool:
+    """It saves copies where windows overlap. Those of a signal with few channels cost little."""
+    if not (type(x) is type(other) is ndarray and x.dtype == other.dtype and x.size * other.size):
+        return False
+    saves = max(map(sub, size, stride)) > 0 and (x.ndim == 5 or (x.ndim == 4 and x.shape[2] >= FEW))
+    return saves and len(x) * x.shape[-1] >= NARROW
 
 
 def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:

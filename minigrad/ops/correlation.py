@@ -42,7 +42,7 @@ def _columns(x: Array, size: Shape, margins: Margins, **steps: Shape) -> tuple[A
 
 
 def _correlate(x: Array, w: Array, **layout: Any) -> Array:
-    if by_rows.suits(x, w):
+    if by_rows.suits(x, w, w.shape[3:], layout["stride"]):
         return by_rows.correlate(x, w, **layout)
     columns, positions = _columns(x, w.shape[3:], **layout)
     return (_merged(w, 2) @ columns).reshape(len(x), *w.shape[:2], *positions)
@@ -50,7 +50,7 @@ def _correlate(x: Array, w: Array, **layout: Any) -> Array:
 
 def _weigh(x: Array, y: Array, size: Shape, **layout: Any) -> Array:
     """The sum of all windows, each scaled by its response."""
-    if by_rows.suits(x, y):
+    if by_rows.suits(x, y, size, layout["stride"]):
         return by_rows.weigh(x, y, size, **layout)
     sums = long_product(_merged(y, 3), _columns(x, size, **layout)[0].swapaxes(2, 3))
     return long_sum(sums, (0,)).reshape(*y.shape[1:3], x.shape[2], *size)
@@ -59,12 +59,15 @@ def _weigh(x: Array, y: Array, size: Shape, **layout: Any) -> Array:
 def _spread(y: Array, w: Array, pixels: Shape, margins: Margins, **steps: Shape) -> Array:
     """Each response adds its filter, scaled, to the image. To gather is quicker than to add."""
     size, stride, dilation = w.shape[3:], steps["stride"], steps["dilation"]
-    if max(stride) == 1 and (by_rows.suits(y, w) or w.shape[1] <= 2 * w.shape[2]):
+    suits = by_rows.suits(y, w, size, stride)
+    # But it copies the responses, which must not have many more channels than the image.
+    gathers = w.shape[1] <= (8 if suits and len(size) == 2 else 2) * w.shape[2]
+    if gathers and max(stride) == 1:
         reach = [d * (k - 1) for k, d in zip(size, dilation)]
         rest = tuple((r - before, r - after) for r, (before, after) in zip(reach, margins))
         mirrored = w.swapaxes(1, 2)[..., *[slice(None, None, -1)] * len(size)]
         return _correlate(y, mirrored, margins=rest, **steps)
-    if by_rows.suits(y, w) and max(dilation) == 1 and by_rows.has_phases(y, size, stride):
+    if gathers and suits and max(dilation) == 1 and by_rows.has_phases(y, size, stride):
         return by_rows.spread(y, w, pixels, stride, margins)
     parts = long_product(_merged(w, 2).swapaxes(1, 2), _merged(y, 3))
     lead = (*y.shape[:2], w.shape[2])

@@ -1,12 +1,15 @@
 """The diagonals and triangles of matrices."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, asarray_like, implements
+from ..core import Primitive
+from .batching import leading_axes_rule
 from .indexing import placed
-from .shapes import reshape
+from .shapes import Shape, reshape
 from .views import Aliased
 
 
@@ -17,16 +20,39 @@ def _stretch(rows: int, columns: int, offset: int) -> slice:
     return slice(start, start + count * step, step)
 
 
+def _as_last_axes(a: Array, axis1: int, axis2: int) -> Array:
+    return a if (axis1, axis2, a.ndim) == (0, 1, 2) else np.moveaxis(a, (axis1, axis2), (-2, -1))
+
+
+def _on_diagonal(values: Array, shape: Shape, offset: int) -> Array:
+    """Zeros of this shape, with `values` on a diagonal of the last two axes."""
+    *batch, rows, columns = shape
+    index = ..., _stretch(rows, columns, offset)
+    return placed((*batch, rows * columns), (values, index)).reshape(shape)
+
+
 @implements(np.diagonal)
 def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    a = np.moveaxis(a, (axis1, axis2), (-2, -1))
+    a = _as_last_axes(a, axis1, axis2)
     *batch, rows, columns = a.shape
     return reshape(a, shape=Aliased((*batch, rows * columns)))[..., _stretch(rows, columns, offset)]
 
 
+trace = Primitive(
+    lambda a, offset: a.diagonal(offset, -2, -1).sum(-1),
+    lambda g, out, a, offset: _on_diagonal(g[..., None], a.shape, offset),
+    name="trace",
+    linear=True,
+    inline=True,
+    batching_rule=leading_axes_rule,
+)
+
+
 @implements(np.trace)
 def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
-    return _diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+    if dtype is not None:
+        return _diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+    return trace(_as_last_axes(a, axis1, axis2), offset=operator.index(offset))
 
 
 @implements(np.diag)
@@ -35,8 +61,7 @@ def _diag(v: Array, k: int = 0) -> Array:
         return _diagonal(v, k)
     if v.ndim != 1:
         raise ValueError(f"np.diag takes a vector or a matrix, not shape {v.shape}.")
-    n = len(v) + abs(k)
-    return placed((n * n,), (v, _stretch(n, n, k))).reshape(n, n)
+    return _on_diagonal(v, (len(v) + abs(k),) * 2, k)
 
 
 def _on_or_below(m: Array, k: int) -> Array:

@@ -44,8 +44,8 @@ ufunc(
 
 def _radius(a: Array, b: Array) -> Array:
     """`np.hypot`, which is many times as slow as a root, where no square overflows or vanishes."""
-    if type(a) is np.ndarray and a.size > 256 and a.dtype.kind == "f":
-        squares = a * a + 1.0 * b * b
+    if type(a) is np.ndarray and a.size > 256 and getattr(b, "dtype", a.dtype) == a.dtype:
+        squares = a * a + b * b
         if type(squares) is np.ndarray and squares.min() > 1e-30 and squares.max() < 1e30:
             return np.sqrt(squares)
     return np.hypot(a, b)

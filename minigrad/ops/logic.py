@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, implements, may_hold_nan
+from ..arrays import Array, as_array, implements, in_dtype, may_hold_nan
 from ..core import Primitive, skip_unused
 from .arithmetic import floats
 from .checks import replaced
@@ -77,7 +77,7 @@ def _nan_to_num(
     largest = float(np.finfo(x.dtype).max)
     finite = replaced(x, np.isnan(x), nan)
     finite = replaced(finite, x == np.inf, largest if posinf is None else posinf)
-    return replaced(finite, x == -np.inf, -largest if neginf is None else neginf)
+    return in_dtype(replaced(finite, x == -np.inf, -largest if neginf is None else neginf), x.dtype)
 
 
 def spare_unused(share: Array, g: Array) -> Array:

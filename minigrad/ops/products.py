@@ -103,7 +103,8 @@ implements(np.vdot)(lambda a, b: conjugate(flattened(a)) @ flattened(b))
 
 @implements(np.vecdot)
 def _vecdot(a: Any, b: Any) -> Array:
-    return (conjugate(as_array(a))[..., None, :] @ as_array(b)[..., None])[..., 0, 0]
+    out = conjugate(as_array(a))[..., None, :] @ as_array(b)[..., None]
+    return reshaped(out, out.shape[:-2])
 
 
 if hasattr(np, "matvec"):  # new in NumPy 2.2

@@ -37,12 +37,8 @@ class Selection(Primitive):
             out = mode.interpreter.apply(self, args, params)
         else:
             out = self.record(args, params)
-        if (
-            is_ours
-            and x.shape
-            and (out.shape or _is_no_scalar(**params))
-            and self.is_view(root, path)
-        ):
+        is_array = is_ours and (x.shape or x.views is not None)
+        if is_array and (out.shape or _is_no_scalar(**params)) and self.is_view(root, path):
             out = out if isinstance(out, ArrayLike) else constant_like(x, out)
             is_cut = is_cut or (not mode.recording and getattr(root, "requires_grad", False))
             out.origin, out.views = (root, path, is_cut), None if out.shape else {}
@@ -57,9 +53,9 @@ class Selection(Primitive):
         return not indices or all(map(_is_integer, indices))
 
 
-def _is_no_scalar(key: Any = (), shape: Any = (), **others: Any) -> bool:
+def _is_no_scalar(key: Any = (), shape: Any = (), axes: Any = None, **others: Any) -> bool:
     """`x[0]` may be a scalar, but `x[..., 0]` and `x.squeeze()` are arrays even with no axes."""
-    return ... in key or type(shape) is Aliased
+    return ... in key or type(shape) is Aliased or axes == ()
 
 
 def _is_integer(i: Array) -> bool:

@@ -9,7 +9,7 @@ from ..arrays import Array, conjugate
 from ..core import Primitive
 from ..ops import linalg as ops
 from ..ops.arithmetic import detached, inexact
-from ..ops.batching import leading_axes_rule
+from ..ops.batching import aligned, leading_axes_rule
 from ..ops.checks import bare, check, is_nowhere
 from .borrowing import other_names, unless_plain
 
@@ -39,6 +39,34 @@ def _square(a: Any, check_finite: bool = False) -> Array:
     return a
 
 
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
+    if type(a) is type(b) is np.ndarray and b.size:
+        return linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+    return ops.solve_triangular(a, b[:, None], lower=lower)[:, 0]
+
+
+def _pulled(g: Array, out: Array, a: Array, b: Array, lower: bool) -> Array:
+    return _for_vector(a.T, g, lower=not lower)
+
+
+def _triangle_rule(g: Array, out: Array, a: Array, b: Array, lower: bool) -> Array:
+    return (np.tril if lower else np.triu)(-_pulled(g, out, a, b, lower)[:, None] * out)
+
+
+def _batched_for_vector(op: Primitive, batched: list[bool], a: Array, b: Array, lower: bool) -> Any:
+    return ops.solve_triangular(*aligned([a, b[..., None]], batched), lower=lower)[..., 0]
+
+
+# For one matrix and one vector, LAPACK is several times as quick as substitution by halves.
+_for_vector: Primitive = Primitive(
+    _substitute,
+    *(_triangle_rule, _pulled),
+    name="solve_triangular",
+    inline=True,
+    batching_rule=_batched_for_vector,
+)
+
+
 @unless_plain
 def solve_triangular(
     a: Any,
@@ -53,15 +81,15 @@ def solve_triangular(
     a, b = _square(a, check_finite), _operand(b, check_finite)
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}.")
-    columns = _as_columns(b)
-    if columns.shape[-2:-1] != a.shape[-1:]:
+    if b.shape[-2:][:1] != a.shape[-1:]:
         raise ValueError(f"The shapes of a {a.shape} and b {b.shape} do not match.")
     if unit_diagonal:
         a = np.where(ops.identity_like(a), 1, a)
     if trans not in (0, "N"):
         a, lower = (a if trans in (1, "T") else conjugate(a)).mT, not lower
-    x = ops.solve_triangular(a, columns, lower=bool(lower))
-    return _like(b, x)
+    if (a.ndim, b.ndim) == (2, 1):
+        return _for_vector(a, b, lower=bool(lower))
+    return _like(b, ops.solve_triangular(a, _as_columns(b), lower=bool(lower)))
 
 
 @unless_plain
@@ -87,10 +115,10 @@ def cho_solve(
     """x with `a @ x = b`, given `cho_factor(a)`."""
     c, lower = c_and_lower
     b = inexact(b)
-    x = _as_columns(b)
+    x = b if np.ndim(c) == 2 else _as_columns(b)
     x = solve_triangular(c, x, "N" if lower else "C", lower, check_finite=check_finite)
     x = solve_triangular(c, x, "C" if lower else "N", lower, check_finite=False)
-    return _like(b, x)
+    return x if np.ndim(c) == 2 else _like(b, x)
 
 
 def _frechet(a: Array, e: Array) -> Array:

@@ -40,6 +40,7 @@ def test_a_convolution_by_rows(name, seed, monkeypatch):
 
     for constant, choices in ("NARROW", [1]), ("SMALL", [1, 9000]), ("WIDE", [1, 20]):
         monkeypatch.setattr(by_rows, constant, pick(choices))
+    monkeypatch.setattr(by_rows, "FEW", 1)
     monkeypatch.setattr(by_rows, "CACHED", pick([1, 2**20]))
     settings = {"stride": sizes(1, 2, 2, 3), "padding": sizes(0, 1, 4), "groups": pick([1, 2, 4])}
     settings |= {"kernel_size": sizes(1, 2, 3, 4, 5), "dilation": sizes(1, 1, 1, 1, 2)}

@@ -111,3 +111,26 @@ def test_slopes_of_long_arrays_whose_squares_leave_the_range(scale):
     np.testing.assert_allclose(by_angle, 1 / (1 + x * x) / scale)
     by_area = mg.grad(lambda y: np.arcsinh(y).sum())(scale * x)
     np.testing.assert_allclose(by_area, 1 / np.hypot(1, scale * x))
+
+
+def test_a_float32_constant_costs_a_long_slope_no_digits():
+    y, x = normal(1000), np.linspace(0.5, 2, 1000, dtype=np.float32)
+    wanted = x / (x.astype(float) ** 2 + y * y)
+    assert_allclose(mg.grad(lambda y: np.arctan2(y, x).sum())(y), wanted, rtol=1e-14)
+
+
+@pytest.mark.parametrize("first", [1, np.nan, np.inf])
+def test_nan_to_num_keeps_its_dtype_whatever_it_meets(first):
+    x, fills = np.float32([first, 2]), dict.fromkeys(["nan", "posinf"], np.float64(3))
+    found = np.nan_to_num(Value(x), **fills).data
+    assert_array_equal(found, np.nan_to_num(x, **fills), strict=True)
+
+
+@pytest.mark.parametrize("low", [-0.5, 0, np.nan])
+def test_clipping_a_large_array_is_clipping_its_rows(low):
+    x = normal(200, 100)
+    x[0, :6] = np.nan, np.inf, -np.inf, low, 1, -0.0
+    slopes = mg.grad(lambda x: np.square(np.clip(x, low, 1)).sum())
+    assert_array_equal(slopes(x), [slopes(row) for row in x])
+    wanted = np.minimum(np.maximum(x, low), 1)
+    assert np.clip(Value(x), low, 1).data.tobytes() == wanted.tobytes()

@@ -73,7 +73,10 @@ def check_values(ours, reference, arrays, draw):
         before = [a.copy() for a in inputs]
         values = [Value(a, requires_grad=a.dtype.kind == "f") for a in inputs]
         result = ours(*(a if i == plain else v for i, (a, v) in enumerate(zip(inputs, values))))
-        assert_same(result, reference(*before), tolerance)
+        assert_same(result, wanted := reference(*before), tolerance)
+        for part, theirs in zip(leaves(result), leaves(wanted)):
+            if isinstance(theirs, np.generic):  # `+=` must not change it under its other names
+                assert getattr(part, "views", None) is None
         for part in floats_in(result):
             if part.requires_grad:
                 part.backward(np.ones(part.shape))

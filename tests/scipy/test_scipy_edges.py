@@ -197,3 +197,10 @@ mg.gradcheck(f, np.array([0.5, 2.0]))
 def test_what_we_lack_gets_advice_that_helps(call, advice):
     with pytest.raises(TypeError, match=advice):
         call(mg.Value(np.eye(2)))
+
+
+def test_the_half_normal_keeps_the_digits_of_a_tail_near_1():
+    x = np.array([1e-20, 1e-9, 0.5, 1, 9])
+    assert_allclose(stats.halfnorm.logsf(x), scipy.stats.halfnorm.logsf(x), rtol=1e-13)
+    slopes = mg.grad(lambda x: stats.halfnorm.logsf(x).sum())(x)
+    assert_allclose(slopes, -scipy.stats.halfnorm.pdf(x) / scipy.stats.halfnorm.sf(x))

@@ -155,6 +155,25 @@ def test_a_reshape_to_no_axes_is_a_view(run, part):
     assert_allclose(gradient, differences, rtol=1e-6)
 
 
+@pytest.mark.parametrize("run", [lambda f: f, mg.jit])
+@pytest.mark.parametrize("whole", [lambda y: y[..., 1], lambda y: mnp.zeros(())])
+@pytest.mark.parametrize(
+    "view", [np.ravel, np.atleast_2d, np.transpose, np.squeeze, lambda z: z[...], lambda z: z[()]]
+)
+def test_an_array_with_no_axes_has_views(run, whole, view):
+    def f(x):
+        z = whole(y := 2 * x)
+        part = view(z)
+        part += x[0]
+        z *= x[2]
+        return np.sum(y * y) + z * np.sum(part)
+
+    differences = [(f(X + h) - f(X - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+    value, gradient = run(mg.value_and_grad(f))(X)
+    assert_allclose(value, f(X))
+    assert_allclose(gradient, differences, rtol=1e-6)
+
+
 @pytest.mark.parametrize("part", [lambda p: p, lambda p: p[1:], lambda p: p.reshape(1, 3).T])
 def test_a_trainable_leaf_is_not_written_to_while_recording(part):
     with pytest.raises(RuntimeError, match="no_grad"):

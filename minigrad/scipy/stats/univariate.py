@@ -42,6 +42,12 @@ logistic = Continuous(
 
 # On a part of the line
 
+
+def _halfnorm_logsf(z: Array) -> Array:
+    near = np.log1p(-special.erf(np.minimum(z, 1) / math.sqrt(2)))  # where the other form cancels
+    return np.where(z < 1, near, special.log_ndtr(-z) + LOG_2)
+
+
 uniform = Continuous(
     "uniform", support=_zero_to_one, logpdf=lambda z: 0 * z, cdf=np.positive, sf=lambda z: 1 - z
 )
@@ -58,7 +64,7 @@ halfnorm = Continuous(
     support=_from_zero,
     logpdf=lambda z: normal_logpdf(z) + LOG_2,
     cdf=lambda z: special.erf(z / math.sqrt(2)),
-    logsf=lambda z: special.log_ndtr(-z) + LOG_2,
+    logsf=_halfnorm_logsf,
 )
 halfcauchy = Continuous(
     "halfcauchy",
