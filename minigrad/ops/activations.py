@@ -8,7 +8,7 @@ from ..arrays import Array, implements, is_complex
 from ..arrays.precision import long_sum
 from ..core import Primitive
 from ..habits import hinting
-from .arithmetic import ONLY_REAL, floats
+from .arithmetic import ONLY_REAL, floats, minimum
 from .batching import axis_rule
 from .gaussian import normal_cdf
 from .reductions import Axes, axes_of, kept
@@ -17,8 +17,7 @@ from .temporaries import is_large
 
 
 def _logistic(x: Array) -> Array:
-    most = 40 if x.dtype.itemsize > 2 else 10  # by then it rounds to 1
-    odds = np.exp(x.clip(-np.inf, most) if is_large(x) else np.minimum(x, most))
+    odds = np.exp(minimum.forward(x, 40 if x.dtype.itemsize > 2 else 10))  # by then it rounds to 1
     return odds / (1 + odds)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, as_array, implements, in_dtype, require_fit
 from ..core import Primitive, stop_gradient, unchanged
-from .recycling import blank_like, is_large
 from .singularities import finite_or_nan, kinked, zeroed
+from .temporaries import is_large
 from .ufuncs import NotAnalytic, Revised, ufunc
 
 ONLY_REAL = (
@@ -91,11 +91,11 @@ def _is_limit(x: Array, limit: Any) -> bool:
 
 
 def _maximum(a: Array, b: Array) -> Array:
-    return a.clip(b, np.inf, out=blank_like(a)) if _is_limit(a, b) else np.maximum(a, b)
+    return a.clip(b, np.inf) if _is_limit(a, b) else np.maximum(a, b)
 
 
 def _minimum(a: Array, b: Array) -> Array:
-    return a.clip(-np.inf, b, out=blank_like(a)) if _is_limit(a, b) else np.minimum(a, b)
+    return a.clip(-np.inf, b) if _is_limit(a, b) else np.minimum(a, b)
 
 
 maximum = ufunc(

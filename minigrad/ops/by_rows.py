@@ -38,7 +38,7 @@ def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:
     filters = np.moveaxis(w, (1, 2), (-1, -2)).copy().reshape(groups, 1, -1, depth)
     out = _images(x, depth, _positions(x, w.shape[3:], **layout))
     for run, matrices in _matrices(x, w.shape[3:], depth, **layout):
-        rows = np.matmul(matrices, filters, out=np.empty((*matrices.shape[:3], depth), x.dtype))
+        rows = np.matmul(matrices, filters, order="C")
         target = _by_row(out[run])
         target[...] = rows.reshape(target.shape)
     return out
@@ -104,8 +104,7 @@ def _matrices(
     groups, total, *_, channels = x.shape
     count = _run_length(total, width, depth * tall * wide * channels, x.nbytes // total * wide)
 
-    framed = np.empty((groups, count, *sizes, channels), x.dtype)
-    framed.fill(0)
+    framed = np.zeros((groups, count, *sizes, channels), x.dtype)
     group, image, row, pixel, item = framed.strides
     shape = groups, count, width, sizes[0], wide * channels
     strides: Shape = group, image, pixel * across, row, pixel * gap, item
