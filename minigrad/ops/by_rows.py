@@ -26,11 +26,12 @@ FEW = 8  # channels
 
 
 def suits(x: Array, other: Array, size: Shape, stride: Shape) -> bool:
-    """It saves copies where windows overlap. Those of a signal with few channels cost little."""
+    """It saves copies where windows overlap. For a signal, only if many channels lie last."""
     if not (type(x) is type(other) is ndarray and x.dtype == other.dtype and x.size * other.size):
         return False
-    saves = max(map(sub, size, stride)) > 0 and (x.ndim == 5 or (x.ndim == 4 and x.shape[2] >= FEW))
-    return saves and len(x) * x.shape[-1] >= NARROW
+    if x.ndim == 4 and (x.shape[2] < FEW or x.strides[2] != x.itemsize):
+        return False
+    return x.ndim < 6 and max(map(sub, size, stride)) > 0 and len(x) * x.shape[-1] >= NARROW
 
 
 def correlate(x: ndarray, w: ndarray, **layout: Any) -> ndarray:

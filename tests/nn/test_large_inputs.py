@@ -47,7 +47,7 @@ def test_a_convolution_by_rows(name, seed, monkeypatch):
     if name == "ConvTranspose2d":
         settings["output_padding"] = tuple(pick(range(s)) for s in settings["stride"])
     layers = [getattr(library, name)(4, 8, **settings) for library in (nn, torch.nn)]
-    agree(*layers, mg.random.normal((5, 4, *sizes(9, 10, 11))))
+    agree(*layers, np.moveaxis(mg.random.normal((5, *sizes(9, 10, 11), 4)), -1, 1))
 
 
 def test_transforms_of_a_network_are_the_same_by_rows(monkeypatch):

@@ -134,3 +134,7 @@ def test_clipping_a_large_array_is_clipping_its_rows(low):
     assert_array_equal(slopes(x), [slopes(row) for row in x])
     wanted = np.minimum(np.maximum(x, low), 1)
     assert np.clip(Value(x), low, 1).data.tobytes() == wanted.tobytes()
+
+
+def test_heaviside_moves_with_its_value_at_zero():
+    assert mg.grad(lambda h: np.heaviside([-1, 0, 0, 2], h) @ np.arange(4))(0.5) == 3
