@@ -5,6 +5,7 @@ the model, and only the code that made it tells the two apart.
 """
 
 import dis
+import json
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from inspect import isfunction, unwrap
@@ -24,9 +25,9 @@ IN_PLACE = {"append", "extend", "insert", "shuffle"}
 _PYTHONS = (bool, int, float)
 
 
-def drawn_numbers(held: list[Member]) -> dict[str, list[Any]]:
+def drawn_numbers(held: list[Member]) -> dict[str, np.ndarray]:
     """Those of the modules among these members, by the path of their attribute."""
-    return {path: _python_numbers(vars(m.item)[key]) for path, (m, key) in _drawn(held).items()}
+    return {path: _encoded(vars(m.item)[key]) for path, (m, key) in _drawn(held).items()}
 
 
 def redrawn(held: list[Member], arrays: Mapping[str, np.ndarray]) -> list[tuple[Member, str, Any]]:
@@ -35,7 +36,7 @@ def redrawn(held: list[Member], arrays: Mapping[str, np.ndarray]) -> list[tuple[
     for path, (module, key) in _drawn(held).items():
         if (array := arrays.get(path)) is None:
             continue
-        old, numbers = vars(module.item)[key], array.ravel().tolist()
+        old, numbers = vars(module.item)[key], _decoded(array)
         if type(old) in (list, tuple) and all(type(x) in _PYTHONS for x in old):
             if len(old) != len(numbers):  # its length was drawn too
                 old = type(old)(numbers)
@@ -57,6 +58,18 @@ def _drawn(held: list[Member]) -> dict[str, tuple[Member, str]]:
                 if _python_numbers(vars(member.item)[key]):
                     places[f"{member.path}.{key}".lstrip(".")] = member, key
     return places
+
+
+def _encoded(tree: Any) -> np.ndarray:
+    """Its numbers, as the bytes of their text if one is a seed, say, that a float would round."""
+    numbers = _python_numbers(tree)
+    if any(type(x) is int and abs(x) > 2**53 for x in numbers):
+        return np.frombuffer(json.dumps(numbers).encode(), np.uint8)
+    return np.array(numbers)
+
+
+def _decoded(array: np.ndarray) -> list[Any]:
+    return json.loads(array.tobytes()) if array.dtype == np.uint8 else array.ravel().tolist()
 
 
 def _python_numbers(tree: Any) -> list[Any]:

@@ -81,7 +81,7 @@ class TrainingFlag:
             called = [*map(id, current().scope)]
             served = self._elsewhere([id(module)])
             evaluation = next((each for each in served if id(each.model) not in called), None)
-        mode = evaluation and evaluation.modes.get(id(module), (module, False))[1]
+        mode = evaluation.modes.get(id(module), (module, False))[1] if evaluation else None
         return module.__dict__.get("training", self.default) if mode is None else mode
 
     def __set__(self, module: Any, training: bool) -> None:

@@ -59,3 +59,14 @@ def test_draws_that_do_not_fit_change_nothing():
     with pytest.raises(ValueError, match="grid holds 6 drawn numbers"):
         model.load_state_dict(Drawing(0.5).state_dict() | {"grid:array": np.ones(2)})
     assert model.scale == scale
+
+
+@pytest.mark.parametrize("bits", [62, 128])
+def test_a_long_seed_comes_back_exactly(bits, tmp_path):
+    class Seeded(nn.Module):
+        def __init__(self):
+            self.drawn = random.randrange(2 ** (bits - 1), 2**bits) | 1, random.random()
+
+    mg.save(tmp_path / "model", saved := Seeded())
+    mg.load(tmp_path / "model", loaded := Seeded())
+    assert loaded.drawn == saved.drawn
