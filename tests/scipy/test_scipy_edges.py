@@ -204,3 +204,11 @@ def test_the_half_normal_keeps_the_digits_of_a_tail_near_1():
     assert_allclose(stats.halfnorm.logsf(x), scipy.stats.halfnorm.logsf(x), rtol=1e-13)
     slopes = mg.grad(lambda x: stats.halfnorm.logsf(x).sum())(x)
     assert_allclose(slopes, -scipy.stats.halfnorm.pdf(x) / scipy.stats.halfnorm.sf(x))
+
+
+def test_a_point_may_be_given_by_scipys_name_for_it():
+    def results(s):
+        frozen = s.gamma(2, scale=3).cdf(x=1), s.binom(5, 0.3).pmf(k=1), s.poisson(2).sf(x=1)
+        return *frozen, s.poisson.logcdf(k=1, mu=2)
+
+    assert_allclose(results(stats), results(scipy.stats))

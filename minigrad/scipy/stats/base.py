@@ -39,7 +39,11 @@ def _scipys(distribution: str, name: str) -> Any:
 
 
 def _with_parameters(name: str) -> Callable[..., Array]:
-    return lambda self, *x: getattr(self.dist, name)(*x, *self.args, **self.kwds)
+    def method(self: "Frozen", *point: Any, **named: Any) -> Array:
+        point += tuple([named.pop(key) for key in ("x", "k") if key in named])
+        return getattr(self.dist, name)(*point, *self.args, **self.kwds, **named)
+
+    return method
 
 
 class Frozen:
@@ -186,10 +190,17 @@ class Continuous(Univariate):
         return np.exp(self.logpdf(x, *args, **kwargs))
 
 
+def _of_count(method: Callable[..., Array]) -> Any:
+    """`method`, under SciPy's name for its point."""
+    return lambda self, k, *args, **kwargs: method(self, k, *args, **kwargs)
+
+
 class Discrete(Univariate):
     """Of counts. `logpdf` is the logarithm of the probability of one."""
 
     placement = ("loc",)
+    cdf, sf = _of_count(Univariate.cdf), _of_count(Univariate.sf)
+    logcdf, logsf = _of_count(Univariate.logcdf), _of_count(Univariate.logsf)
 
     def _placed(self, z: Array, low: Any, high: Any) -> tuple[Array, Array, Array]:
         return np.floor(z), z < low, z >= high
