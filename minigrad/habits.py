@@ -110,7 +110,9 @@ HABITS = {
         "mg.stop_gradient": "`v.detach()`",
         "mg.custom_vjp mg.custom_jvp": "`mg.primitive`",
         "mg.remat": "`mg.checkpoint`",
-        "mg.tree mg.tree_util mg.tree_map": "`mg.flatten`, which makes one vector of a tree",
+        "mg.tree mg.tree_util mg.tree_map": (
+            "a comprehension over the dict or list; `mg.flatten` makes one vector of a model"
+        ),
         "mg.device_put": '`v.to("cuda")`',
         "random.PRNGKey random.key": "`mg.seed(n)` once; draws take no key",
         "v.block_until_ready": "`v` itself",
