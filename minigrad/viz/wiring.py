@@ -38,6 +38,11 @@ class Wiring(Interpreter):
             self.before.setdefault((value, field), held(value, field))
         super().write(value, field, array)
 
+    def lend(self, value: Value, field: str) -> Array:
+        if value.birth < self.start and (value, field) not in self.before:
+            self.write(value, field, self.read(value, field))  # so `data += 1` changes a copy
+        return super().lend(value, field)
+
     def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)
         for (value, field), array in self.before.items():

@@ -522,3 +522,21 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     picture.render("d", directory="~", format="svg")
     assert sorted(path.stem for path in home.glob("*.svg")) == [*"abcd"]
     assert list(tmp_path.iterdir()) == [home]
+
+
+def test_running_an_example_changes_no_state():
+    class Counting(nn.Module):
+        def __init__(self):
+            self.calls, self.seen, self.last = (mg.State(x) for x in (0, [0.0, 0.0], [0.0, 0.0]))
+
+        def forward(self, x):
+            self.calls.data += 1
+            self.seen.data += 1
+            self.last.data[0] = 5
+            return x + self.seen + self.last
+
+    model = Counting()
+    held = model.last.data
+    mg.draw(model, example=np.ones((1, 2)))
+    assert not any(array.any() for array in model.state_dict().values())
+    assert model.last.data is held and not held.any()
