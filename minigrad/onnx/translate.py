@@ -47,6 +47,8 @@ class Translation:
                     "ONNX form. Compose it from other functions, or apply it outside the model."
                 )
             name = TRANSLATIONS[node.op.name](self, node)
+            if node.dtype == BOOL and node.op.name in _NUMERIC:
+                name = self.graph.cast(name, BOOL)
             if node.dtype == np.int32:  # the file holds it as int64, which would not wrap around
                 name = self.compose(lambda x: (x + 2**31) % 2**32 - 2**31, [name], INT)
             self.names[node.results[0]] = name
@@ -72,16 +74,6 @@ class Translation:
 
 
 Translate = Callable[[Translation, Equation], str]
-
-
-def _numeric(translate: Translate) -> Translate:
-    """For a translation whose result has the `working_type` type."""
-
-    def wrapped(t: Translation, node: Equation) -> str:
-        name = translate(t, node)
-        return t.graph.cast(name, BOOL) if node.dtype == BOOL else name
-
-    return wrapped
 
 
 def _same(kind: str, t: Translation, node: Equation) -> str:
@@ -306,6 +298,7 @@ def _each(translate: Callable[..., str], **details: Any) -> dict[str, Translate]
 
 
 # fmt: off
+# These give their result in the `working_type`.
 _NUMERIC: dict[str, Translate] = {
     **_each(
         _same, add="Add", subtract="Sub", negative="Neg", matmul="MatMul",
@@ -339,7 +332,7 @@ _NUMERIC: dict[str, Translate] = {
     "cumsum": _cumsum, "scatter": scatter, "set": assign, "overlap_add": _overlap_add,
 }
 TRANSLATIONS: dict[str, Translate] = {
-    **{name: _numeric(translate) for name, translate in _NUMERIC.items()},
+    **_NUMERIC,
     **_each(
         _compared, equal="Equal", less="Less", less_equal="LessOrEqual", greater="Greater",
         greater_equal="GreaterOrEqual", isnan="IsNaN", isinf="IsInf",

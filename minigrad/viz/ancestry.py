@@ -123,7 +123,7 @@ class Ancestry:
             prefix = f"{own_name}." if len(models) > 1 else ""
             for name, module in model.named_modules():
                 names.setdefault(id(module), prefix + name if name else own_name)
-            for name, parameter in dict(model.named_parameters()).items():
+            for name, parameter in model.named_parameters():
                 self.parameter_names.setdefault(parameter, prefix + name)
 
         def name_of(item: Any) -> str:

@@ -19,6 +19,7 @@ from .picture import Picture
 INK, GREY, PAPER, PALE = "#1f2328", "#757575", "#ffffff", "#e8eaed"
 BLUE, ORANGE, GREEN, VERMILION, PURPLE = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"
 SKY, ALARM = "#56b4e9", "#b0006d"
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, GREY, "#f0e442", "#332288", "#882255")
 
 # For each kind of card: the heading's background, its text, the outline, and the card's corners.
 CARDS = {
