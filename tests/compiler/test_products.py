@@ -136,3 +136,20 @@ def test_threads_come_back_soon_after_another_program_has_had_their_cores():
         alone += not pacer.shared
         pacer.report(1e6, (5 if run < 60 else 1) if pacer.shared else 2)
     assert alone < 100
+
+
+def test_threads_soon_give_way_to_another_program():
+    pacer, shared = Pacer(cycles_a_run=1e6), 0
+    for run in range(2000):
+        shared += run >= 1000 and pacer.shared
+        pacer.report(1e6, (1 if run < 1000 else 5) if pacer.shared else 2)
+    assert shared < 30
+
+
+def test_threads_pay_for_rare_long_waits():
+    """As when the system now and then gives a helper's core to another program."""
+    pacer, shared = Pacer(cycles_a_run=1e5), 0
+    for _ in range(50_000):
+        shared += pacer.shared
+        pacer.report(1e5, (1 if shared % 97 else 300) if pacer.shared else 2)
+    assert shared < 10_000

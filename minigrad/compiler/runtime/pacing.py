@@ -7,7 +7,10 @@ then we try the other way. Both give the same bits.
 
 from __future__ import annotations
 
+from math import inf
+
 CYCLES_A_TRIAL = 2e6
+CYCLES_A_WAKING = 1e9  # a woken thread spins for a while, on a core that another program may need
 LEAST_GAIN = 1.1  # helpers also slow what runs next, which finds its data in their caches
 
 
@@ -20,22 +23,26 @@ class Pacer:
 
     def __init__(self, cycles_a_run: float) -> None:
         self._trial = max(2 * cycles_a_run, CYCLES_A_TRIAL)
-        self._usually_shared, self._patience = True, 4.0
+        self._usually_shared, self._patience = True, 4.0  # the long stint, in trials
+        self._backoff = 2.0  # grows each time that the threads lose
         self._paces: list[float] = []  # seconds a cycle, in this round's stints so far
+        self._pace_alone = inf  # at the last trial
         self._start_stint()
 
     def report(self, cycles: float, seconds: float) -> None:
         self.left -= cycles
         self._cycles += cycles
         self._seconds += seconds
-        if self.left < 1:
-            self._paces.append(self._seconds / self._cycles)
+        has_slowed = self.shared and not self._paces and seconds > cycles * self._pace_alone
+        if self.left < 1 or has_slowed:  # as when another program starts
+            self._paces.append(seconds / cycles if has_slowed else self._seconds / self._cycles)
             self._start_stint()
 
     def _start_stint(self) -> None:
         if len(self._paces) >= 4:
             paces, self._paces = self._paces, []
-            self._choose(min(paces[:2]), paces[3])  # an interruption only ever adds time
+            # An interruption only ever adds time. But threads must pay for those of a long stint.
+            self._choose(paces[0] if self._usually_shared else min(paces[:2]), paces[3])
         stint = len(self._paces)
         self.shared = self._usually_shared == (stint < 2)
         self.left = self._trial * (self._patience, 1, 0.5, 1)[stint]
@@ -44,9 +51,13 @@ class Pacer:
     def _choose(self, usual: float, other: float) -> None:
         """Threads that lost are soon tried again, since interruptions hit them most."""
         together, alone = (usual, other) if self._usually_shared else (other, usual)
-        shared = LEAST_GAIN * together < alone
+        shared, self._pace_alone = LEAST_GAIN * together < alone, alone
         longest = min(max(200 * (other / usual - 1), 30), 1000)  # so that trials cost about 1%
-        if shared != self._usually_shared:
-            self._usually_shared, self._patience = shared, 8
-        else:
-            self._patience = longest if shared else min(4 * self._patience, longest)
+        if not shared:
+            longest = max(longest, CYCLES_A_WAKING / self._trial)
+            self._patience = self._backoff = min(4 * self._backoff, longest)
+        elif self._usually_shared:
+            self._patience, self._backoff = longest, 2
+        else:  # a short trial may have been lucky
+            self._patience = 8
+        self._usually_shared = shared
