@@ -75,7 +75,7 @@ def best_tiling(kernel: Kernel, target: Target) -> Tiling:
     return min(_candidates(kernel, target), key=lambda tiling: tiling.cycles)
 
 
-def is_ordered(kernel: Kernel) -> bool:
+def _is_ordered(kernel: Kernel) -> bool:
     """Whether the kernel may write to one place several times."""
     return kernel.accumulate or kernel.operands[kernel.stores[-1][0]].offsets is not None
 
@@ -85,7 +85,7 @@ def overlaps(kernel: Kernel, tiling: Tiling) -> bool:
 
     That takes half the code, which then suits any width. But some elements are computed twice.
     """
-    if kernel.in_place or is_ordered(kernel) or tiling.columns < tiling.lanes:
+    if kernel.in_place or _is_ordered(kernel) or tiling.columns < tiling.lanes:
         return False
     return size(kernel, tiling.column_axis) >= tiling.lanes * (4 if tiling.along_depth else 1)
 
@@ -225,7 +225,7 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
     fitting = target.l2 // 2 // (tiling.columns * depth * kernel.body[0][1].itemsize)
     yield tiling._replace(block=int(panels > fitting))
 
-    direct = all(kernel.operands[i].offsets is None for i in factors) and not is_ordered(kernel)
+    direct = all(kernel.operands[i].offsets is None for i in factors) and not _is_ordered(kernel)
     is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
     is_large = _bytes(kernel, kernel.operands[right[0]]) > target.l1 * 3 // 4
     if is_product and direct and is_large and fitting and depth >= tiling.lanes:

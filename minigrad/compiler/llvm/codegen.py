@@ -22,7 +22,6 @@ from ..kernels.tiling import (
     Tiling,
     best_tiling,
     blocks,
-    is_ordered,
     loops,
     overlaps,
     size,
@@ -164,12 +163,7 @@ class KernelWriter(Writer):
         return pointers
 
     def tile(self, pointers: Pointers, position: Position) -> None:
-        code, kernel, row_axis, column_axis = (
-            self.code,
-            self.kernel,
-            self.row_axis,
-            self.column_axis,
-        )
+        kernel, row_axis = self.kernel, self.row_axis
         top, skipped, height = self.row_range(position.get(row_axis))
         pointers = self.moved(self.in_matrix(pointers, position), row_axis, top)
         pointers, width, fitted = self.column_range(pointers, position)
@@ -180,24 +174,16 @@ class KernelWriter(Writer):
         pointers = self.moved(pointers, row_axis, skipped)
         scratch = self.in_scratch(skipped, 0) if self.factors else ""
 
-        def finish(at: Pointers, row: Index, column: Index, lanes: int) -> None:
-            self.epilogue(at, scratch and self.in_scratch(row, column, scratch), lanes)
+        def row(i: Index) -> None:
+            start = self.moved(pointers, row_axis, i)
 
-        def by_row(i: Index) -> None:
-            at = self.moved(pointers, row_axis, i)
-            self.across(width, lambda j, n: finish(self.moved(at, column_axis, j), i, j, n))
+            def vector(j: Index, lanes: int) -> None:
+                at = self.moved(start, self.column_axis, j)
+                self.epilogue(at, scratch and self.in_scratch(i, j, scratch), lanes)
 
-        def by_column(j: Index, n: int) -> None:
-            at = self.moved(pointers, column_axis, j)
-            code.loop(0, height, lambda i: finish(self.moved(at, row_axis, i), i, j, n))
+            self.across(width, vector)
 
-        # A loop of few rounds is slow, so it goes outside, unless the order of writes matters or
-        # the rows are long: a load waits for an earlier store that is a whole number of pages away.
-        few = min(self.width, self.columns) <= WIDEST * self.lanes and not self.tiling.block
-        if few and column_axis == len(kernel.shape) - 1 and not is_ordered(kernel):
-            self.across(width, by_column)
-        else:
-            code.loop(0, height, by_row)
+        self.code.loop(0, height, row)
 
     def across(self, width: Index, visit: Callable[[Index, int], None]) -> None:
         """Call `visit(column, lanes)` for each vector in a row of a tile."""

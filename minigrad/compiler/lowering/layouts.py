@@ -63,8 +63,6 @@ def keeping_order(
         if view:
             while len(view.shape) < len(shape):
                 view = view.with_axis(0)
-            if view.shape == shape and _is_spread(view) and not _same_rows(view, leaders[0]):
-                view = in_order(ir, view, order)
             args[i] = Var((turned := view.transpose(order)).shape, view.dtype)
             ir.views[args[i]] = turned
     axes = params["axis"] if reduces else ()
@@ -80,8 +78,3 @@ def keeping_order(
 def _is_spread(view: View) -> bool:
     """Whether no axis is broadcast."""
     return all(stride or n == 1 for n, stride in zip(view.shape, view.strides))
-
-
-def _same_rows(a: View, b: View) -> bool:
-    """Whether one axis is contiguous in both."""
-    return any(n > 1 and i == j == 1 for n, i, j in zip(a.shape, a.strides, b.strides))

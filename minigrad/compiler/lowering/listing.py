@@ -231,11 +231,7 @@ def _merged(operands: tuple[View, ...], kept: int) -> list[View]:
 
 
 def _chunks(shape: Shape, operands: tuple[View, ...], target: Target) -> int:
-    """Into how many chunks to cut a reduction.
-
-    A chunk fits the cache and rounds less than the whole. And a core that takes a chunk of a batch
-    reads just the rows that it wrote itself.
-    """
+    """Into how many chunks to cut a reduction. Each fits the cache, and rounds less."""
     full, first = operands[0].shape, operands[0]
     depth = full[len(shape) :]
     if not depth or prod(full) < 64 * CHUNK:
@@ -247,8 +243,6 @@ def _chunks(shape: Shape, operands: tuple[View, ...], target: Target) -> int:
         # A vector times a matrix that no cache would keep if it were read down its columns.
         length = STRIP if any(map(rows_collide, operands)) else length
     count = -(-prod(depth) // length)
-    if len(operands) == 1 and first.strides[len(shape)] == max(first.strides) and depth[0] >= 32:
-        count = max(count, 2)
     return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
 
 
