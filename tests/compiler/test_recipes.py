@@ -53,6 +53,7 @@ def test_larger_triangles_are_solved_by_blocks(n, width, dtype):
         return [solve_triangular(x, b, lower=lower) for x, lower in zip(spoiled, (True, False))]
 
     a, b = (x.astype(dtype) for x in (rng.random((n, n)) + 9 * np.eye(n), rng.random((n, width))))
+    a[3, 3] = np.inf  # whose unknown is 0
     agrees(both, a, b, tolerance=100 * np.finfo(dtype).eps)
     a[n - 2, n - 2] = 0
     with pytest.raises(LinAlgError, match="Singular matrix"):

@@ -149,8 +149,7 @@ class _Unroller:
                 new = value
                 if accumulate:
                     old = now[at] if at in now else self.element(memory, at, pitch)
-                    is_zero = old == self.constant(0, target.dtype)
-                    new = value if is_zero else self.do("add", target.dtype, [old, value])
+                    new = self.do("add", target.dtype, [old, value])
                 now[at] = new if index is None else self._where_at(index, at - offset, new, now[at])
         self.held[memory], self.pitch[memory] = now, pitch
 

@@ -75,10 +75,12 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
 def _substitute_by_blocks(a: Array, b: Array, lower: bool) -> Array:
     """A few rows at a time, so that nearly all of the work is a product with those found so far."""
     (n, width), extra = b.shape, -len(b) % BLOCK
-    numbers = np.arange((n + extra) // BLOCK)
-    a = np.pad(np.tril(a) if lower else np.triu(a), (0, extra))
-    a = np.where(np.diag(np.arange(n + extra) >= n), 1, a)
-    corners = a.reshape(len(numbers), BLOCK, -1, BLOCK)[numbers, :, numbers]
+    numbers, own = np.arange((n + extra) // BLOCK), np.arange(n) // BLOCK
+    places = np.arange(n + extra).reshape(-1, BLOCK, 1)
+    corners = a[places % n, places.mT % n]
+    corners = np.where((places < n) & (places.mT < n), corners, np.eye(BLOCK))
+    # Without the corners, or an infinity there would meet the zero of an unknown.
+    a = np.pad(np.where(own[:, None] > own if lower else own[:, None] < own, a, 0), (0, extra))
     b = np.pad(b, ((0, extra), (0, 0))).reshape(-1, BLOCK, width)
 
     def step(x: Array, row: Array) -> tuple[Array, None]:
