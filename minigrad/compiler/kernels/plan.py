@@ -105,8 +105,9 @@ def _loop(loop: Loop) -> list[Step]:
             before = _steps([_copy(passed, fresh((), INT, np.zeros((), INT)))], set())
     else:
         body = _block(with_blocks(loop), loop.updates, atomic=False)
-        if loop.index and loop.rows:
-            body.insert(0, Step(Seek(loop.index, loop.rows), [], [loop]))
+        for number, rows in [(loop.index, loop.rows), (loop.turn, loop.turns)]:
+            if number and rows:
+                body.insert(0, Step(Seek(number, rows), [], [loop]))
     # Both jumps name all that the loop shares with the outside, which so lives from end to end.
     shared, n = [*loop.operands, *loop.targets, passed], len(body) + 1
     enter, repeat = Jump(loop.going, False, n), Jump(loop.going, True, -n)

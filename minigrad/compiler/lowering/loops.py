@@ -8,7 +8,8 @@ from ...tracing import Equation, Program
 from ...transforms.looping import while_op
 from ...transforms.scanning import bounded_scan_op, partial_scan_op
 from .listing import INT, Listing, sliced
-from .memory import Memory, View, fresh
+from .memory import Memory, View, fresh, padded
+from .shifts import reads_shifted
 from .statements import Loop, Reduce, Row
 
 # Adds a program's statements to a listing, given the views of its inputs. Gives its outputs'.
@@ -45,7 +46,7 @@ def _scan(
     elif node.op is bounded_scan_op:
         stop = init[0]
     going, index = _copies(ir, [ir.test("less", start, stop), start])
-    carry = _copies(ir, init)
+    carry = [fresh(view.shape, view.dtype) for view in init]
     ys = [fresh(var.shape, var.dtype) for var in node.results[len(carry) :]]
     x_rows = [View(Memory(x.memory.size, x.dtype), x.start, x.shape[1:], x.strides[1:]) for x in xs]
     y_rows = [fresh(y.shape[1:], y.dtype) for y in ys]
@@ -55,12 +56,37 @@ def _scan(
     body = Listing(ir.target, ir.numbers)
     found = inline(body, program, [*fixed, *carry, *x_rows])
     following = body.map("add", INT, index, body.view(1))
-    state, found = [going, index, *carry], [body.test("less", following, stop), following, *found]
-    updates = _updates(body, state + y_rows, found)
-    written, read = (*state, *ys), (*fixed, *_flipped_once(ir, body, fixed), *state, *xs, stop)
+    state, places, turns = [going, index], [going, index], list[Row]()
+    for old, first, new in zip(carry, init, found):
+        if not reads_shifted(body, new, old):
+            ir.store(old, first)
+            state.append(old)
+            places.append(old)
+            continue
+        # It cannot be updated in place. To save a copy, two rows take turns as old and new.
+        pitch = padded(old.size * old.dtype.itemsize) // old.dtype.itemsize
+        pair = View(Memory(2 * pitch, old.dtype), 0, (2, *old.shape), (pitch, *old.strides))
+        state.append(pair)
+        places.append(fresh(old.shape, old.dtype))
+        ir.store(sliced(pair, 0), first)
+        turns += [Row(old, pair), Row(places[-1], sliced(pair, slice(None, None, -1)))]
+    found = [body.test("less", following, stop), following, *found]
+    updates = _updates(body, places + y_rows, found)
+    kept, turn = state[2:], None
+    if turns:
+        state.append(turn := _copies(ir, [ir.view(0)])[0])
+        updates.append((turn.memory, body.map("subtract", INT, body.view(1), turn)))
+    fixed += _flipped_once(ir, body, fixed)
+    written, read = (*state, *ys), (*fixed, *state, *xs, stop)
     loop = Loop(node.op.name, written, read, going, body.statements, updates, index, (*rows,))
-    ir.statements.append(loop._replace(as_calls=node.op is partial_scan_op))
-    return carry + ys
+    as_calls = node.op is partial_scan_op
+    ir.statements.append(loop._replace(as_calls=as_calls, turn=turn, turns=(*turns,)))
+    return [_row(ir, x, turn) if turn and x != old else x for x, old in zip(kept, carry)] + ys
+
+
+def _row(ir: Listing, stack: View, number: View) -> View:
+    row, offset = sliced(stack, 0), ir.map("multiply", INT, number, ir.view(stack.strides[0]))
+    return ir.map("copy", row.dtype, row._replace(index=offset.broadcast(row.shape)))
 
 
 def _flipped_once(ir: Listing, body: Listing, fixed: list[View]) -> list[View]:

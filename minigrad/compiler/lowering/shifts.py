@@ -64,6 +64,17 @@ def overlaid(
     return result
 
 
+def reads_shifted(ir: Listing, new: View, old: View) -> bool:
+    """Whether the elementwise work that ends in `new` reads `old` at a shift."""
+    fused = {new.memory}
+    for made in reversed(ir.statements):
+        if type(made) is Map and made.target.memory in fused:
+            if made.op == "masked" and made.operands[1].memory is old.memory:
+                return True
+            fused.update(view.memory for view in made.operands if view.is_whole())
+    return False
+
+
 def _shifted(ir: Listing, box: Box, shape: Shape, part: View) -> View:
     """The part, stretched. A cheap one is computed again from what it reads, and is not stored."""
     steps = _cheap_steps(ir, part)

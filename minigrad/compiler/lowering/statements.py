@@ -67,6 +67,8 @@ class Loop(NamedTuple):
     index: View | None = None  # type: ignore[assignment]  # the carried integer that picks the rows
     rows: tuple[Row, ...] = ()
     as_calls: bool = False  # each step must give the very bits that the body would outside a loop
+    turn: View | None = None  # a carried 0 or 1, which picks the rows in `turns`
+    turns: tuple[Row, ...] = ()
 
 
 class Unrolled(NamedTuple):

@@ -48,7 +48,7 @@ def hoisted(loop: Equation, may_raise: Test) -> list[Equation]:
 
 
 def batched(loop: Equation, may_raise: Test) -> list[Equation]:
-    """Dear work that waits for no earlier step goes before a scan, and its sums after it."""
+    """Dear work that waits for no earlier step, or that no later step waits for, leaves a scan."""
     if loop.op is not scan_op or loop.params["length"] == 1 or loop.params["body"].checkpointed:
         return [loop]
     *before, loop = _Mover(loop, may_raise).ahead()
@@ -108,7 +108,7 @@ class _Mover:
         return [*before, self.loop._replace(args=[*self.loop.args, *stacks], params=params)]
 
     def behind(self) -> list[Equation]:
-        """A carried total to which a step only adds a term is summed after the loop."""
+        """For the ys, and for each carried total to which a step only adds a term."""
         loop, body, count, uses = self.loop, self.body, len(self.carry), self.uses
         terms = {
             i: term
@@ -116,7 +116,7 @@ class _Mover:
             if type(new) is Var and new in self.makers and uses[old] == uses[new] == 1
             if (term := _term(self.makers[new], old)) and old.dtype.kind == "f"
         }
-        chain = [new for i, new in enumerate(body.outputs) if i not in terms]
+        chain = [new for i, new in enumerate(body.outputs[:count]) if i not in terms]
         # Inner loops stay whole: under vmap, one would read rows that another never wrote.
         chain += [var for e in body.equations if isinstance(e.op, Loop) for var in e.results]
         staying = replace(body, outputs=chain).pruned(lambda e: not _can_move(e, self.may_raise))
@@ -125,20 +125,34 @@ class _Mover:
             _first(e): e for e in body.equations if _first(e) not in needed or _is_view(e)
         }
 
-        ys = zip(body.outputs[count:], loop.results[count:])
-        known = self.fixed | self.stacks  # and what is a y already needs no second stack
-        self.stacks |= {y: stack for y, stack in ys if type(y) is Var and y not in known}
-        moved = [i for i, term in terms.items() if self._pays(term)]
+        ys = {i: y for i, y in enumerate(body.outputs) if i >= count and type(y) is Var}
+        moved = [
+            i
+            for i, y in ys.items()
+            if (y in self.stacks or self._has_gain([y])) and self._fits([y])
+        ]
+        # What stays a y needs no second stack.
+        known = self.fixed | self.stacks
+        self.stacks |= {
+            y: loop.results[i] for i, y in ys.items() if i not in moved and y not in known
+        }
+        moved += [i for i, term in terms.items() if self._pays(term)]
         if not moved:
             return [loop]
 
         def compute() -> list[Array]:
             start = loop.args[len(self.fixed) :]
-            return [self._outer(start[i], self.carry[i]) + self._summed(terms[i]) for i in moved]
+            return [
+                self._outer(start[i], self.carry[i]) + self._summed(terms[i])
+                if i < count
+                else self._stacked([ys[i]])[0]
+                for i in moved
+            ]
 
         after = self._written(compute, [loop.results[i] for i in moved])
         results = [Var(y.shape, y.dtype) if i in moved else y for i, y in enumerate(loop.results)]
-        outputs = [self.carry[i] if i in moved else y for i, y in enumerate(body.outputs)]
+        unread = [*self.carry, *[0] * len(body.outputs)]  # pruning takes these away
+        outputs = [unread[i] if i in moved else y for i, y in enumerate(body.outputs)]
         body = replace(body, outputs=[*outputs, *self.added]).pruned(self.may_raise)
         results += self.added.values()
         return [loop._replace(params=loop.params | {"body": body}, results=(*results,)), *after]
