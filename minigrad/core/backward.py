@@ -54,7 +54,7 @@ def propagate(
                     continue
                 gradients.pop(node, None)
 
-            # The parent's share of `g`. A plain scalar is fit as it is, unless it has become NaN.
+            # The parent's share of `g`, from the rule for its position.
             if shares:
                 if (share := shares[position]) is None:
                     continue
@@ -64,11 +64,13 @@ def propagate(
                 continue
             else:
                 share = rule(*arguments, **params) if params else rule(*arguments)
+            # Give it the parent's shape and dtype. Between plain scalars, only a NaN needs care.
             if type(share) is not float64 or type(parent._data) is not float64 or isnan(share):
                 share = op.conform(share, g, parent._data)
             if on_share:
                 on_share(node, position, g, share)
 
+            # Add it to what the parent has had so far. A first share puts the parent in the queue.
             if type(share) is Patch:
                 patches.setdefault(parent, []).append(share)
                 share = None

@@ -61,6 +61,7 @@ class Primitive:
         """Compute the result, and make it a node of the graph if any argument is a `Value`.
 
         `forward` computes it, unless an interpreter is to `read` the arguments and `evaluate` it.
+        That is `BOTTOM` where some numbers are kept in anything but a NumPy array.
         """
         arrays = []
         has_value = has_array = needs_grad = False
@@ -68,12 +69,15 @@ class Primitive:
             if isinstance(arg, Value) and not arg.successor:
                 has_value, needs_grad, array = True, needs_grad or arg._needs_grad, arg._data
                 if interpreter or type(array) not in _NUMPYS:
-                    array = (interpreter := interpreter or BOTTOM).read(arg, DATA)
+                    interpreter = interpreter or BOTTOM
+                    array = interpreter.read(arg, DATA)
             elif type(array := arg) not in _NUMBERS:
                 # A list that may hold Values, say, or an array that was written to in place.
                 if isinstance(arg, Value) or as_operand(arg) is not arg:
                     return self(*as_operands(args), **params)
-                has_array, interpreter = True, interpreter or (type(arg) is not ndarray and BOTTOM)
+                has_array = True
+                if type(arg) is not ndarray:
+                    interpreter = interpreter or BOTTOM
             arrays.append(array)
 
         mode = current()

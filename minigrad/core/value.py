@@ -52,12 +52,10 @@ class Value(Fields):
     scope: tuple[Any, ...]  # the modules that were running
     birth: int
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        return node(None, scope=current().scope, kind=cls)
-
     def __init__(self, data: Any, label: str = "", *, requires_grad: bool = True) -> None:
         if type(label) is tuple and Value in map(type, label):
             raise TypeError(NO_CHILDREN)
+        node(None, scope=current().scope, value=self)
         self.label, self._needs_grad = label, bool(requires_grad)
         if type(data) is float:
             self._data = np.float64(data)
@@ -116,10 +114,14 @@ def node(
     saved: tuple[Array, ...] = (),
     params: dict[str, Any] = {},  # noqa: B006 (never written to)
     scope: tuple[Any, ...] = (),
-    kind: type[Value] = Value,
+    value: Any = None,
 ) -> Value:
-    """Make a `Value` around an array that nobody writes to. With no primitive, it is a constant."""
-    value = _blank(kind)
+    """Make a `Value`, or fill a blank one, around an array that nobody writes to.
+
+    With no primitive, it is a constant.
+    """
+    if value is None:
+        value = _blank(Value)
     value._data, value._grad, value.label = data, None, ""
     value.primitive, value.inputs, value.saved = primitive, inputs, saved
     value.params, value.scope, value.birth = params, scope, next_birth()
