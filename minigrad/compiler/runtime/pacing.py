@@ -27,22 +27,27 @@ class Pacer:
         self._backoff = 2.0  # grows each time that the threads lose
         self._paces: list[float] = []  # seconds a cycle, in this round's stints so far
         self._pace_alone = inf  # at the last trial
+        self._was_slow = False
         self._start_stint()
 
     def report(self, cycles: float, seconds: float) -> None:
         self.left -= cycles
         self._cycles += cycles
         self._seconds += seconds
-        has_slowed = self.shared and not self._paces and seconds > cycles * self._pace_alone
-        if self.left < 1 or has_slowed:  # as when another program starts
+        # One slow report may be an interruption. Two mean that another program has started.
+        is_slow = self.shared and not self._paces and seconds > cycles * self._pace_alone
+        has_slowed, self._was_slow = is_slow and self._was_slow, is_slow
+        if self.left < 1 or has_slowed:
             self._paces.append(seconds / cycles if has_slowed else self._seconds / self._cycles)
             self._start_stint()
 
     def _start_stint(self) -> None:
         if len(self._paces) >= 4:
             paces, self._paces = self._paces, []
-            # An interruption only ever adds time. But threads must pay for those of a long stint.
-            self._choose(paces[0] if self._usually_shared else min(paces[:2]), paces[3])
+            # An interruption only ever adds time. But threads must pay for those of a long stint,
+            # unless it was the very first, in which the memory was new.
+            pays = self._usually_shared and self._pace_alone < inf
+            self._choose(paces[0] if pays else min(paces[:2]), paces[3])
         stint = len(self._paces)
         self.shared = self._usually_shared == (stint < 2)
         self.left = self._trial * (self._patience, 1, 0.5, 1)[stint]
