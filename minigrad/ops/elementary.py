@@ -44,8 +44,10 @@ ufunc(
 
 def _radius(a: Array, b: Array) -> Array:
     """`np.hypot`, which is many times as slow as a root, where no square overflows or vanishes."""
-    if type(a) is np.ndarray and a.size > 256 and getattr(b, "dtype", a.dtype) == a.dtype:
-        squares = a * a + b * b
+    is_long = type(a) is np.ndarray and a.size > 256 and a.dtype.char in "fd"
+    if is_long and np.size(b) and getattr(b, "dtype", a.dtype) == a.dtype:
+        with np.errstate(all="ignore"):
+            squares = a * a + b * b
         if type(squares) is np.ndarray and squares.min() > 1e-30 and squares.max() < 1e30:
             return np.sqrt(squares)
     return np.hypot(a, b)
@@ -83,6 +85,7 @@ hypot = ufunc(
     np.hypot,
     lambda g, out, a, b: kinked(g * (a / nonzero_or_inf(out)), g, a, out),
     lambda g, out, a, b: kinked(g * (b / nonzero_or_inf(out)), g, b, out),
+    forward=_radius,
 )
 
 for step_function in (np.ceil, np.trunc, np.rint, np.signbit):

@@ -107,7 +107,8 @@ def _in_place(ufunc: np.ufunc, x: Array, other: Any) -> Array:
     """`x += other` changes an array. A scalar is immutable, as NumPy's are: its name is rebound."""
     result = FUNCTIONS[ufunc](x, other)
     if not x.shape and x.views is None:
-        if type(other) is not Value and _looks_like_an_update(x):
+        # `act += w * x` is how a neuron adds up its inputs.
+        if (ufunc is np.subtract or type(other) is not Value) and _looks_like_an_update(x):
             raise TypeError(SCALAR_UPDATE + users_line())
         return result
     _check_cast(result, x)

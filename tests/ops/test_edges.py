@@ -138,3 +138,9 @@ def test_clipping_a_large_array_is_clipping_its_rows(low):
 
 def test_heaviside_moves_with_its_value_at_zero():
     assert mg.grad(lambda h: np.heaviside([-1, 0, 0, 2], h) @ np.arange(4))(0.5) == 3
+
+
+@pytest.mark.parametrize("a", [np.full(300, 3e200), np.full(300, 3e-200), np.full(300, 99, "int8")])
+def test_hypot_of_long_arrays_whose_squares_leave_the_range(a):
+    found = np.hypot(mg.Value(a, requires_grad=False), a)
+    np.testing.assert_array_equal(found.data, np.hypot(a, a), strict=True)

@@ -132,6 +132,8 @@ def test_an_update_of_a_scalar_parameter_is_not_lost():
     with mg.no_grad():
         with pytest.raises(TypeError, match=r"p\.data -="):
             p -= 0.25 * p.grad
+        with pytest.raises(TypeError, match=r"p\.data -="):
+            p -= 0.25 * Value(p.grad)
         act += bias * 2  # as a neuron adds up its inputs
         p.data -= 0.25 * p.grad
     assert (act.data, bias.data) == (3, 0.5)
