@@ -1,12 +1,13 @@
 """Pickling and deep-copying a module. The results that it kept come along as constants."""
 
+from collections.abc import Container
 from copy import deepcopy
 from types import CellType, FunctionType
 from typing import Any
 
 from ..core import Value
 from ..recording import no_grad
-from .members import Model, cells, closed_over, members
+from .members import Member, Model, cells, closed_over, members, replace
 from .results import check_none_computed_once, is_result
 
 KEPT = "kept results"  # no attribute has this name
@@ -56,7 +57,22 @@ def deep_copy(module: Any, memo: dict[int, Any]) -> Any:
             *contents, twin.__defaults__, twin.__kwdefaults__ = parts
             for cell, part in zip(cells(twin).values(), contents):
                 cell.cell_contents = part
+    # From Python 3.14, deepcopy passes a function on without looking for it in the memo.
+    copies = set(map(id, memo.values()))
+    while twins and (left := [m for m in members(copy) if _is_left_in(m, twins, copies)]):
+        replace(left[0].holder, left[0].key, twins[left[0].item])
     return copy
+
+
+def _is_left_in(member: Member, originals: Container[Any], copies: set[int]) -> bool:
+    """Whether this is one of the original functions, in a place that belongs to the copy alone."""
+    if type(member.item) is not FunctionType or member.item not in originals:
+        return False
+    while isinstance(member.holder.item, tuple):
+        member = member.holder
+    holder = member.holder.item
+    is_global = type(holder) is FunctionType and member.key not in cells(holder)
+    return id(holder) in copies and not is_global
 
 
 def _blank(function: FunctionType) -> FunctionType:

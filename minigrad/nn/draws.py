@@ -124,6 +124,7 @@ def _statements(code: CodeType) -> Iterator[tuple[set[str], set[str]]]:
         elif step.opname == "RETURN_VALUE":
             stored.add("return")
         elif step.opname.startswith(("LOAD", "STORE")) and "CONST" not in step.opname:
-            (loaded if step.opname.startswith("LOAD") else stored).update(map(str, names))
+            named = [name for name in names if type(name) is str]  # and not a small integer
+            (loaded if step.opname.startswith("LOAD") else stored).update(named)
         ended, line = step.opname.startswith(("STORE", "POP", "RETURN")), now
     yield loaded, stored

@@ -102,6 +102,8 @@ def replace(holder: Member, key: Any, new: Any) -> None:
         holder.item = MappingProxyType({**item, key: new})
     elif isinstance(item, partial) and key == "args":
         holder.item = partial(item.func, *new, **item.keywords)
+    elif isinstance(item, partial) and key == "func":
+        holder.item = partial(new, *item.args, **item.keywords)
     elif isinstance(item, dict | list | deque):
         item[key] = new
     elif isinstance(item, np.ndarray):

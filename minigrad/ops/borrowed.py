@@ -5,7 +5,7 @@ import numpy as np
 from ..arrays import implements
 
 _NAMES = {
-    np: "hstack vstack dstack hsplit vsplit dsplit unstack flip ptp cumulative_sum cumulative_prod "
+    np: "hstack vstack dstack hsplit vsplit dsplit unstack flip ptp "
     "diag_indices_from tril_indices_from triu_indices_from flatnonzero argwhere "
     "unique_all unique_counts unique_inverse unique_values union1d allclose",
     np.linalg: "diagonal trace",

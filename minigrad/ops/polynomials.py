@@ -86,6 +86,8 @@ def _roots(p: Any) -> Array:
         return p[:0]
     shift = asarray_like(np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype), p)
     roots = np.linalg.eigvals(np.vstack([-p[1:] / p[0], shift]))
+    if p.dtype.kind == "f" and not concrete(roots.imag != 0).any():
+        roots = roots.real
     return roots[np.argsort(concrete(roots == 0), stable=True)]  # NumPy puts those at 0 last
 
 

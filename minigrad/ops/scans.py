@@ -113,6 +113,23 @@ differences = Primitive(
 )
 
 
+def _cumulative(
+    op: Primitive, x: Array, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"An array of {x.ndim} axes needs axis=.")
+    out = _scan(op, x, axis, dtype)
+    if not include_initial:
+        return out
+    widths = [(int(i == (axis or 0) % out.ndim), 0) for i in range(out.ndim)]
+    return np.pad(out, widths, constant_values=int(op is cumprod))
+
+
+if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
+    implements(np.cumulative_sum)(partial(_cumulative, cumsum))
+    implements(np.cumulative_prod)(partial(_cumulative, cumprod))
+
+
 @implements(np.diff)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if operator.index(n) < 0:

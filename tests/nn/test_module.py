@@ -461,6 +461,20 @@ def test_a_deep_copys_closures_use_its_own_parameters():
     assert_array_equal(twin.call(X).data, 2 * expected)
 
 
+def test_a_deep_copy_finds_closures_wherever_they_are():
+    model = Holder(gain=Value(2.0))
+
+    def scaled(x):
+        return model.gain * x
+
+    model.calls = scaled, {"again": scaled}, partial(scaled), lambda x: scaled(x)
+    twin = copy.deepcopy(model)
+    twin.gain.data = 5
+    for each, gain in (model, 2), (twin, 5):
+        first, named, *others = each.calls
+        assert [call(1).data for call in (first, named["again"], *others)] == [gain] * 4
+
+
 def test_fit_refuses_a_result_that_forward_computes_once():
     class Lazy(nn.Layer):
         @cached_property
