@@ -11,6 +11,7 @@ from math import inf
 
 CYCLES_A_TRIAL = 2e6
 CYCLES_A_WAKING = 1e9  # a woken thread spins for a while, on a core that another program may need
+SLOW = 1.25  # times the pace alone, which is about that of helpers that are still waking
 LEAST_GAIN = 1.1  # helpers also slow what runs next, which finds its data in their caches
 
 
@@ -35,7 +36,7 @@ class Pacer:
         self._cycles += cycles
         self._seconds += seconds
         # One slow report may be an interruption. Two mean that another program has started.
-        is_slow = self.shared and not self._paces and seconds > cycles * self._pace_alone
+        is_slow = self.shared and not self._paces and seconds > SLOW * cycles * self._pace_alone
         has_slowed, self._was_slow = is_slow and self._was_slow, is_slow
         if self.left < 1 or has_slowed:
             self._paces.append(seconds / cycles if has_slowed else self._seconds / self._cycles)
