@@ -55,6 +55,9 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="only rows that match this regular expression")
     parser.add_argument("--seed", type=int, help="draws the random shapes (default: a new one)")
     parser.add_argument("--rounds", type=int, default=3, help="timings for each median")
+    parser.add_argument(
+        "--avx2", action="store_true", help="hide AVX-512, except from first calls and searches"
+    )
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no section is named {unknown.pop()}; choose from {', '.join(SECTIONS)}")
@@ -62,9 +65,10 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     # These would hold NumPy's BLAS to another processor's kernels. It reads them as it loads.
-    narrowed = "MINIGRAD_MAX_ISA" in os.environ  # then BLAS is held back on purpose
-    for name in ("OPENBLAS_L2_SIZE",) if narrowed else ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
         os.environ.pop(name, None)
+    if options.avx2:
+        import_module(".avx2", __package__).hide_avx512()
     from .timing import Bench
 
     # pip gave the peers their bytecode, which a checkout may lack.

@@ -18,7 +18,8 @@ def steps(name: str, job: str, **options: bool) -> Run:
 def report(bench: Bench, title: str, peers: list[str], jit: bool) -> None:
     def race(job: str) -> Times:
         runs = {OURS: steps(OURS, job, jit=jit), **{name: steps(name, job) for name in peers}}
-        return bench.race(runs, trial=5, span=0.1)
+        # Each run of eager steps starts by getting its memory from the system again.
+        return bench.race(runs, trial=5, span=0.1 if jit else 0.5)
 
     table(title, peers, ((job, race(job)) for job in bench.chosen(BATCHES)))
 
