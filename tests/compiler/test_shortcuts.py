@@ -57,6 +57,20 @@ def test_factors_whose_own_products_leave_the_range(dtype, huge):
                     np.testing.assert_allclose(found, expected, 1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", [name for name in SUMS if name != "part"])
+def test_an_infinite_factor_gives_the_infinities_and_nans_of_the_sum_as_written(name, dtype):
+    def total(a, b, s):
+        return SUMS[name][0](a[:, :, None] * b[:, None], s)
+
+    jitted = mg.jit(total)
+    for spoiled in range(3):
+        args = [rng.normal(size=shape).astype(dtype) for shape in [(20, 30), (20, 40), 20]]
+        args[1][3, 5], args[spoiled][(3, 2)[: args[spoiled].ndim]] = 0, np.inf
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(jitted(*args), total(*args), 1e-4, 1e-2)
+
+
 def test_sums_of_squares_counts_and_multiples():
     def sums(x, v):
         counts = (x > 0).astype(float).sum(1)

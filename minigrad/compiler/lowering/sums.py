@@ -103,28 +103,32 @@ def _over_outer_product(
         wide = [ir.cast(x, FLOAT).broadcast(joint) for x in factors]
         totals.append(ir.reduce("add", FLOAT, len(shape) - rank, *wide))
     total = ir.cast(reduce(multiply, totals), outer.dtype).broadcast(shape[:rank])
-    if outer.dtype == FLOAT:  # products of float32 fit in float64, in whatever order
-        total = _if_in_range(ir, total, terms)
-    return ir.reshape(total, view.shape[:kept])
+    return ir.reshape(_if_in_range(ir, total, terms), view.shape[:kept])
 
 
 def _if_in_range(ir: Listing, total: View, terms: list[list[View]]) -> View:
     """`total`, unless a factor is so extreme that the order matters: then NumPy sums as written."""
-    factors, ok = [factor for term in terms for factor in term], ir.view(True)
-    for factor in dict.fromkeys(factors):
-        size = ir.map("absolute", FLOAT, _compact(factor).transpose(order_of(factor)))
-        size = ir.where(ir.test("equal", size, ir.view(0.0)), ir.view(1.0), size)
-        low, high = (ir.test("less", size, ir.view(x)) for x in (1 / SAFE_RANGE, SAFE_RANGE))
-        ok = ir.map("logical_and", BOOL, ok, ir.all(ir.test("not_equal", low, high)))
+    factors = [factor for term in terms for factor in term]
+    if total.dtype == FLOAT:
+        tests = [ir.all(_is_moderate(ir, factor)) for factor in dict.fromkeys(factors)]
+    else:  # finite products of float32 fit in float64, in whatever order
+        tests = [ir.all(ir.test("isfinite", total))]
     counts, axes = list(map(len, terms)), tuple(range(len(total.shape), len(factors[0].shape)))
 
     def as_written(*arrays: np.ndarray) -> np.ndarray:
-        rest = iter(arrays)
+        rest = (array.astype(total.dtype) for array in arrays)
         return prod(prod(islice(rest, n)) for n in counts).sum(axes)  # type: ignore[union-attr]
 
-    ir.store(result := fresh(total.shape, FLOAT), total)
-    ir.unless(ok, as_written, factors, result)
+    ir.store(result := fresh(total.shape, total.dtype), total)
+    ir.unless(reduce(partial(ir.map, "logical_and", BOOL), tests), as_written, factors, result)
     return result
+
+
+def _is_moderate(ir: Listing, factor: View) -> View:
+    size = ir.map("absolute", FLOAT, _compact(factor).transpose(order_of(factor)))
+    size = ir.where(ir.test("equal", size, ir.view(0.0)), ir.view(1.0), size)
+    low, high = (ir.test("less", size, ir.view(x)) for x in (1 / SAFE_RANGE, SAFE_RANGE))
+    return ir.test("not_equal", low, high)
 
 
 def _times(ir: Listing, a: View, b: View) -> View:
