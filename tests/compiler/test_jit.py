@@ -710,3 +710,19 @@ def test_a_recurrent_weights_gradient_is_summed_one_product_at_a_time():
     jitted = mg.jit(slope)
     np.testing.assert_allclose(jitted(weight, start), slope(weight, start), atol=1e-12)
     assert scratch_bytes(jitted) < 8 * weight.nbytes
+
+
+@pytest.mark.parametrize("size", [5, 100_000])
+def test_results_are_the_callers_own(size):
+    def f(x):
+        y = 2 * x
+        return y, y, x, mg.Value(y + 1, requires_grad=False)
+
+    jitted, inputs = mg.jit(f), [np.full(size, float(i)) for i in range(4)]
+    results = [jitted(x) for x in inputs]
+    for i, (y, twin, same, value) in enumerate(results):
+        y += 1
+        same += 1
+        found = [y, twin, same, value.data, inputs[i]]
+        expected = [2 * i + 1, 2 * i, i + 1, 2 * i + 1, i]
+        assert all((array == number).all() for array, number in zip(found, expected))

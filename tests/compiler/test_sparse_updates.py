@@ -57,6 +57,33 @@ def test_a_deferred_gradient_is_its_own_steps():
     np.testing.assert_allclose(found.grad, wanted.grad + 2 * wanted.data)
 
 
+def test_a_deferred_gradient_outlasts_a_call_for_another_table():
+    def backward(table, indices):
+        table.grad = None
+        (table[indices] ** 2).sum().backward()
+
+    jitted, tables = mg.jit(backward), [mg.Value(np.full((ROWS, WIDTH), x)) for x in (1.0, 2, 3)]
+    for table, indices in zip(tables, BATCHES):
+        jitted(table, BATCHES[0]), jitted(table, indices)
+    for table, indices in zip(tables, BATCHES):
+        counts = np.bincount(indices.ravel(), minlength=ROWS)[:, None]
+        np.testing.assert_array_equal(table.grad, 2 * counts * table.data)
+
+
+@pytest.mark.parametrize("width", [3, 16, 50, 129, 600])
+def test_rows_of_any_width_are_picked_from_a_large_table_and_updated(width):
+    def f(table, indices):
+        return table[indices], table - 0.5 * mg.grad(lambda t: (t[indices] ** 3).sum())(table)
+
+    rng, jitted = np.random.default_rng(0), mg.jit(f)
+    table = rng.normal(size=(2**19 // width, width)).astype("float32")
+    with mg.no_grad():
+        for count in 5, 70:
+            indices = rng.integers(-30, 30, count)
+            for found, wanted in zip(jitted(table, indices), f(table, indices)):
+                np.testing.assert_allclose(found, wanted, 1e-5, 1e-5)
+
+
 @pytest.mark.parametrize("kind", [float, np.float32])
 def test_any_rate_gives_the_eager_result_and_leaves_the_table_alone(kind):
     def f(table, indices, rate):

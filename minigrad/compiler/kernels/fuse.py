@@ -17,6 +17,7 @@ from ..lowering.statements import Call, Kernel, Map, Operand, Reduce, Statement,
 
 # Longer chains are cut, which keeps a kernel quick to compile. The pieces of a loop are all alike.
 LONGEST = 48
+LARGE_TABLE = 2**18  # elements
 
 
 class Group:
@@ -181,7 +182,9 @@ def _describe(
     shape, outer = merge_axes(shape, [strides[:rank] for strides in padded])
     merged, inner = merge_axes(depth, [strides[rank:] for strides in padded])
     operands = [
-        Operand(view.dtype, a + b, None if view.index is None else views[view.index])
+        Operand(view.dtype, a + b)
+        if view.index is None
+        else Operand(view.dtype, a + b, views[view.index], view.memory.size > LARGE_TABLE)
         for view, a, b in zip(views, outer, inner)
     ]
     accumulate = type(last) is Map and last.accumulate

@@ -25,6 +25,7 @@ from ..kernels.tiling import (
     loops,
     overlaps,
     size,
+    stride,
     total_cycles,
 )
 from ..lowering.memory import ALIGNMENT
@@ -44,6 +45,8 @@ from .elementary import FORMS
 from .machine import Target
 from .tiles import pack_function, tile_function
 from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
+
+ROWS_AHEAD, MOST_LINES = 16, 16  # how far ahead a table's rows are fetched, and how much of each
 
 Position = dict[int | None, Index]  # of a tile: its number along each axis that has a loop
 # Given how to write a function for any width, the address of the one for a tile's own width.
@@ -90,6 +93,13 @@ class KernelWriter(Writer):
         # The first axis is most often the batch, unless the kernel updates weights.
         self.dynamic_axes = (BLOCKS,) if kernel.in_place else (BLOCKS, 0)
         self.overlaps = overlaps(kernel, tiling)
+        self.picked = [  # the operands whose index picks whole rows
+            i
+            for i, operand in enumerate(kernel.operands)
+            if operand.offsets is not None
+            and not stride(kernel.operands[operand.offsets], self.column_axis)
+            and stride(kernel.operands[operand.offsets], self.row_axis)
+        ]
         # The last tile is narrower. If it may, it is pulled back to hold whole vectors.
         rest = (self.width - 1) % self.columns + 1
         self.last_width = min(self.width, rest + -rest % self.lanes) if self.overlaps else rest
@@ -176,6 +186,7 @@ class KernelWriter(Writer):
 
         def row(i: Index) -> None:
             start = self.moved(pointers, row_axis, i)
+            self.fetch_ahead(start, top + skipped + i)
 
             def vector(j: Index, lanes: int) -> None:
                 at = self.moved(start, self.column_axis, j)
@@ -188,6 +199,8 @@ class KernelWriter(Writer):
     def across(self, width: Index, visit: Callable[[Index, int], None]) -> None:
         """Call `visit(column, lanes)` for each vector in a row of a tile."""
         code, lanes, rest = self.code, self.lanes, self.last_width % self.lanes
+        if self.picked and self.width <= min(self.columns, 8 * lanes):  # reads its index only once
+            return visit(0, self.width)
         if self.overlaps and (rest or self.column_axis in self.dynamic_axes):
             last, vectors = width - lanes, (width + (lanes - 1)) // lanes
             code.loop(0, vectors, lambda j: visit(least(j * lanes, last), lanes))
@@ -266,6 +279,7 @@ class KernelWriter(Writer):
         factors = {i: pointers[i] for i in self.factors}
         if tiling.packed is not None:
             factors[tiling.packed] = self.in_block(position.get(self.column_axis, 0), 0)
+            # What the tile will write comes while it is being reduced.
             written = {i: pointers[i] for i, _ in kernel.stores}
             self.code.loop(
                 0, self.rows, lambda i: self.prefetch(self.moved(written, self.row_axis, i))
@@ -274,11 +288,23 @@ class KernelWriter(Writer):
         depth = self.from_table(kernel.depth[0] if kernel.depth else 1)
         self.call(function, "%scratch", depth, factors.values())
 
+    def fetch_ahead(self, row: Pointers, number: Index) -> None:
+        """Ask for a later row of each large table, since the processor cannot guess an index."""
+        for i in self.picked:
+            operand = self.kernel.operands[i]
+            if operand.is_large and self.width * operand.dtype.itemsize >= ALIGNMENT:
+                left = self.dynamic(self.row_axis, self.height - 1) - number
+                later = self.moved(row, self.row_axis, least(ROWS_AHEAD, left))
+                self.prefetch({i: self.locate(later, i, self.column_axis, 1)[0]})
+
     def prefetch(self, row: Pointers) -> None:
-        """Ask for the lines that a tile will write, so that they come while it is being reduced."""
-        for column in range(0, self.columns, ALIGNMENT // self.dtype.itemsize):
-            for pointer in self.moved(row, self.column_axis, column).values():
-                arguments = [f"ptr {pointer}", "i32 1", "i32 3", "i32 1"]  # write, keep near, data
+        """Ask for the first lines of a tile's row. The processor fetches the rest by itself."""
+        for i, start in row.items():
+            line = ALIGNMENT // self.kernel.operands[i].dtype.itemsize
+            writes = any(i == stored for stored, _ in self.kernel.stores)
+            for column in range(0, min(self.columns, self.width), line)[:MOST_LINES]:
+                pointer = self.moved({i: start}, self.column_axis, column)[i]
+                arguments = [f"ptr {pointer}", f"i32 {writes:d}", "i32 3", "i32 1"]  # near, data
                 self.code.do(self.code.call("void", "llvm.prefetch.p0", arguments))
 
     def call(self, address: Vector, result: str, depth: Index, sources: Iterable[str]) -> None:
@@ -293,7 +319,7 @@ class KernelWriter(Writer):
                 values.append(load(self.code, scratch, dtype, [*range(lanes)]))
             elif op == "load" and arguments[0] in self.scalars:
                 scalar, n = self.scalars[arguments[0]], lanes * size(self.kernel, inner_axis)
-                values.append(scalar if scalar.lanes == n else scalar.shuffle(range(n)))
+                values.append(scalar if scalar.lanes == n else scalar.shuffle([0] * n))
             elif op == "load" and len(arguments) == 2:
                 pointer, offsets = self.locate(pointers, arguments[0], axis, lanes)
                 values.append(masked_load(self.code, pointer, dtype, offsets, values[arguments[1]]))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -152,12 +153,20 @@ def padded(size: int) -> int:
     return size if size % PAGE else size + 21 * ALIGNMENT
 
 
-def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two.
+def aligned(
+    shape: Shape, dtype: np.dtype, make: Callable[..., np.ndarray] = np.zeros
+) -> np.ndarray:
+    """An array that starts on a cache line, so that no vector straddles two.
 
     Large arrays start at different places in a page, for the reason that `padded` gives.
     """
     size = prod(shape) * dtype.itemsize
     period, place = (PAGE, next(_places)) if size > 4 * PAGE else (ALIGNMENT, 0)
-    raw = np.zeros(size + period, np.uint8)
-    return np.ndarray(shape, dtype, raw, (place - raw.ctypes.data) % period)
+    raw = make(size + period, np.uint8)
+    return np.ndarray(shape, dtype, raw, (place - address(raw)) % period)
+
+
+def address(array: Any) -> int:
+    if array.flags.writeable and array.size:  # the same, in a quarter of the time
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data

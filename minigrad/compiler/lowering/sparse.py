@@ -69,20 +69,29 @@ def _scaled_scatter(
 def _updated(
     ir: Listing, node: Equation, table: View, scatter: Equation, scale: Callable[[View], View]
 ) -> View:
+    """The rows are saved, and their own places serve to add up what is scattered to them."""
     pieces = list(indexing.pieces(scatter.args, scatter.params["keys"]))
-    sums, result = fresh(node.shape, node.dtype), fresh(node.shape, node.dtype)
-    for _, key, arrays in pieces:  # the other rows of `sums` are never touched
-        ir.store(ir.locate(sums, key, arrays), ir.view(0, node.dtype))
-    for values, key, arrays in pieces:
-        ir.store(ir.locate(sums, key, arrays), ir.view(values), accumulate=True)
+    result, zero = fresh(node.shape, node.dtype), ir.view(0, node.dtype)
+    places = [ir.locate(result, key, arrays) for _, key, arrays in pieces]
     # These are mostly the very rows that were looked up earlier, and so the table is not read now.
     olds = [ir.map("copy", node.dtype, ir.locate(table, key, arrays)) for _, key, arrays in pieces]
+    _finish(ir, olds)
     ir.store(result, table)
+    for place in places:
+        ir.store(place, zero)
+    for place, (values, _, _) in zip(places, pieces):
+        ir.store(place, ir.view(values), accumulate=True)
+    news = [ir.map(node.op.name, node.dtype, old, scale(at)) for old, at in zip(olds, places)]
+    _finish(ir, news)
     # The other rows stay as they are, unless an infinite rate or a NaN makes NaN of their zeros.
-    ok, spoiled = ir.test("isfinite", scale(ir.view(0, node.dtype))), node.dtype.type(np.nan)
+    ok, spoiled = ir.test("isfinite", scale(zero)), node.dtype.type(np.nan)
     fill = partial(np.broadcast_to, spoiled, node.shape)
     ir.statements.append(Call("check", (result,), (), fill, ok, "", can_fail=False))
-    for old, (_, key, arrays) in zip(olds, pieces):
-        new = ir.map(node.op.name, node.dtype, old, scale(ir.locate(sums, key, arrays)))
-        ir.store(ir.locate(result, key, arrays), new)
+    for place, new in zip(places, news):
+        ir.store(place, new)
     return result
+
+
+def _finish(ir: Listing, arrays: list[View]) -> None:
+    """Have these computed by now, not fused into later statements, by a call that is skipped."""
+    ir.statements.append(Call("check", (), (*arrays,), id, ir.view(True), "", can_fail=False))

@@ -105,6 +105,7 @@ class Operand(NamedTuple):
     dtype: np.dtype
     strides: Shape
     offsets: int | None = None  # the operand that holds this one's index
+    is_large: bool = False  # its index picks from more memory than a core's caches hold
 
 
 class Kernel(NamedTuple):

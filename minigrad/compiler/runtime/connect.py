@@ -24,6 +24,7 @@ CANNOT_RETURN = (
     "A jitted function cannot return a {}. Return arrays, Values, numbers or text, in tuples, "
     "lists, dicts and dataclasses that hold nothing but their fields."
 )
+COPY_BELOW = 2**17  # bytes: to copy a small result is quicker than to find new memory for the next
 # Makes a part of the result, from the call's results, its new nodes, its leaves and its Values.
 Reader = Callable[[Any, Any, Any, Any], Any]
 
@@ -51,10 +52,12 @@ class Connections(NamedTuple):
     slots: int
     inputs: dict[int, Port]  # by leaf
     results: list[Port]
+    given_away: list[int]  # the results that get new memory at each call, instead of being copied
     read_result: Reader
     fields: list[Field]
     cleared: list[Owner]  # whose gradient ends up zero
     deferred: list[tuple[Owner, Reader]]  # whose gradient is mostly zeros, and is made on demand
+    lent: list[int]  # the results from which those are made
     derivative: Derivative | None
     recorded: list[int]  # the results that it takes
     trains: bool  # whether it writes a gradient or a parameter, which an outer graph must see
@@ -90,7 +93,9 @@ class Connector:
         self.slots = 1
         self.outputs: list[tuple[Memory, View]] = []
         self.results: list[Port] = []
+        self.given_away: list[int] = []
         self.deferred: list[tuple[Owner, Reader]] = []
+        self.lent: list[int] = []
         inputs = {
             i: Port(self._slot(self.ir.view(x.variable)), x.shape, x.dtype)
             for i, x in enumerate(captured.inputs)
@@ -104,10 +109,12 @@ class Connector:
             self.slots,
             inputs,
             self.results,
+            self.given_away,
             read_result,
             fields,
             cleared,
             self.deferred,
+            self.lent,
             derivative,
             taken,
             trains,
@@ -150,14 +157,10 @@ class Connector:
         maker = self.ir.makers.get(gradient.variable) if type(gradient) is Traced else None
         if maker is None or not is_sparse(maker):
             return None
-        results, like = (
-            list(map(self._result, maker.args)),
-            np.broadcast_to(maker.dtype.type(0), maker.shape),
-        )
+        self.lent += (parts := list(map(self._result, maker.args)))
+        like = np.broadcast_to(maker.dtype.type(0), maker.shape)
         scatter = partial(maker.op.forward, **maker.params)
-        return lambda boxes, *_: Buffer.deferred(
-            partial(scatter, *[boxes[i].copy() for i in results]), like
-        )
+        return lambda boxes, *_: Buffer.deferred(partial(scatter, *[boxes[i] for i in parts]), like)
 
     def _reader(self, item: Any) -> Reader:
         if type(item) in (tuple, list):
@@ -171,15 +174,11 @@ class Connector:
             return lambda *call: trees.with_children(empty, [read(*call) for read in parts])
         if isinstance(item, Value):
             return self._value_reader(item)
-        if isinstance(item, Traced | np.ndarray | np.generic):
+        if type(item) is Traced and item.is_number:
             i = self._result(self.trace.atom(item))
-            if type(item) is Traced and item.is_number:
-                return lambda boxes, nodes, leaves, values: boxes[i].item()
-            return (
-                (lambda boxes, nodes, leaves, values: boxes[i].copy())
-                if item.shape
-                else lambda boxes, nodes, leaves, values: boxes[i][()]
-            )
+            return lambda boxes, nodes, leaves, values: boxes[i].item()
+        if isinstance(item, Traced | np.ndarray | np.generic):
+            return self._array_reader(self.trace.atom(item))
         if isinstance(item, float | complex | int | str | bytes | np.dtype | None):
             return _always(item)
         raise TraceError(CANNOT_RETURN.format(type(item).__name__))
@@ -193,14 +192,14 @@ class Connector:
         read_grad = None if isinstance(grad, np.generic | None) else self._reader(grad)
         known = None if read_grad else grad
         index, is_inner, passed = self.nodes.get(value), bool(value.primitive), self.passed
-        i = self._result(self.trace.atom(value)) if index is None else 0
-        has_axes, grad_is_set = bool(value.shape), grad is not None
+        read_data: Any = self._array_reader(self.trace.atom(value)) if index is None else None
+        grad_is_set = grad is not None
 
         def read(boxes: Any, nodes: Any, leaves: Any, values: Any) -> Value:
             if index is not None:
                 result = nodes[index]
             else:
-                data = boxes[i].copy() if has_axes else boxes[i][()]
+                data = read_data(boxes, nodes, leaves, values)
                 if is_inner:  # it has all Values as parents, so a backward pass is sure to meet it
                     inputs = (*values, *map(leaves.__getitem__, passed)) if passed else values
                     result = node(data, UPDATES, inputs, (data,))
@@ -214,6 +213,15 @@ class Connector:
             return result
 
         return read
+
+    def _array_reader(self, atom: Any) -> Reader:
+        i = self._result(atom)
+        if not atom.shape:
+            return lambda boxes, nodes, leaves, values: boxes[i][()]
+        if atom.size * atom.dtype.itemsize < COPY_BELOW:
+            return lambda boxes, nodes, leaves, values: boxes[i].copy()
+        self.given_away.append(i)
+        return lambda boxes, nodes, leaves, values: boxes[i]
 
     def _result(self, atom: Any) -> int:
         destination = fresh(atom.shape, atom.dtype)

@@ -20,13 +20,14 @@ from ..llvm.machine import Target
 from ..lowering.memory import aligned
 from .connect import Connections, Field
 from .explain import summarize
+from .gradient import resolve
 from .runner import Runner
 from .shortcut import Shortcut, never
 
 COPY_BELOW = 16_384  # bytes: copying a small argument is quicker than asking for its address
 KEEP_BELOW = 2**22  # bytes of scratch memory, for the next model: a short fit saves setting it up
 
-_needs_grad = attrgetter(FLAG)
+_needs_grad, _gradient = attrgetter(FLAG), attrgetter(GRAD)
 
 
 class Compiled(NamedTuple):
@@ -62,6 +63,8 @@ class Executable:
 
         self._boxes = [self._box(*port) for port in wires.results]
         self._recorded = [self._boxes[i] for i in wires.recorded]
+        self._given_away = wires.given_away
+        self._gradients: list[Any] = []  # the deferred ones of the last call, which read our boxes
         self._copied, self._pointed = [], []
         for i, port in wires.inputs.items():
             if np.prod(port.shape) * port.dtype.itemsize < COPY_BELOW:
@@ -81,8 +84,12 @@ class Executable:
         self._watched: Any = [weakref.ref(each(), expire) for each in guards.weak]
 
     def _box(self, slot: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        self.runner.point(slot, box := aligned(shape, dtype))
+        self.runner.point(slot, box := aligned(shape, dtype, np.empty))
         return box
+
+    def _renew(self, results: list[int]) -> None:
+        for i in results:
+            self._boxes[i] = self._box(*self.connections.results[i])
 
     @staticmethod
     def _expire(reference: Callable[[], Any], _: Any) -> None:
@@ -142,11 +149,16 @@ class Executable:
     def launch(self, leaves: Any, values: Any) -> Any:
         for i, box in self._copied:
             box[...] = leaves[i]
-        if self._pointed or self._passed:  # even an empty loop shows in a small call's time
+        if self._pointed or self._passed or self._given_away:  # even empty loops take time
+            self._renew(self._given_away)
             for i, slot in self._pointed:
                 self.runner.point(slot, _dense(leaves[i]))
             for field in self._passed:
                 self._attach(field, leaves[field.owner])
+        if self._gradients:  # unless this call replaces them, they must keep their numbers
+            owners = [resolve(owner, leaves, values) for owner, _ in self._deferred]
+            if not all(map(is_, map(_gradient, owners), self._gradients)):
+                self._renew(self.connections.lent)
         nodes = None
         if self._derivative:
             nodes = self._derivative.record(self.runner.run, leaves, values, self._recorded)
@@ -155,8 +167,8 @@ class Executable:
         if self._cleared or self._deferred:
             for owner in self._cleared:
                 hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, None)
-            for owner, make in self._deferred:
-                gradient = make(self._boxes, None, leaves, values)
+            self._gradients = [make(self._boxes, None, None, None) for _, make in self._deferred]
+            for (owner, _), gradient in zip(self._deferred, self._gradients):
                 hold(leaves[owner] if owner >= 0 else values[~owner], GRAD, gradient)
         return self._read_result(self._boxes, nodes, leaves, values)
 

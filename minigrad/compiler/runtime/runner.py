@@ -18,7 +18,7 @@ from ..llvm import codegen
 from ..llvm.access import OFFSET_BITS
 from ..llvm.codegen import Routine
 from ..llvm.machine import Library, Target
-from ..lowering.memory import View, aligned
+from ..lowering.memory import View, address, aligned
 from ..lowering.statements import Call, Kernel, Unrolled
 from . import driver
 from .driver import HEAD, HELPERS
@@ -111,9 +111,9 @@ class Runner:
     def _row(self, action: Any, views: list[View], routine: Routine | None) -> list[int]:
         """A jump's distance and cycles are filled in later."""
         if routine:
-            (address, *sizes), threads = routine.words, _threads(routine, self.threads)
+            (function, *sizes), threads = routine.words, _threads(routine, self.threads)
             words = [*[(slot << OFFSET_BITS) + at for slot, at in map(_place, views)], *sizes]
-            return [address, HEAD + len(words), routine.units, threads, *words]
+            return [function, HEAD + len(words), routine.units, threads, *words]
         if type(action) is Call:
             return [driver.CALL, HEAD, *_place(action.skip_if)]
         if type(action) is Jump:
@@ -130,11 +130,7 @@ class Runner:
 
     def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
-        self._arrays[slot] = array
-        if array.flags.writeable and array.size:  # the same address, in a quarter of the time
-            self._slots[slot] = ctypes.addressof(ctypes.c_char.from_buffer(array))
-        else:
-            self._slots[slot] = array.ctypes.data
+        self._arrays[slot], self._slots[slot] = array, address(array)
 
     def run(self) -> None:
         self._context[driver.POSITION] = self._first
