@@ -23,7 +23,7 @@ from ..tracing.capture import capture
 from ..tracing.trees import Tree
 from ..training.data.dataset import called, count_rows, inputs
 from .batch import merge
-from .graph import FLOAT, INT, ExportError, Graph, Node, Port, exported
+from .graph import FLOAT, ExportError, Graph, Node, Port, exported
 from .protobuf import protobuf
 from .translate import Translation, needed
 
@@ -60,10 +60,8 @@ def export_onnx(model: Module, example: Any, path: FilePath, *, fixed_shapes: bo
         first = None if fixed_shapes else min(given, SMALL_BATCHES[-1])
         program = _trace(model, rows, first)[0].program([]).decomposed()
         # Whole numbers alone are often features, like pixels. Beside others they are like lengths.
-        arrays = trees.leaves(rows)
-        whole = len(arrays) > 1 or _looks_up(program)
-        arrays = [x.astype(INT if whole and x.dtype.kind == "i" else FLOAT) for x in arrays]
-        rows = trees.rebuilt(rows, arrays)
+        whole = len(trees.leaves(rows)) > 1 or _looks_up(program)
+        rows = trees.mapped(lambda x: x.astype(exported(x.dtype) if whole else FLOAT), rows)
         if fixed_shapes:
             graph = _graph(model, rows, None)
         else:

@@ -12,13 +12,18 @@ from ..core import node
 from ..nn.evaluation import evaluating
 from ..tracing import trees
 from .data.batches import Batches
-from .data.dataset import Dataset, placed
+from .data.dataset import Dataset, copied, placed
 from .dry_runs import ONE_TARGET
-from .prediction import BATCH_SIZE, joined, output, outputs
+from .prediction import BATCH_SIZE, joined, output
 from .step import Step, named_loss
 
 Metric = Callable[[Any, Any], Any]
 Metrics = Iterable[str | Metric] | Mapping[str, str | Metric]
+
+ONE_OUTPUT = (
+    "A built-in metric takes one array of scores, but the model gives several. Write a function of "
+    "(outputs, target) that picks one."
+)
 
 
 class Evaluator:
@@ -64,27 +69,27 @@ class Evaluator:
         return found
 
     def _predict(self, data: Dataset | Batches) -> list[Dataset]:
-        """The data with predictions in place of inputs: one part, unless its shapes vary."""
-        model = self.step.model
+        """The data with predictions in place of inputs: one part, if the batches can be joined."""
+        model, size, parts = self.step.model, self.batch_size, []
+        batches: Any = data  # which may add noise or take gradients, as they do for training
         if isinstance(data, Dataset):
-            y = trees.mapped(lambda rows: rows[:], data.y)
-            return [Dataset(outputs(model, data.X, self.batch_size), y, data.weight)]
-        parts = []
-        for batch in data:  # which may add noise or take gradients, as it does for training
+            batches = (copied(data, slice(i, i + size)) for i in range(0, data.rows, size))
+        for batch in batches:
             with evaluating(model):
-                parts.append(batch._replace(X=output(model, batch.X, self.step.device, batch.rows)))
+                parts.append(batch._replace(X=output(model, batch.X, self.step.device)))
         shapes = {tuple(array.shape[1:] for array in trees.leaves(part)) for part in parts}
-        return [joined(parts)] if len(shapes) == 1 else parts
+        by_row = all(x.shape[:1] == (part.rows,) for part in parts for x in trees.leaves(part.X))
+        return [joined(parts)] if by_row and len(shapes) == 1 else parts
 
     def _loss(self, prediction: Any, y: Any, weight: Any) -> float:
         prediction = trees.mapped(node, placed(prediction, self.step.device))
         return self.step.loss_of(prediction, trees.mapped(np.copy, y), weight).item()
 
     def _metrics(self, prefix: str, parts: list[Dataset]) -> dict[str, float]:
-        found = {}
+        found, ignored = {}, getattr(self.step.loss, "keywords", {}).get("ignore_index")
         for name in self.metrics:
-            known = [*map(_known, parts)] if name in self._built_in else parts
-            unweighted = [part._replace(weight=None) for part in known]
+            known = [_known(part, ignored) for part in parts] if name in self._built_in else parts
+            unweighted = [part._replace(weight=None) for part in known if part.rows]
             found[prefix + name] = _averaged(partial(self._metric, name), unweighted)
         return found
 
@@ -99,22 +104,26 @@ class Evaluator:
 
 def _averaged(measure: Callable[..., float], parts: list[Dataset]) -> float:
     """Each part counts by its rows, or by their weights."""
-    if len(parts) == 1:
-        return measure(*parts[0])
+    if len(parts) < 2:
+        return measure(*parts[0]) if parts else np.nan
     shares = [part.total_weight for part in parts]
     return float(np.average([measure(*part) for part in parts], weights=shares))
 
 
-def _known(part: Dataset) -> Dataset:
-    """Without the gaps in the targets, and without padding: the steps whose weight is 0."""
+def _known(part: Dataset, ignored: int | None) -> Dataset:
+    """Without what the loss leaves out: gaps, samples of weight 0, and the labels of padding."""
     prediction, y, weight = part
+    if trees.is_branch(prediction):
+        raise TypeError(ONE_OUTPUT)
     kept = np.isfinite(y)
-    axes = 1 if weight is None else weight.ndim
-    if axes > 1:
+    if prediction.size > y.size:  # class numbers
+        kept &= (y >= 0) & (y < prediction.shape[-1]) & (y != ignored)
+    if weight is not None:
         kept[weight == 0] = False
-    elif kept.all():
+    if kept.all():
         return part
     # Whole samples where that will do, so that a one-hot row stays a row.
+    axes = 1 if weight is None else weight.ndim
     while kept.ndim > axes and (kept == kept[..., :1]).all():
         kept = kept[..., 0]
     return Dataset(prediction[kept], y[kept])

@@ -20,6 +20,10 @@ from .data.batches import as_tuples
 from .data.dataset import called, copied, count_rows, inputs, placed
 
 BATCH_SIZE = 512
+NO_ROWS = (
+    "For an input of shape {} the model gave {}, not an array with one row a sample. If that input "
+    "is a single sample, pass [x]. For outputs of any shape, pass batch_size=None."
+)
 
 
 def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> Any:
@@ -30,7 +34,8 @@ def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> An
     have the same columns in the same order. The model is left in the mode that it was in.
 
     `X` may also be a loader, though not a list, whose batches are `x` or `(x, ...)`.
-    With `batch_size=None` the model gets `X` whole, as a graph network must.
+    With `batch_size=None` the model gets `X` whole, as a graph network must, and its outputs may
+    have any shapes.
     """
     check_kinds(model)
     if type(X) is np.ndarray and batch_size is not None:  # which has no names to check
@@ -45,7 +50,7 @@ def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> An
         check_columns(table, trained.get(name), name)
     if batch_size is None:
         with evaluating(model):
-            return output(model, copied(tables.checked(whole=True)), input_device(model), None)
+            return output(model, copied(tables.checked(whole=True)), input_device(model))
     return outputs(model, tables.checked(), count("batch_size", batch_size))
 
 
@@ -64,17 +69,13 @@ def outputs(model: Module, X: Tree, batch_size: int) -> Tree:
     return joined(parts)
 
 
-def output(model: Module, x: Tree, device: str, rows: int | None) -> Tree:
-    """The model's result for one batch, as plain arrays of so many `rows`, or of any number."""
+def output(model: Module, x: Tree, device: str, rows: int | None = None) -> Tree:
+    """The model's result for one batch, as plain arrays of so many `rows`, or of any shapes."""
 
     def plain(out: Any) -> np.ndarray:
-        shape = getattr(out, "shape", ())
-        if not shape or rows not in (None, shape[0]):
-            found = f"shape {shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
-            raise ValueError(
-                f"For an input of shape {trees.mapped(np.shape, x)} the model gave {found}, not "
-                "an array with one row a sample. If that input is a single sample, pass [x]."
-            )
+        if rows and getattr(out, "shape", ())[:1] != (rows,):
+            found = f"shape {out.shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
+            raise ValueError(NO_ROWS.format(trees.mapped(np.shape, x), found))
         numbers = read(out) if isinstance(out, Value) else out
         return np.array(numbers if type(numbers) is np.ndarray else moved(numbers, "cpu"))
 

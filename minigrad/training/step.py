@@ -99,8 +99,8 @@ class Step:
     def update(self, epoch: Array) -> None:
         """Move the weights by the gradients that `backward()` left, if those are finite."""
         params, get = self.optimizer.params, read if current().interpreter else load
-        trained = ((name, p) for name, p in zip(self._names, params) if p.requires_grad)
-        grads = {name: g for name, p in trained if (g := get(p, GRAD)) is not None}
+        named = zip(self._names, params)
+        grads = {k: g for k, p in named if p.requires_grad and (g := get(p, GRAD)) is not None}
         check_finite(epoch, grads, BAD_GRADIENT)
         if self.clip_norm is not None:
             clip_grad_norm(params, self.clip_norm)

@@ -30,3 +30,12 @@ def test_each_input_has_its_name_and_type(by_name, tmp_path):
     expected = mg.predict(model, (user, counts))
     np.testing.assert_allclose(found[0], expected["score"], atol=1e-5)
     np.testing.assert_allclose(found[1], expected["parts"][1], atol=1e-5)
+
+
+def test_a_mask_among_the_inputs_is_boolean(tmp_path):
+    x, padding = mg.random.normal((3, 4, 2), "float32"), np.arange(4) >= np.array([[4], [1], [2]])
+    model, given = nn.MultiheadAttention(2, 1), (x, x, x, padding)
+    mg.export_onnx(model, given, tmp_path / "model.onnx")
+    feed = {f"input_{i}": array for i, array in enumerate(given)}
+    found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    np.testing.assert_allclose(found[0], model(*given)[0].data, atol=1e-5)

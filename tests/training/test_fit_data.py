@@ -1,6 +1,7 @@
 """Several inputs and targets, batches, files, gaps and weights, each against a plainer spelling."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -245,3 +246,75 @@ def test_a_refusal_names_its_cause_and_changes_nothing(make, settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         train(model, **{"batch_size": "auto"} | settings)
     assert np.array_equal(numbers(model), before)
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        self.inner = network()
+
+    def forward(self, x, hidden):
+        return self.inner(np.where(~hidden, x, 0))
+
+
+@both_ways
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_mask_among_the_inputs_stays_boolean(on_disk, jit, tmp_path):
+    given = X, mapped(tmp_path, np.asfortranarray(X > 2)) if on_disk else X > 2
+    history = train(model := Masked(), given, validation=(given, y), jit=jit)
+    shown = np.where(X > 2, 0, X)
+    assert_same_run(model, history, X=shown, validation=(shown, y))
+    assert_allclose(mg.predict(model, given), model.inner(shown).data)
+
+
+def test_overlapping_windows_are_not_all_copied():
+    windows = np.lib.stride_tricks.sliding_window_view(np.arange(30_000.0), 2000)
+    tracemalloc.start()
+    try:
+        found = mg.predict(nn.Sequential(lambda x: x[:, -1]), windows)
+        assert tracemalloc.get_traced_memory()[1] < windows.nbytes / 10
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(found, windows[:, -1])
+
+
+PADDED = np.arange(len(X)) % 4 == 0
+PADDINGS = {
+    "weight 0": {"sample_weight": ~PADDED},
+    "no class": {
+        "y": np.where(PADDED, -100, y),
+        "loss": lambda out, y: losses.cross_entropy(out, y, ignore_index=-100),
+    },
+    "an ignored class": {
+        "y": np.where(PADDED, 3, y),
+        "loss": partial(losses.cross_entropy, ignore_index=3),
+    },
+}
+
+
+@pytest.mark.parametrize("name", PADDINGS)
+def test_built_in_metrics_leave_out_what_the_loss_does(name):
+    model = network(sizes=(5, 4))
+    curves = train(model, metrics=["accuracy", "cross_entropy"], **PADDINGS[name]).curves
+    scores, labels = mg.predict(model, X[~PADDED]), y[~PADDED]
+    assert curves["accuracy"][-1] == np.mean(scores.argmax(axis=1) == labels)
+    assert_allclose(curves["cross_entropy"][-1], losses.cross_entropy(scores, labels).item())
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_validation_takes_outputs_that_have_no_rows(batch_size):
+    class WithCost(nn.Sequential):
+        def forward(self, x):
+            out = super().forward(x)
+            return out, (out**2).mean(), self[0].layers[0].bias
+
+    def loss(outputs, y):
+        return losses.cross_entropy(outputs[0], y) + outputs[1] + losses.l2(outputs[2])
+
+    model, settings = WithCost(network()), {"loss": loss, "lr": 0.01, "batch_size": batch_size}
+    history = train(model, validation=(X, y), **settings)
+    assert_allclose(history.curves["val_loss"][-1], loss(model(X), y).item())
+    assert mg.predict(model, X, batch_size=None)[1] == model(X)[1].item()
+    with pytest.raises(ValueError, match="batch_size=None"):
+        mg.predict(model, X)
+    with pytest.raises(TypeError, match="the model gives several"):
+        train(model, metrics=["accuracy"], **settings)

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ...arrays import is_on_device
 from ...nn.columns import titles_of
@@ -16,13 +17,14 @@ from ...nn.columns import titles_of
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."
 CHUNK = 2**18  # the numbers that a pass over all rows looks at in one go
+MOST_GROWTH = 2**28  # the bytes by which converting a whole array may do more than double it
 
 
 class LazyRows:
-    """A memory-mapped or sparse array, whose rows are converted only when they are taken."""
+    """An array that would not fit in memory once converted, so only the rows taken are."""
 
-    def __init__(self, source: Any) -> None:
-        self.source, self.shape, self.dtype = source, source.shape, _widened(source)
+    def __init__(self, source: Any, dtype: np.dtype) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, dtype
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -32,10 +34,10 @@ class LazyRows:
         return np.ascontiguousarray(part.toarray() if _is_sparse(part) else part, self.dtype)
 
 
-def as_rows(data: Any, name: str, *, gaps: bool = False) -> Any:
+def as_rows(data: Any, name: str, *, gaps: bool = False, masks: bool = False) -> Any:
     """`data` as a C-contiguous array, or `LazyRows`. It may share memory: never write to it.
 
-    Its numbers are finite, unless it may have `gaps`.
+    Its numbers are finite, unless it may have `gaps`. With `masks`, booleans stay booleans.
     """
     array, columns = data, []
     if _is_sparse(data):
@@ -52,11 +54,12 @@ def as_rows(data: Any, name: str, *, gaps: bool = False) -> Any:
     if array.dtype.kind not in "fiub":
         raise TypeError(f"{name} holds {array.dtype}, not real numbers. {ENCODE}")
 
-    rows: Any = array
+    rows, dtype = array, array.dtype if masks and array.dtype == bool else _widened(array)
     if _is_sparse(array):
-        rows, gaps = LazyRows(array), gaps or np.isfinite(array.data).all()
-    elif array.dtype != (dtype := _widened(array)) or not array.flags.c_contiguous:
-        rows = LazyRows(array) if _is_mapped(array) else np.ascontiguousarray(array, dtype)
+        rows, gaps = LazyRows(array, dtype), gaps or np.isfinite(array.data).all()
+    elif array.dtype != dtype or not array.flags.c_contiguous:
+        is_lazy = _is_mapped(array) or _grows_much(array, dtype)
+        rows = (LazyRows if is_lazy else np.ascontiguousarray)(array, dtype)
     if not gaps and (gap := first_gap(rows, columns=columns)):
         raise ValueError(f"{name} has {gap[1]}. {FILL}")
     return rows
@@ -89,6 +92,12 @@ def _is_sparse(data: Any) -> bool:
 
 def _is_mapped(array: Any) -> bool:
     return isinstance(array, np.memmap) or (hasattr(array, "base") and _is_mapped(array.base))
+
+
+def _grows_much(array: np.ndarray, dtype: np.dtype) -> bool:
+    """As many images of bytes would, or the overlapping rows of a `sliding_window_view`."""
+    low, high = byte_bounds(array)
+    return array.size * dtype.itemsize - 2 * (high - low) > MOST_GROWTH
 
 
 def _widened(array: Any) -> np.dtype:

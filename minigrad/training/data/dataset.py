@@ -103,9 +103,11 @@ class Tables(NamedTuple):
     def checked(self, prefix: str = "", gaps: bool = False, whole: bool = False) -> Tree:
         """The same nesting of checked rows. `prefix` goes before the names in errors.
 
-        Arrays that stay `whole` may differ in length.
+        Arrays that stay `whole` may differ in length. Booleans alone are features or labels, but
+        beside others they are masks, which as integers would index rows and have no `~`.
         """
-        found = {k: as_rows(v, prefix + k, gaps=gaps) for k, v in self.named.items()}
+        masks = len(self.named) > 1
+        found = {k: as_rows(v, prefix + k, gaps=gaps, masks=masks) for k, v in self.named.items()}
         if self.nesting is ...:
             return found.popitem()[1]
         if not whole:
