@@ -6,6 +6,7 @@ is missing, and its error says what to write.
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
@@ -53,7 +54,7 @@ HABITS = {
         "v.expand v.expand_as": "`np.broadcast_to(v, shape)`",
         "v.dim v.numel": "`v.ndim` or `v.size`",
         "v.clone v.contiguous": "`v.copy()`",
-        "v.float v.double v.long v.type_as": "`v.astype(dtype)`",
+        "v.float v.double v.long v.int v.bool v.type_as": "`v.astype(dtype)`",
         "v.cpu v.cuda": '`v.to("cpu")` or `v.to("cuda")`',
         "v.abs v.pow v.square": "`abs(v)` or `v ** n`",
         "v.add v.sub v.mul v.div": "`+`, `-`, `*` or `/`",
@@ -65,6 +66,8 @@ HABITS = {
         "v.softmax v.log_softmax v.logsumexp": "`mg.softmax(v)` and so on",
         "v.masked_fill": "`np.where(mask, x, v)`",
         "v.gather": "`np.take_along_axis(v, index, axis)`",
+        "v.scatter_add v.scatter_add_ v.index_add v.index_add_": "`v.at[index].add(x)`",
+        "v.new_zeros v.new_ones": "`np.zeros_like(v, shape=shape)` or `np.ones_like`",
         "v.chunk v.split v.unbind": "`np.split(v, parts, axis)` or `np.unstack(v)`",
         "v.topk": "`np.sort` or `np.argsort`, and a slice",
         "v.requires_grad_": "`v.requires_grad = True`",
@@ -97,7 +100,9 @@ HABITS = {
         "nn.utils": "`optim.clip_grad_norm` or `optim.clip_grad_value`",
         "optim.lr_scheduler": "a schedule as the rate: `lr=optim.CosineDecay(...)`, in steps",
         "optim.clip_grad_norm_": "`optim.clip_grad_norm`",
-        "model.modules model.children model.apply": "a loop over `model.named_modules()`",
+        "model.modules model.children model.named_children model.apply": (
+            "a loop over `model.named_modules()`"
+        ),
         "model.cpu model.cuda": '`model.to("cpu")` or `model.to("cuda")`',
         "model.float model.double": '`model.astype("float32")` or `"float64"`',
         "model.requires_grad_": "`model.freeze()` or `model.unfreeze()`",
@@ -123,6 +128,13 @@ HABITS = {
     },
 }
 
+# Calls of names that NumPy has too, by what NumPy or Python then says.
+CALLS = {
+    "'int' object is not callable": " For PyTorch's size(axis), use `v.shape[axis]`.",
+    "order must be str, not int": " For PyTorch's flatten(1), use `v.reshape(len(v), -1)`.",
+    r"sub-type of ndarray|interpret '-?\d+' as a": " For PyTorch's view, use `v.reshape(shape)`.",
+}
+
 
 def hint(name: str) -> str:
     """A sentence to add to an error about `name`, such as "v.numpy" or "dim=". It may be empty."""
@@ -131,6 +143,17 @@ def hint(name: str) -> str:
             if name in theirs.split():
                 return f" For {library}'s {name.rpartition('.')[2]}, use {ours}."
     return ""
+
+
+def advise(error: Exception) -> None:
+    """Add a note if Python or NumPy has refused a habit, as on a model's plain input."""
+    text = str(error)
+    advice = [ours for symptom, ours in CALLS.items() if re.search(symptom, text)]
+    advice += [hint(f"{name}=") for name in re.findall(r"keyword argument '(\w+)'", text)]
+    if isinstance(error, AttributeError) and hasattr(error.obj, "ndim"):
+        advice.append(hint(f"v.{error.name}"))
+    if (note := "".join(advice).strip()) not in text + "".join(getattr(error, "__notes__", ())):
+        error.add_note(note)
 
 
 def hinting(function: Callable[P, R]) -> Callable[P, R]:

@@ -91,6 +91,25 @@ def test_a_call_in_pytorchs_manner_names_ours(habit, ours):
         habit(mg.Value(np.ones((2, 3, 4))))
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, mg.Value])
+@pytest.mark.parametrize(
+    ("habit", "ours"),
+    [
+        (lambda x: x.size(0), "v.shape[axis]"),
+        (lambda x: x.view(-1), "v.reshape(shape)"),
+        (lambda x: x.view(-1, 3), "v.reshape(shape)"),
+        (lambda x: x.flatten(1), "v.reshape("),
+        (lambda x: x.unsqueeze(1), "np.expand_dims"),
+        (lambda x: x.sum(dim=1), "`axis=`"),
+        (lambda x: np.concatenate([x, x], dim=1), "`axis=`"),
+    ],
+)
+def test_a_habit_in_forward_is_told_ours_once(habit, ours, wrap):
+    with pytest.raises((AttributeError, TypeError, ValueError)) as caught:
+        nn.Sequential(nn.Sequential(habit))(wrap(np.ones((2, 3))))
+    assert f"{caught.value}{getattr(caught.value, '__notes__', '')}".count(ours) == 1
+
+
 def test_a_loader_of_two_inputs_and_a_target_is_told_to_nest_them():
     data = pytest.importorskip("torch.utils.data")
 

@@ -26,19 +26,27 @@ def in_our_layout(state: Any, held: list[Member], layout: str | None) -> dict[st
     ]
     if layout is None:
         _check_not_torchs(state, numbers)
-    state = {name: x.numpy(force=True) if _is_tensor(x) else x for name, x in state.items()}
     if layout != "torch":
-        return state
+        return {name: _plain(x) for name, x in state.items()}
     places = {name: member for member in numbers for name in (member.path, _torch_name(member))}
+    placed = [state[name] for name in places if _is_tensor(state.get(name))]
     ours = {}
     for name, x in state.items():
         if (place := places.get(name)) is not None:
-            ours[place.path + MARK * is_numbers(place.item)] = (
-                np.transpose(x) if _is_transposed(place) else x
-            )
-        elif not name.endswith("num_batches_tracked"):  # BatchNorm has no use for it
-            ours[name] = x
+            x = np.transpose(_plain(x)) if _is_transposed(place) else _plain(x)
+            ours[place.path + MARK * is_numbers(place.item)] = x
+            continue
+        is_tied = _is_tensor(x) and any(map(x.is_set_to, placed))  # PyTorch lists each of its names
+        if not (is_tied or name.endswith("num_batches_tracked")):  # BatchNorm has no use for that
+            ours[name] = _plain(x)
     return ours
+
+
+def _plain(x: Any) -> Any:
+    if not _is_tensor(x):
+        return x
+    is_narrow = x.is_floating_point() and x.element_size() < 4  # NumPy has no bfloat16
+    return (x.float() if is_narrow else x).numpy(force=True)
 
 
 def _check_not_torchs(state: Mapping[str, Any], numbers: list[Member]) -> None:

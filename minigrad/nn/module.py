@@ -8,8 +8,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..arrays import ArrayLike, as_array, device_name, devices_in_use, is_on_device, moved
+from ..arrays import (
+    ArrayLike,
+    as_array,
+    device_name,
+    devices_in_use,
+    is_on_device,
+    is_sparse,
+    moved,
+)
 from ..core import DATA, GRAD, MODE, Mode, State, Value, current, read, write
+from ..habits import advise
 from . import copies
 from .assignment import WATCHED, check_has_effect, check_replacement
 from .columns import check_columns, trained_columns
@@ -75,6 +84,9 @@ class Module(Model):
         )
         try:
             return self.forward(*args, **kwargs)
+        except (AttributeError, TypeError, ValueError) as error:
+            advise(error)
+            raise
         finally:
             MODE.reset(token)
 
@@ -142,7 +154,9 @@ class Module(Model):
             item = member.item
             if isinstance(item, Module):
                 vars(item)["_input_dtype"] = dtype.name
-            elif is_numbers(item) and (new := _floats_as(dtype, item)) is not item:
+            elif (is_numbers(item) or is_sparse(item)) and (
+                new := _floats_as(dtype, item)
+            ) is not item:
                 replace(member.holder, member.key, new)
             elif isinstance(item, Value) and item.op is None:
                 for field in (DATA, GRAD):
@@ -253,7 +267,7 @@ def _floats_as(dtype: Any, x: Any) -> Any:
     if type(x) is tuple:
         return tuple(_floats_as(dtype, part) for part in x)
     is_array = isinstance(x, ArrayLike | np.generic) or type(x) is np.ndarray or is_on_device(x)
-    if not is_array or x.dtype.kind not in "fc":
+    if not (is_array or is_sparse(x)) or x.dtype.kind not in "fc":
         return x
     dtype = np.result_type(dtype, np.complex64) if x.dtype.kind == "c" else dtype
     return x if x.dtype == dtype else x.astype(dtype)

@@ -430,6 +430,23 @@ def test_pytorchs_layout_is_refused_or_gives_its_outputs(convert):
         np.testing.assert_allclose(ours.eval()(images).data, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_pytorchs_tied_weights_load_under_one_name(dtype):
+    torch = pytest.importorskip("torch")
+    theirs = torch.nn.Sequential(torch.nn.Embedding(5, 3), torch.nn.Linear(3, 5, bias=False))
+    ours = nn.Sequential(nn.Embedding(5, 3))
+    with pytest.raises(ValueError, match=r"unexpected \['1.weight'\]"):
+        ours.load_state_dict(theirs.state_dict(), layout="torch")
+    theirs.to(getattr(torch, dtype))[1].weight = theirs[0].weight
+    ours.load_state_dict(theirs.state_dict(), layout="torch")
+    assert ours[0].weight.tolist() == theirs[0].weight.tolist()
+
+
+def test_astype_converts_a_sparse_matrix():
+    model = Holder(adjacency=pytest.importorskip("scipy.sparse").eye_array(2)).astype("float32")
+    assert (model.adjacency @ Value(np.ones(2, "float32"))).dtype == np.float32
+
+
 class Keeping(nn.Layer):
     def forward(self, x):
         self.last = super().forward(x)
