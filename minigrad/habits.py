@@ -123,7 +123,7 @@ HABITS = {
         "v.block_until_ready": "`v` itself",
         "nn.Dense": "`nn.Layer(n_in, n_out)`",
         "nn.relu nn.gelu nn.sigmoid nn.softmax nn.log_softmax": "`mg.relu` and so on",
-        "nn.one_hot": "`np.eye(classes)[labels]`",
+        "nn.one_hot": "`labels[..., None] == np.arange(classes)`",
         "optim.adam optim.adamw optim.sgd": "`optim.Adam(model.parameters())` and so on",
     },
 }
@@ -164,8 +164,7 @@ def hinting(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except TypeError as error:
-            if advice := "".join(hint(f"{name}=") for name in kwargs):
-                raise TypeError(f"{error}.{advice}") from None
+            advise(error)
             raise
 
     return hinted

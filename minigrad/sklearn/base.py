@@ -21,7 +21,7 @@ from .. import losses, nn, optim, random
 from ..core import State
 from ..nn.settings import amount, choice, count, flag
 from ..training import fit, predict
-from ..training.data.arrays import as_rows
+from ..training.data.arrays import checked_rows
 from ..training.data.dataset import Dataset, as_weights, check_some_weight
 from ..training.loop import HOWEVER_SHORT
 from ..training.step import Loss
@@ -135,7 +135,7 @@ class BaseMLP(BaseEstimator):
             check_some_weight(weight)
             y, weight, self.n_outputs_ = self._targets(y, weight, fresh, **options)
             check_some_weight(weight, "class_weight")
-            data = Dataset(X, as_rows(y, "y")[:], weight)  # a sparse X stays so, also in `take`
+            data = Dataset(X, checked_rows(y, "y")[:], weight)  # a sparse X stays so
             if data.weight is not None:  # so that a row of weight 0 is the same as no row
                 data = data.take(np.flatnonzero(data.weight))
 

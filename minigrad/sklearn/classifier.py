@@ -16,7 +16,7 @@ from .. import losses
 from ..core import Value
 from ..nn.settings import choice
 from ..ops.activations import log_softmax
-from ..training.data.class_weights import weigh_classes, weights_of
+from ..training.data.class_weights import label_weights, weigh_classes
 from ..training.data.dataset import Dataset
 from ..training.step import Loss
 from .base import BaseMLP
@@ -132,7 +132,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         """`class_weight`, by position in `classes_` instead of by label."""
         if not isinstance(self.class_weight, Mapping):
             return self.class_weight
-        return dict(enumerate(weights_of(self.classes_.tolist(), self.class_weight, "classes")))
+        return dict(enumerate(label_weights(self.classes_.tolist(), self.class_weight, "classes")))
 
     def _loss(self) -> Loss:
         if _is_likelihood(self) and (self._multilabel or self.n_outputs_ == 1):

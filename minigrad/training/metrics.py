@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..tracing import trees
 from .data.batches import Batches
 from .data.dataset import Dataset, copied, placed
 from .dry_runs import ONE_TARGET
-from .prediction import BATCH_SIZE, joined, output
+from .prediction import BATCH_SIZE, NoRows, can_join, joined, output, outputs
 from .step import Step, named_loss
 
 Metric = Callable[[Any, Any], Any]
@@ -73,13 +74,15 @@ class Evaluator:
         model, size, parts = self.step.model, self.batch_size, []
         batches: Any = data  # which may add noise or take gradients, as they do for training
         if isinstance(data, Dataset):
+            with suppress(NoRows):
+                y = trees.mapped(lambda rows: rows[:], data.y)
+                return [Dataset(outputs(model, data.X, size), y, data.weight)]
             batches = (copied(data, slice(i, i + size)) for i in range(0, data.rows, size))
         for batch in batches:
             with evaluating(model):
                 parts.append(batch._replace(X=output(model, batch.X, self.step.device)))
-        shapes = {tuple(array.shape[1:] for array in trees.leaves(part)) for part in parts}
         by_row = all(x.shape[:1] == (part.rows,) for part in parts for x in trees.leaves(part.X))
-        return [joined(parts)] if by_row and len(shapes) == 1 else parts
+        return [joined(parts)] if by_row and can_join(parts) else parts
 
     def _loss(self, prediction: Any, y: Any, weight: Any) -> float:
         prediction = trees.mapped(node, placed(prediction, self.step.device))

@@ -15,7 +15,7 @@ from ..nn.settings import count
 from ..saving.states import check_kinds
 from ..tracing import trees
 from ..tracing.trees import Tree
-from .data.arrays import as_rows
+from .data.arrays import checked_rows
 from .data.batches import as_tuples
 from .data.dataset import called, copied, count_rows, inputs, placed
 
@@ -24,6 +24,10 @@ NO_ROWS = (
     "For an input of shape {} the model gave {}, not an array with one row a sample. If that input "
     "is a single sample, pass [x]. For outputs of any shape, pass batch_size=None."
 )
+
+
+class NoRows(ValueError):
+    """An output is not one row a sample, so the outputs of several batches cannot be joined."""
 
 
 def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> Any:
@@ -39,11 +43,13 @@ def predict(model: Module, X: Any, *, batch_size: int | None = BATCH_SIZE) -> An
     """
     check_kinds(model)
     if type(X) is np.ndarray and batch_size is not None:  # which has no names to check
-        return outputs(model, as_rows(X, "X"), count("batch_size", batch_size))
+        return outputs(model, checked_rows(X, "X"), count("batch_size", batch_size))
     if _is_loader(X):
         found = (batch[0] if isinstance(batch, tuple | list) else batch for batch in X)
         if not (parts := [predict(model, as_tuples(x), batch_size=batch_size) for x in found]):
             raise ValueError("X gave no batch.")
+        if not can_join(parts):
+            raise ValueError("The outputs of X's batches differ in shape. Predict on each in turn.")
         return joined(parts)
     tables, trained = inputs(model, X), trained_columns(model)
     for name, table in tables.named.items():
@@ -75,11 +81,17 @@ def output(model: Module, x: Tree, device: str, rows: int | None = None) -> Tree
     def plain(out: Any) -> np.ndarray:
         if rows and getattr(out, "shape", ())[:1] != (rows,):
             found = f"shape {out.shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
-            raise ValueError(NO_ROWS.format(trees.mapped(np.shape, x), found))
+            raise NoRows(NO_ROWS.format(trees.mapped(np.shape, x), found))
         numbers = read(out) if isinstance(out, Value) else out
         return np.array(numbers if type(numbers) is np.ndarray else moved(numbers, "cpu"))
 
     return trees.mapped(plain, called(model, placed(x, device)))
+
+
+def can_join(parts: list[Tree]) -> bool:
+    """Whether these batches differ in nothing but their rows."""
+    shapes = {tuple(x.shape[1:] if x.shape else None for x in trees.leaves(p)) for p in parts}
+    return len(parts) == 1 or (len(shapes) == 1 and None not in shapes.pop())
 
 
 def joined(parts: list[Tree]) -> Tree:

@@ -13,10 +13,10 @@ from ..nn import MLP, RBM, Dropout, Layer, Module
 from ..nn.columns import columns_after_training, set_trained_columns
 from ..nn.evaluation import evaluating
 from ..nn.module import name_of
-from ..nn.settings import amount, count
+from ..nn.settings import amount, choice, count
 from ..ops.activations import sigmoid
 from ..optim import Adam, Optimizer
-from .data.arrays import as_rows
+from .data.arrays import checked_rows
 from .fitting import Switch, fit
 from .history import History
 from .prediction import BATCH_SIZE, outputs
@@ -56,8 +56,7 @@ def pretrain(
     """
     if not isinstance(mlp, MLP):
         raise TypeError(f"pretrain takes an nn.MLP, not {type(mlp).__name__}.")
-    if method not in ("rbm", "autoencoder"):
-        raise ValueError(f'method must be "rbm" or "autoencoder", not {method!r}.')
+    choice("method", method, ("rbm", "autoencoder"))
     if not callable(optimizer):
         raise TypeError("Each layer needs its own optimizer. Pass lambda p: optim.SGD(p, lr=0.1).")
     if amount("noise", noise, below=1) and method == "rbm":
@@ -74,7 +73,7 @@ def pretrain(
             raise ValueError(NEEDS_BOUNDS.format(need, i, name_of(layer.activation)))
         if method == "rbm" and layer.bias is None:
             raise ValueError(f"An RBM needs a bias, but hidden layer {i} has none.")
-    rows, columns = as_rows(X, "X")[:], columns_after_training(mlp, X=X)
+    rows, columns = checked_rows(X, "X")[:], columns_after_training(mlp, X=X)
     if rows.shape[1:] != (hidden[0].n_in,):
         raise ValueError(f"This MLP takes X of shape (N, {hidden[0].n_in}), not {rows.shape}.")
     strength = amount("sparsity_weight", sparsity_weight)

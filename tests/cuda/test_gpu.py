@@ -522,6 +522,13 @@ def test_data_too_large_for_the_gpu_is_sent_batch_by_batch(cupy, monkeypatch):
         assert_same(numbers(model), numbers(wanted))
 
 
+def test_a_file_is_sent_batch_by_batch(tmp_path):
+    np.save(tmp_path / "X.npy", X.astype("uint8"))
+    train(model := network().to("cuda"), np.load(tmp_path / "X.npy", mmap_mode="r"))
+    train(wanted := network())
+    assert_same(numbers(model), numbers(wanted))
+
+
 def test_a_checkpoint_goes_on_on_another_device(tmp_path):
     train(whole := network(), epochs=4)
     train(network().to("cuda"), epochs=1, checkpoint=tmp_path / "run")

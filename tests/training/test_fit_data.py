@@ -318,3 +318,12 @@ def test_validation_takes_outputs_that_have_no_rows(batch_size):
         mg.predict(model, X)
     with pytest.raises(TypeError, match="the model gives several"):
         train(model, metrics=["accuracy"], **settings)
+
+
+def test_predict_names_batches_that_it_cannot_join():
+    class Loader:
+        def __iter__(self):
+            return iter([np.ones((2, 4, 3)), np.ones((2, 5, 3))])
+
+    with pytest.raises(ValueError, match="Predict on each"):
+        mg.predict(network(), Loader())

@@ -82,6 +82,7 @@ REFUSED = [
     ({"X": X.astype(str)}, "text in row 0"),
     ({"X": X + 0j}, "complex"),
     ({"X": [[1, 2, 3], [4, 5]]}, "differ in length"),
+    ({"X": mg.Value(X)}, "X is a Value.* its .data"),
     ({"X": iter(X)}, "must be an array"),
     ({"X": X[:, :2]}, r"takes shape \(3,\)"),
     ({"X": X[:0], "y": y[:0]}, "no rows"),

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ...arrays import is_on_device
+from ...arrays import is_on_device, is_sparse
+from ...core import Value
 from ...nn.columns import titles_of
 
 ENCODE = "Encode it as numbers (pandas.get_dummies for inputs, pandas.factorize for labels)."
 FILL = "Drop such rows or fill the gaps (dropna or fillna in pandas)."
+RAGGED = "{} has rows that differ in length. Pad them to one; several inputs go in a tuple."
 CHUNK = 2**18  # the numbers that a pass over all rows looks at in one go
 MOST_GROWTH = 2**28  # the bytes by which converting a whole array may do more than double it
 
@@ -31,16 +33,16 @@ class LazyRows:
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         part = self.source[rows]
-        return np.ascontiguousarray(part.toarray() if _is_sparse(part) else part, self.dtype)
+        return np.ascontiguousarray(part.toarray() if is_sparse(part) else part, self.dtype)
 
 
-def as_rows(data: Any, name: str, *, gaps: bool = False, masks: bool = False) -> Any:
+def checked_rows(data: Any, name: str, gaps: bool = False, masks: bool = False) -> Any:
     """`data` as a C-contiguous array, or `LazyRows`. It may share memory: never write to it.
 
     Its numbers are finite, unless it may have `gaps`. With `masks`, booleans stay booleans.
     """
     array, columns = data, []
-    if _is_sparse(data):
+    if is_sparse(data):
         array = data.tocsr()
     elif type(data) is not np.ndarray or not data.ndim or data.dtype.kind not in "fiub":
         columns = titles_of(data)
@@ -55,7 +57,7 @@ def as_rows(data: Any, name: str, *, gaps: bool = False, masks: bool = False) ->
         raise TypeError(f"{name} holds {array.dtype}, not real numbers. {ENCODE}")
 
     rows, dtype = array, array.dtype if masks and array.dtype == bool else _widened(array)
-    if _is_sparse(array):
+    if is_sparse(array):
         rows, gaps = LazyRows(array, dtype), gaps or np.isfinite(array.data).all()
     elif array.dtype != dtype or not array.flags.c_contiguous:
         is_lazy = _is_mapped(array) or _grows_much(array, dtype)
@@ -86,10 +88,6 @@ def first_gap(rows: Any, weight: Any = None, columns: Any = ()) -> tuple[int, st
     return None
 
 
-def _is_sparse(data: Any) -> bool:
-    return hasattr(data, "tocsr")
-
-
 def _is_mapped(array: Any) -> bool:
     return isinstance(array, np.memmap) or (hasattr(array, "base") and _is_mapped(array.base))
 
@@ -114,10 +112,12 @@ def _numbers(data: Any, name: str, columns: list[Any]) -> np.ndarray:
     if isinstance(data, np.ndarray) and np.any(mask := getattr(data, "mask", False)):
         index = np.unravel_index(np.argmax(mask), data.shape)
         raise ValueError(f"{name} has a masked gap in {_place(index, columns)}. {FILL}")
+    if isinstance(data, Value) and data.requires_grad:
+        raise TypeError(f"{name} is a Value, to which no gradient would go back. Pass its .data.")
     try:
         array = np.asarray(data.get() if is_on_device(data) else data)
     except ValueError as error:
-        raise ValueError(f"The rows of {name} differ in length. Pad them to one.") from error
+        raise ValueError(RAGGED.format(name)) from error
     if not array.ndim:
         raise TypeError(
             f"{name} must be an array, a list or a data frame with one row a sample, "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...tracing import trees
-from .arrays import as_rows
+from .arrays import checked_rows
 from .dataset import Dataset, as_weights
 
 NO_LABELS = (
@@ -48,7 +48,8 @@ def weigh_classes(
     if isinstance(class_weight, Mapping):
         if not is_all and all(isinstance(label, Real) for label in class_weight):
             class_weight = dict.fromkeys(labels.tolist(), 1) | dict(class_weight)
-        factors = as_rows(weights_of(labels.tolist(), class_weight, "labels in y"), "class_weight")
+        given = label_weights(labels.tolist(), class_weight, "labels in y")
+        factors = checked_rows(given, "class_weight")
     elif not (isinstance(class_weight, str) and class_weight == "balanced"):
         raise TypeError(f'class_weight is "balanced" or {{label: weight}}, not {class_weight!r}.')
     elif is_all:
@@ -64,7 +65,7 @@ def weigh_classes(
     return data._replace(weight=as_weights(found, len(y), name="class_weight"))
 
 
-def weights_of(labels: list[Any], class_weight: Mapping[Any, Any], name: str) -> list[Any]:
+def label_weights(labels: list[Any], class_weight: Mapping[Any, Any], name: str) -> list[Any]:
     """Each label's weight, 1 unless given. `name` is what an error calls the labels."""
     unknown = [label for label in class_weight if label not in labels]
     # A fold may lack a class. Only with a label left unnamed too does it look like a slip.

@@ -12,7 +12,7 @@ from ...arrays import Array, asarray_like, device_named, moved
 from ...nn.columns import Columns, check_columns, columns_after_training
 from ...tracing import trees
 from ...tracing.trees import Tree
-from .arrays import LazyRows, as_rows
+from .arrays import LazyRows, checked_rows
 
 UNLIKE_PARTS = (
     "{} is a tuple of {} arrays that differ in shape. If they are inputs, forward needs an "
@@ -48,7 +48,7 @@ class Dataset(NamedTuple):
 
     @property
     def in_memory(self) -> bool:
-        """Whether compiled code can pick the rows for itself."""
+        """Whether all rows are ready, for compiled code or a GPU to pick from."""
         return LazyRows not in map(type, trees.leaves(self))
 
     def take(self, rows: Array) -> Dataset:
@@ -58,7 +58,7 @@ class Dataset(NamedTuple):
 
     def near(self, device: str) -> Dataset:
         """With inputs and targets on the GPU, if they take at most half of its free memory."""
-        if device == "cpu":
+        if device == "cpu" or not self.in_memory:
             return self
         if sum(a.nbytes for a in trees.leaves(self[:2])) > device_named(device).free_bytes() / 2:
             return self  # each batch is sent in its turn
@@ -107,7 +107,7 @@ class Tables(NamedTuple):
         beside others they are masks, which as integers would index rows and have no `~`.
         """
         masks = len(self.named) > 1
-        found = {k: as_rows(v, prefix + k, gaps=gaps, masks=masks) for k, v in self.named.items()}
+        found = {k: checked_rows(v, prefix + k, gaps, masks) for k, v in self.named.items()}
         if self.nesting is ...:
             return found.popitem()[1]
         if not whole:
@@ -205,7 +205,7 @@ def dataset(
 
 def as_weights(weight: Any, rows: int, prefix: str = "", name: str = "sample_weight") -> np.ndarray:
     """One number a row, (N,), or one a step, such as (N, T)."""
-    weight = as_rows(weight, prefix + name)[:].astype(np.float64)
+    weight = checked_rows(weight, prefix + name)[:].astype(np.float64)
     _check_lengths({"X": rows, name: len(weight)}, prefix)
     if weight.min() < 0:
         row = np.unravel_index(weight.argmin(), weight.shape)[0]
