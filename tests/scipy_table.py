@@ -29,6 +29,10 @@ ON_GPU = list(TABLE)  # CuPy lacks many of those below
 
 ufuncs("rgamma gammasgn j0 j1 i0 i1 i0e i1e", unary(-3, 3))
 ufuncs("loggamma y0 y1 k0 k1 k0e k1e", unary(0.5, 4))
+ufuncs("erfcx wofz", unary(-2, 3))
+ufuncs("exp1 expi entr", unary(0.5, 4))
+ufuncs("rel_entr", lambda d: call(*positive(d, 2)))
+ufuncs("binom", lambda d: call((p := positive(d, 2))[0] + 4, p[1]))
 ufuncs("erfinv erfcinv ndtri", unary(0.1, 0.9))
 ufuncs("beta gammainc gammaincc", lambda d: call(*positive(d, 2)))
 ufuncs("betainc betaincc", lambda d: call(*(p := positive(d, 3))[:2], p[2] / 4.5))
@@ -144,7 +148,9 @@ def continuous(shapes, low):
     def arguments(d):
         z, loc, scale, *others = (d.array(d.pick((), (2,)), 0.8, 3) for _ in range(3 + shapes))
         x = loc + scale * d.array(z.shape, low, 0.9 if low > 0 else 3)
-        return call(x, *others, loc, scale, method=d.pick("logpdf", "pdf", *TAILS), frozen=d.flag())
+        method = d.pick("logpdf", "pdf", *TAILS, "ppf", "isf")
+        x = d.array(z.shape, 0.1, 0.9) if method in ("ppf", "isf") else x
+        return call(x, *others, loc, scale, method=method, frozen=d.flag())
 
     return arguments
 

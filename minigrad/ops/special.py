@@ -70,6 +70,11 @@ special(
     lambda g, out, a, b: g * out * (digamma(a) - digamma(a + b)),
     lambda g, out, a, b: g * out * (digamma(b) - digamma(a + b)),
 )
+special(
+    "binom",
+    lambda g, out, n, k: g * out * (digamma(n + 1) - digamma(n - k + 1)),
+    lambda g, out, n, k: g * out * (digamma(n - k + 1) - digamma(k + 1)),
+)
 
 # Bessel functions. The slope of each is a sum of its neighbours in order.
 
@@ -115,6 +120,8 @@ inverse_mills_ratio = Primitive(
 special("log_ndtr", lambda g, out, x: g * inverse_mills_ratio(x))
 special("erf", lambda g, out, x: g * np.exp(-x * x) * (2 / math.sqrt(math.pi)))
 special("erfc", lambda g, out, x: g * np.exp(-x * x) * (-2 / math.sqrt(math.pi)))
+special("erfcx", lambda g, out, x: 2 * g * (x * out - 1 / math.sqrt(math.pi)))
+special("wofz", lambda g, out, z: 2 * g * (1j / math.sqrt(math.pi) - z * out))
 special("erfinv", lambda g, out, x: g * np.exp(out * out) * (math.sqrt(math.pi) / 2))
 special("erfcinv", lambda g, out, x: g * np.exp(out * out) * (-math.sqrt(math.pi) / 2))
 special("ndtri", lambda g, out, x: g * np.exp(out * out / 2) * math.sqrt(2 * math.pi))
@@ -123,6 +130,8 @@ implements("scipy.special.ndtr")(lambda x: normal_cdf(floats(x)))
 # Logarithms
 
 special("logit", lambda g, out, x: g / (x * (1 - x)))
+special("exp1", lambda g, out, x: -g * np.exp(-x) / x)
+special("expi", lambda g, out, x: g * np.exp(x) / x)
 implements("scipy.special.expit")(sigmoid)
 implements("scipy.special.log_expit")(lambda x: -softplus(-floats(x)))
 
@@ -135,4 +144,8 @@ def _ratio(x: Any, y: Any) -> Array:
 xlogy = special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))
 xlog1py = special(
     "xlog1py", lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _ratio(x, 1 + y)
+)
+special("entr", lambda g, out, x: -g * (np.log(x) + 1))
+special(
+    "rel_entr", lambda g, out, x, y: g * (np.log(x / y) + 1), lambda g, out, x, y: -g * _ratio(x, y)
 )

@@ -1,4 +1,4 @@
-"""`scipy.integrate`, with an `odeint` that is differentiated through its steps."""
+"""`scipy.integrate`, with an `odeint` and a `solve_ivp` that have derivatives."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate as _scipys
+from scipy.optimize import OptimizeResult
 
 from ..arrays import Array, ArrayLike
 from ..core import Interpreter, Primitive, next_birth, switched
-from ..ops.arithmetic import detached
+from ..ops.arithmetic import detached, inexact
 from ..ops.checks import bare, check, unsupported
 from ..ops.selection import take
 from ..ops.singularities import needs_grad
@@ -23,6 +24,7 @@ STALLED = (
     "odeint used up its steps at t = {}. Raise mxstep, unless the solution blows up there. "
     "A stiff problem needs very many."
 )
+NO_TIMES = "To be differentiated, solve_ivp needs t_eval. For the end alone, pass t_eval=[end]."
 STEPS = 2000  # the default for mxstep
 BURST = 4  # steps in a turn of the compiled scan
 NUDGE = 1e-3
@@ -211,6 +213,40 @@ def odeint(
     start = Progress(t[0], size, first, neighbour)
     solve = _by_bursts if innermost(Trace) else _by_intervals
     return np.concatenate([y0[None], solve(solver, start, t[1:], mxstep or STEPS)])
+
+
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    **options: Any,
+) -> Any:
+    """A result whose `y` has a column for each time in `t_eval`, if dy/dt = `fun(t, y, *args)`.
+
+    With nothing to differentiate it is SciPy's. Otherwise `odeint` solves it, for any `method`.
+    """
+    given, (start, end) = dict(locals()), t_span
+    state, more = inexact(y0).copy(), () if args is None else tuple(args)
+    first = fun(start, state[:, None] if vectorized else state, *more)
+    if is_plain(first, t_span, y0, t_eval, more):
+        return _scipys.solve_ivp(**given.pop("options"), **given)
+    for name in ("dense_output", "events", "vectorized"):
+        if given[name]:
+            raise unsupported(f"solve_ivp with {name}=")
+    if t_eval is None:
+        raise TypeError(NO_TIMES)
+    times = np.concatenate([in_float64(start)[None], t := in_float64(t_eval)])
+    check(_numbers(t), (t - start) * (end - t) >= 0, message="t_eval holds {}, outside t_span.")
+    rtol, atol = options.get("rtol", 1e-3), options.get("atol", 1e-6)
+    steps = {"h0": options.get("first_step") or 0.0, "hmax": options.get("max_step", 0.0)}
+    y = odeint(fun, y0, times, more, rtol=rtol, atol=atol, tfirst=True, **steps)
+    return OptimizeResult(t=t, y=y[1:].T, success=True, status=0, message="It reached each time.")
 
 
 def _nudged(x: Any, by: float) -> Any:

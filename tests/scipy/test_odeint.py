@@ -7,7 +7,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose
 
 import minigrad as mg
-from minigrad.scipy.integrate import odeint
+from minigrad.scipy.integrate import odeint, solve_ivp
 
 both = pytest.mark.parametrize("transform", [lambda f: f, mg.jit], ids=["eager", "jit"])
 POINT = np.array([1.0, -0.5]), np.array([0.1, 0.4, 0.4, 1.0]), np.array(0.7)
@@ -108,3 +108,29 @@ def test_plain_problems_are_scipys_and_its_own_settings_are_refused_otherwise():
     assert_allclose(odeint(stiff, 0, [0, 1], full_output=True)[0][-1], np.cos(1), 1e-6)
     with pytest.raises(TypeError, match="full_output"):
         odeint(stiff, mg.Value(0.0), [0, 1], full_output=True)
+
+
+@both
+@pytest.mark.parametrize("first", [0, 1], ids=["from the start", "from later"])
+def test_solve_ivp(transform, first):
+    def by_columns(y0, t, rate):
+        options = {"t_eval": t[first:], "args": (rate,), "rtol": 1e-9, "atol": 1e-9}
+        return solve_ivp(lambda t, y, rate: decay(y, t, rate), (t[0], 2), y0, **options).y
+
+    wanted = derivatives(lambda *point: exact(*point)[first:].T)(*POINT)
+    for ours, theirs in zip(transform(derivatives(by_columns))(*POINT), wanted):
+        assert_allclose(ours, theirs, 1e-6, 1e-7)
+
+
+def test_solve_ivp_is_scipys_on_plain_arrays_and_refuses_what_it_lacks():
+    def end(rate, solve=solve_ivp, **options):
+        return solve(lambda t, y: -rate * y, (0, 1), [1], **options).y[0, -1]
+
+    assert end(0.5, rtol=1e-5) == end(0.5, scipy.integrate.solve_ivp, rtol=1e-5)
+    assert_allclose(mg.grad(end)(0.5, t_eval=[1]), -np.exp(-0.5), 1e-3)
+    with pytest.raises(TypeError, match="needs t_eval"):
+        mg.grad(end)(0.5)
+    with pytest.raises(TypeError, match="events="):
+        mg.grad(end)(0.5, t_eval=[1], events=lambda t, y: y[0])
+    with pytest.raises(ValueError, match="outside t_span"):
+        mg.grad(end)(0.5, t_eval=[2])

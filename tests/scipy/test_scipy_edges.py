@@ -191,7 +191,7 @@ mg.gradcheck(f, np.array([0.5, 2.0]))
         (linalg.norm, "use np.linalg.norm"),
         (linalg.inv, "use np.linalg.inv"),
         (lambda a: linalg.solve(a, np.ones(2)), "use np.linalg.solve"),
-        (stats.norm.ppf, "ppf, of which minigrad.scipy has no version"),
+        (stats.gamma.mean, "mean, of which minigrad.scipy has no version"),
     ],
 )
 def test_what_we_lack_gets_advice_that_helps(call, advice):

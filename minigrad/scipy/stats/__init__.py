@@ -1,4 +1,4 @@
-"""`scipy.stats`. The densities and distribution functions are ours; other methods are SciPy's."""
+"""`scipy.stats`. Densities, distribution functions and quantiles are ours; the rest is SciPy's."""
 
 from scipy import stats
 

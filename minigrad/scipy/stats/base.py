@@ -9,8 +9,10 @@ import numpy as np
 from scipy import stats
 
 from ...arrays import Array
+from ...core import Primitive
 from ...ops.checks import bare, replaced
 from ...ops.singularities import undefined_slope
+from ...transforms.tape import pull_back
 from ..borrowing import in_float64
 
 Formula = Callable[..., Array]  # of z and the shapes
@@ -40,7 +42,7 @@ def _scipys(distribution: str, name: str) -> Any:
 
 def _with_parameters(name: str) -> Callable[..., Array]:
     def method(self: "Frozen", *point: Any, **named: Any) -> Array:
-        point += tuple([named.pop(key) for key in ("x", "k") if key in named])
+        point += tuple([named.pop(key) for key in ("x", "k", "q") if key in named])
         return getattr(self.dist, name)(*point, *self.args, **self.kwds, **named)
 
     return method
@@ -55,7 +57,7 @@ class Frozen:
 
     pdf, logpdf, pmf, logpmf = map(_with_parameters, ("pdf", "logpdf", "pmf", "logpmf"))
     cdf, logcdf, sf, logsf = map(_with_parameters, ("cdf", "logcdf", "sf", "logsf"))
-    entropy = _with_parameters("entropy")
+    ppf, isf, entropy = map(_with_parameters, ("ppf", "isf", "entropy"))
 
     @functools.cached_property
     def scipys(self) -> Any:
@@ -118,8 +120,7 @@ class Univariate(Distribution):
         self._logcdf = logcdf or _log_of(self._cdf, self._sf)
         self._logsf = logsf or _log_of(self._sf, self._cdf)
 
-    def _standardized(self, x: Any, args: Any, kwargs: Any) -> tuple[Array, Any, Any, Array]:
-        """z, the shapes, the scale if one is given, and where any of them is invalid."""
+    def _named(self, args: Any, kwargs: Any) -> dict[str, Any]:
         names = [*self._shapes, *self.placement]
         given = dict(zip(names, args), **kwargs)
         if len(given) < len(args) + len(kwargs) or not {*self._shapes} <= given.keys() <= {*names}:
@@ -127,6 +128,11 @@ class Univariate(Distribution):
                 f"stats.{self.name} takes the parameters {', '.join(names)}, each at most once. "
                 f"It can do without {' and '.join(self.placement)} alone."
             )
+        return given
+
+    def _standardized(self, x: Any, args: Any, kwargs: Any) -> tuple[Array, Any, Any, Array]:
+        """z, the shapes, the scale if one is given, and where any of them is invalid."""
+        given = self._named(args, kwargs)
         z = in_float64(x) - in_float64(given["loc"]) if "loc" in given else in_float64(x)
         shapes, scale = [in_float64(given[name]) for name in self._shapes], None
         conditions = self._valid(*map(bare, shapes))
@@ -172,6 +178,41 @@ class Continuous(Univariate):
     def __init__(self, *args: Any, is_open: bool = False, **formulas: Any) -> None:
         super().__init__(*args, **formulas)
         self._is_open = is_open
+        self._ppf, self._isf = (
+            self._inverse("ppf", self._cdf, 1),
+            self._inverse("isf", self._sf, -1),
+        )
+
+    def _inverse(self, method: str, tail: Formula, sign: int) -> Primitive:
+        """SciPy finds the z with `tail(z, *shapes) == q`, and its slopes follow from that."""
+
+        def by_q(g: Array, z: Array, q: Array, *shapes: Array) -> Array:
+            return sign * g * np.exp(-self._logpdf(z, *shapes))
+
+        def by_shape(i: int, g: Array, z: Array, q: Array, *shapes: Array) -> Array:
+            def along(shape: Array) -> list[Array]:
+                return [tail(z, *shapes[:i], shape, *shapes[i + 1 :])]
+
+            spread = np.broadcast_to(shapes[i], z.shape)
+            return -by_q(g, z, q, *shapes) * pull_back(along, [spread], [np.ones(z.shape)])[0]
+
+        rules = [functools.partial(by_shape, i) for i in range(len(self._shapes))]
+        name = f"{self.name}.{method}"
+        return Primitive(_scipys(self.name, method), by_q, *rules, name=name, elementwise=True)
+
+    def _quantile(self, inverse: Primitive, q: Any, args: Any, kwargs: Any) -> Array:
+        given = {name: in_float64(x) for name, x in self._named(args, kwargs).items()}
+        z = inverse(in_float64(q), *[given[name] for name in self._shapes])
+        scale = given.get("scale", np.float64(1))
+        return _result(given.get("loc", 0) + scale * z, ~(bare(scale) > 0))
+
+    def ppf(self, q: Any, *args: Any, **kwargs: Any) -> Array:
+        """The quantile: the inverse of `cdf`."""
+        return self._quantile(self._ppf, q, args, kwargs)
+
+    def isf(self, q: Any, *args: Any, **kwargs: Any) -> Array:
+        """The inverse of `sf`."""
+        return self._quantile(self._isf, q, args, kwargs)
 
     @np.errstate(all="ignore")
     def logpdf(self, x: Any, *args: Any, **kwargs: Any) -> Array:
