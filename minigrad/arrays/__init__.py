@@ -1,5 +1,6 @@
 """What the core stands on: NumPy's protocols, input data, and arrays on other devices."""
 
+from .audit import Audit, noting
 from .complexes import conjugate, is_complex, require_fit, require_real_loss
 from .conversion import as_array, as_operand, as_operands, holds_values, in_dtype, settled
 from .devices import (
@@ -31,6 +32,7 @@ __all__ = [
     "UNSUPPORTED",
     "Array",
     "ArrayLike",
+    "Audit",
     "apparent_type",
     "array_repr",
     "as_array",
@@ -55,6 +57,7 @@ __all__ = [
     "library",
     "may_hold_nan",
     "moved",
+    "noting",
     "require_fit",
     "require_real_loss",
     "settled",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from .audit import auditing
 from .complexes import require_fit
 from .devices import DEVICES, Array, is_on_device
 from .dispatch import ArrayLike, latest
@@ -50,6 +51,9 @@ def as_operand(data: Any) -> Array:
 def as_operands(args: Sequence[Any]) -> list[Array]:
     """Those of one operation. Python's `1j` takes the precision of the others, as in NumPy."""
     found = list(map(as_operand, args))
+    for arg in args:
+        if hasattr(type(arg), "iloc") and (audit := auditing()):
+            audit.meet(arg)
     if complex not in map(type, args):
         return found
     others = [x for x, arg in zip(found, args) if type(arg) is not complex]

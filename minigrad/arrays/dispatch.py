@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..habits import hint
+from .audit import auditing, noting
 from .devices import Array, device_of, to_numpy
 from .idioms import IMPORT, as_objects
 from .operators import FUNCTIONS, Operators, binary, unary
@@ -50,6 +51,8 @@ def _ufunc_method(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: ArrayLike, *args: Any, **kwargs: Any) -> Any:
+        if (audit := auditing()) and audit.labels:
+            audit.check_method(function, self, args, kwargs)
         return self.__array_function__(function, (), (self, *args), kwargs)
 
     method.__doc__ = f"Same as `np.{function.__name__}(self, ...)`."
@@ -152,15 +155,16 @@ class ArrayLike(Operators):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if is_sparse_product(sys._getframe(1)):
             return np.empty((), object)
-        if use := scipy_use():
-            self.__plain__(use)  # an array of objects would only fail later
-        if (
-            self.dtype.kind in "fc"
-            and (dtype is None or np.dtype(dtype).kind == "O")
-            and not self.__is_plain__()
-        ):
-            return as_objects(self, writable=bool(copy))  # a write to it would not reach this
-        return self.__numbers__(dtype, copy)
+        with noting:
+            if use := scipy_use():
+                self.__plain__(use)  # an array of objects would only fail later
+            if (
+                self.dtype.kind in "fc"
+                and (dtype is None or np.dtype(dtype).kind == "O")
+                and not self.__is_plain__()
+            ):
+                return as_objects(self, writable=bool(copy))  # a write to it would not reach this
+            return self.__numbers__(dtype, copy)
 
     def __numbers__(self, dtype: Any, copy: bool | None) -> np.ndarray:
         """`__array__`, where objects will not do."""
@@ -172,10 +176,12 @@ class ArrayLike(Operators):
 
     def __float__(self) -> float:
         use = scipy_use() or "Converting to a float (float(v), math.exp(v), out[i] = v)"
-        return float(self.__plain__(use))
+        with noting:
+            return float(self.__plain__(use))
 
     def __complex__(self) -> complex:
-        return complex(self.__plain__("Converting to a complex number (complex(v), cmath.exp(v))"))
+        with noting:
+            return complex(self.__plain__("Converting to a complex (complex(v), cmath.exp(v))"))
 
     def __int__(self) -> int:
         return int(FUNCTIONS["stop_gradient"](self).__plain__("Converting to an int"))
@@ -183,6 +189,12 @@ class ArrayLike(Operators):
     def __round__(self, ndigits: int | None = None) -> Any:
         rounded = FUNCTIONS[np.round](self, ndigits or 0)
         return int(rounded) if ndigits is None else rounded
+
+    def __floor__(self) -> Any:
+        return np.floor(self).astype(int).item()
+
+    def __ceil__(self) -> Any:
+        return np.ceil(self).astype(int).item()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -335,7 +347,8 @@ def _unaccepted(function: Any, ours: Any, args: Any, kwargs: Any) -> str:
 def _stripped(item: Any, refusal: str) -> Any:
     """`item` with read-only NumPy arrays in place of `ArrayLike`s."""
     if isinstance(item, ArrayLike):
-        array = np.asarray(to_numpy(item.__plain__(f"{refusal} Using it here"))).view()
+        with noting:
+            array = np.asarray(to_numpy(item.__plain__(f"{refusal} Using it here"))).view()
         array.flags.writeable = False
         return array
     if type(item) in (list, tuple):

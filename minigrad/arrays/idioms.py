@@ -21,6 +21,11 @@ NO_OBJECTS = (
     "np.array([a, b]) and np.asarray(v) give an array of objects, which only some of NumPy takes, "
     f"and which is no view of v. Use {IMPORT}, which gives one Value. NumPy said: {{}}"
 )
+COMPLEX_OBJECTS = (
+    "np.array([a, b]) and np.asarray(v) give an array of objects, which NumPy takes to be real, so "
+    f"its real, imag and norm would be wrong for these complex numbers. Use {IMPORT}."
+)
+NO_PANDAS = "pandas cannot do this with Values. Take the numbers with `.to_numpy()` first."
 _ABOUT_OBJECTS = re.compile(
     r"dtype\('O'\)|dtype object|[Oo]bject arrays?|has no callable|not supported for the input types"
 )
@@ -30,6 +35,8 @@ def as_objects(x: Any, writable: bool) -> np.ndarray:
     """An array of objects, each a scalar that keeps its gradient. NumPy computes with those."""
     if x.size > MOST_OBJECTS:
         raise TypeError(TOO_MANY.format(x.size) + users_line())
+    if x.dtype.kind == "c":
+        raise TypeError(COMPLEX_OBJECTS + users_line())
     objects = np.empty(x.shape, object)
     for index in np.ndindex(x.shape):
         objects[index] = x[index] if index else x
@@ -49,6 +56,8 @@ def explain(error: BaseException | None) -> None:
         raise error.__cause__ from None  # ours, from `out[i] = v`
     if _ABOUT_OBJECTS.search(text):
         raise TypeError(NO_OBJECTS.format(text) + line_of(error)) from error
+    if re.match(r"Could not convert (Value|<).* to numeric", text):
+        error.add_note(NO_PANDAS)
     if text.endswith("is read-only"):
         error.add_note(f"If that array is np.asarray(v), use {IMPORT}.")
 

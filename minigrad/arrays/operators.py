@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .audit import auditing
 from .scipy_calls import is_sparse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -106,6 +107,8 @@ class Operators:
     __abs__, __invert__ = unary(np.absolute), unary(np.invert)
 
     def __getitem__(self, index: Any) -> Any:
+        if (audit := auditing()) and audit.labels:
+            audit.check_index(self, index)
         return FUNCTIONS["getitem"](self, index)
 
     def __setitem__(self, index: Any, values: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import random
-from ..arrays import Array, as_array, latest
+from ..arrays import Array, Audit, as_array, latest, noting
 from ..core import DATA, Mode, Primitive, Value, node, switched
 from ..ops.batching import Unbatched, elementwise_rule
 from ..ops.shapes import broadcast
@@ -53,7 +53,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             raise ValueError(UNEQUAL.format(found or "has none"))
 
         inner = list(map(unless_constant, stacks.values()))
-        with Batch(*sizes) as batch:
+        with Batch(*sizes) as batch, Audit():
             for (i, stack), numbers in zip(stacks.items(), inner):
                 tracer = Batched(batch, numbers, True)
                 given[i] = node(tracer) if isinstance(stack, Value) else tracer
@@ -108,7 +108,8 @@ class Batched(Wrapper):
             return outward(latest(self), use)
         if self.varies:
             self.require_running()
-            raise refusal(DIFFERS.format(use, remedy))
+            with noting:
+                raise refusal(DIFFERS.format(use, remedy))
         return outward(self.inner, use)
 
 

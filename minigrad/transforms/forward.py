@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from ..arrays import IMPORT, Array, settled
+from ..arrays import IMPORT, Array, Audit, settled
 from ..core import Mode, Primitive, Value, current, node, switched
 from ..ops.arithmetic import inexact
 from ..tracing import Loop, Tracer, example_of, trees, users_line
@@ -53,7 +53,8 @@ def jvp(
 
     with Forward() as forward, nullcontext() if current().recording else switched(recording=True):
         duals = unflatten([node(Dual(forward, x, t)) for x, t in seeds])
-        result, aux = split_aux(function(duals), has_aux)
+        with Audit():
+            result, aux = split_aux(function(duals), has_aux)
         parts, like_result = trees.flatten(result)
         parts, aux = list(map(as_value, parts)), trees.mapped(settled, aux)
         found = forward.results([*parts, *trees.leaves(aux)])

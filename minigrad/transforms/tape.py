@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, ArrayLike, asarray_like, settled
+from ..arrays import Array, ArrayLike, Audit, asarray_like, settled
 from ..core import (
     FLAG,
     Primitive,
@@ -70,7 +70,7 @@ class Tape:
             function, arguments = of_parameters(function, arguments)
             given, self.unflatten = flattened(arguments)
         self.inputs = list(map(_entry, given))
-        with keeping_residuals() if recording else _recording_again():
+        with keeping_residuals() if recording else _recording_again(), Audit():
             result, aux = split_aux(function(self.unflatten(self.inputs)), has_aux)
             self.result = trees.mapped(as_value, result)
             self.aux = trees.mapped(settled, aux) if has_aux else None

@@ -16,6 +16,7 @@ from ..arrays import (
     asarray_like,
     implements,
     in_dtype,
+    noting,
     require_fit,
 )
 from ..core import Value, current
@@ -35,7 +36,10 @@ PLAIN_TARGET = f"A plain array cannot hold a graph, or a tracer. Make it with {I
 SHUFFLE = (
     "NumPy's shuffle would repeat rows of this array. Write `x[:] = x[rng.permutation(len(x))]`."
 )
-INTO_PLAIN = "Writing to a plain array (out=, or `a += v` in place of `a = a + v`)"
+INTO_PLAIN = (
+    "Writing to a plain array (out=, or `a += v` in place of `a = a + v`; first do "
+    "`a = minigrad.numpy.array(a)`)"
+)
 
 
 def _check_target(x: Any) -> None:
@@ -146,7 +150,8 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
     if isinstance(dst, np.ndarray):  # which will do for numbers that have no graph
         if isinstance(src, ArrayLike) and dst.dtype != object:
             remedy = [PLAIN_TARGET + " "] * isinstance(src, Tracer)
-            src = src.__plain__(INTO_PLAIN, *remedy)
+            with noting:
+                src = src.__plain__(INTO_PLAIN, *remedy)
         return np.copyto(dst, np.asarray(src), casting, np.asarray(where))
     _check_cast(src, dst, casting)
     dst[...] = src if where is True else np.where(where, src, dst)

@@ -39,6 +39,8 @@ CALLS = {
     "stats.norm": lambda f, v: f(v[0]).logpdf(1),
     "stats.poisson": lambda f, v: f.pmf(1, v),
     "stats.multivariate_normal": lambda f, v: f.logpdf(v, X),
+    "stats.gamma": lambda f, v: f(2).ppf(v),
+    "integrate.solve_ivp": lambda f, v: f(lambda t, y: -v * y, (0, 1), X).y,
     "integrate.odeint": lambda f, v: f(lambda y, t: -v * y, X, [0, 1]),
 }
 
@@ -48,6 +50,32 @@ def test_the_error_names_ours(path):
     module, name = path.split(".")
     with pytest.raises(TypeError, match=f"minigrad.scipy.{path}"):
         mg.grad(lambda v: CALLS[path](getattr(getattr(scipy, module), name), v).sum())(X)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda v: scipy.fft.rfft(v), "np.fft"),
+        (lambda v: scipy.optimize.brentq(lambda x: x - v[0], 0, 1), "Newton"),
+        (lambda v: scipy.integrate.quad(lambda x: x * v[0], 0, 1), "np.trapezoid"),
+        (lambda v: scipy.interpolate.interp1d(X, v), "np.interp"),
+        (lambda v: scipy.signal.lfilter([1, v[0]], [1, v[1]], X), "no version"),
+        (lambda v: scipy.ndimage.laplace(v), "no version"),
+        (lambda v: scipy.stats.skew(v), "no version"),
+        (lambda v: minigrad.scipy.stats.gamma(v[0]).mean(), "mean, of which .* no version"),
+        (lambda v: scipy.spatial.distance.squareform(np.tile(v, 3)), "triu_indices"),
+    ],
+)
+def test_the_error_for_any_other_function_names_the_line(call, message):
+    with pytest.raises(TypeError, match=rf"(?s){message}.*line \d+: \(lambda v"):
+        mg.grad(call)(X)
+
+
+def test_an_error_that_no_value_caused_stays_as_it_is():
+    with pytest.raises(np.linalg.LinAlgError):
+        mg.grad(lambda v: v @ scipy.linalg.cholesky(-DENSE) @ v)(X)
+    with pytest.raises(ZeroDivisionError):
+        mg.grad(lambda v: scipy.optimize.newton(lambda x: v[0] + 1 / 0, 1.0))(X)
 
 
 def test_all_that_errors_name_is_ours():

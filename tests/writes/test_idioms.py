@@ -20,6 +20,7 @@ A = np.array([[2.0, 1.0, 0.0], [0.5, 3.0, 1.0]])
 def function(code, numpy):
     scope = {"np": numpy, "A": A, "rosen": rosen, "frame": pd.DataFrame(A), "numbers": numbers}
     *steps, result = code.split("; ")
+    scope["math"] = math
     exec("\n ".join(["def f(x):", *steps, f"return {result}"]), scope)
     return scope["f"]
 
@@ -88,7 +89,15 @@ WITH_THE_IMPORT = [
 
 
 @pytest.mark.parametrize(
-    "code", [*UNCHANGED, "x * int(x[1])", "x * np.int64(x)", "(frame @ x).sum()", "frame @ x"]
+    "code",
+    [
+        *UNCHANGED,
+        "x * int(x[1])",
+        "x * np.int64(x)",
+        "x * math.floor(x[1]) * math.ceil(x[2])",
+        "(frame @ x).sum()",
+        "frame @ x",
+    ],
 )
 def test_unchanged(code):
     check(function(code, np), function(code, np))
@@ -141,12 +150,101 @@ def test_data_and_detach_cut_the_gradient():
         lambda x: np.linalg.inv(np.array([[x[0]]])),
         lambda x: np.isnan(np.asarray(x)),
         lambda x: np.asarray(np.tile(x, 2000)),
+        lambda x: np.array([x[0] * 1j, x[1]]).imag.sum(),
     ],
 )
 @pytest.mark.parametrize("transform", [mg.grad, lambda f: lambda x: mg.jvp(f, (x,), (x,))])
 def test_an_error_names_the_line_and_the_import(f, transform):
     with pytest.raises(TypeError, match=r"(?s)import minigrad.numpy as np.*line \d+: lambda x"):
         transform(f)(X)
+
+
+TRANSFORMS = pytest.mark.parametrize(
+    "run",
+    [
+        lambda f: mg.value_and_grad(f)(X)[0],
+        lambda f: mg.jvp(f, (X,), (X,))[0],
+        lambda f: mg.vmap(mg.value_and_grad(f))(X[None])[0][0],
+    ],
+    ids=["grad", "jvp", "vmap"],
+)
+
+
+def guarded(f):
+    def objective(x):
+        try:
+            return f(x)
+        except Exception:
+            return 1e10 + 0 * x[0]
+
+    return objective
+
+
+@TRANSFORMS
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: math.log(x[0]),
+        lambda x: np.zeros(2).__setitem__(0, x[0]),
+        lambda x: np.zeros(3).__iadd__(x),
+        lambda x: np.asarray(x, float),
+        lambda x: np.i0(x),
+    ],
+)
+def test_a_refusal_stands_even_if_the_function_catches_it(f, run):
+    with pytest.raises(TypeError, match="caught this error"):
+        run(guarded(f))
+
+
+def test_vmap_refuses_a_branch_even_if_the_function_catches_that():
+    with pytest.raises(mg.TraceError, match="caught this error"):
+        mg.vmap(guarded(lambda x: max(x[0], 1)))(A)
+
+
+@TRANSFORMS
+def test_the_function_may_catch_errors_of_its_own(run):
+    assert run(guarded(lambda x: np.linalg.cholesky(-np.diag(x)))) == 1e10
+
+
+TABLE = pd.DataFrame({"a": [3.0, 1, 2, 7], "b": [0.5, 4, 2, 1]})
+SORTED = TABLE.sort_values("a")
+
+
+@TRANSFORMS
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (TABLE.a - x[0] * TABLE.b).std(),
+        lambda x: np.exp(x[0] * TABLE.b)[TABLE.a > 1].var(),
+        lambda x: ((TABLE * x[:2]).mean() ** 2).sum(),
+        lambda x: np.sum(x[0] * TABLE.a * SORTED.b),
+        lambda x: (x[0] * SORTED.a)[0],
+    ],
+)
+def test_what_pandas_would_compute_otherwise_is_refused(f, run):
+    with pytest.raises(TypeError, match=r"(?s)to_numpy.*line \d+: lambda x"):
+        run(f)
+
+
+@TRANSFORMS
+def test_an_error_of_pandas_gets_the_remedy(run):
+    with pytest.raises(TypeError, match="to_numpy"):
+        run(lambda x: (TABLE @ x[:2]).mean())
+
+
+@TRANSFORMS
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: ((TABLE.a - x[0] * TABLE.b) ** 2).mean() + (x[1] * TABLE.a)[2],
+        lambda x: (TABLE.a - x[0] * TABLE.b).std(ddof=1) + np.std(x[1] * TABLE.a),
+        lambda x: ((TABLE * x[:2]).mean(axis=0) ** 2).sum(),
+        lambda x: sum((x[0] * part.a - part.b).sum() for _, part in TABLE.groupby([0, 1, 0, 1])),
+        lambda x: (x[1] * SORTED.a - SORTED.b).max() * x[0],
+    ],
+)
+def test_pandas_columns_are_operands(f, run):
+    assert_allclose(run(f), f(X))
 
 
 def test_a_write_through_asarray_is_not_lost():
