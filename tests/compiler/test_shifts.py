@@ -71,6 +71,14 @@ def test_shifts_and_their_gradients(shift, shape):
     agree(mg.grad(loss), u)
 
 
+@pytest.mark.skipif(machine.host().vector_bytes < 64, reason="the other tests do the same")
+@pytest.mark.parametrize(("shift", "shape"), [*CASES[::3], (five_points, (34, 37))])
+def test_without_mask_registers_edges_and_interior_agree(shift, shape, monkeypatch):
+    narrow = machine.Target(machine.host().triple, "x86-64-v3", "", 32, 16)
+    monkeypatch.setattr(machine, "host", lambda: narrow)
+    test_shifts_and_their_gradients(shift, shape)
+
+
 def test_what_lies_outside_a_piece_does_not_leak():
     u = np.linspace(1, 2, 64)
     u[[0, -1]] = np.nan, np.inf

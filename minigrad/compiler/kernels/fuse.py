@@ -181,8 +181,9 @@ def _describe(
     padded = [view.strides + (0,) * (rank + len(depth) - len(view.shape)) for view in views]
     shape, outer = merge_axes(shape, [strides[:rank] for strides in padded])
     merged, inner = merge_axes(depth, [strides[rank:] for strides in padded])
+    shifts = any(member.op == "masked" for member in members)
     operands = [
-        Operand(view.dtype, a + b)
+        Operand(view.dtype, a + b, usually=_usual(view) if shifts else None)
         if view.index is None
         else Operand(view.dtype, a + b, views[view.index], view.memory.size > LARGE_TABLE)
         for view, a, b in zip(views, outer, inner)
@@ -190,3 +191,8 @@ def _describe(
     accumulate = type(last) is Map and last.accumulate
     kernel = Kernel(shape, merged, (*operands,), (*body,), (*stores,), reduction, accumulate)
     return kernel, list(views)
+
+
+def _usual(view: View) -> bool | None:
+    mask = view.memory.constant
+    return bool(mask.mean() > 0.5) if mask is not None and mask.dtype == bool else None

@@ -44,7 +44,7 @@ from .access import (
 from .elementary import FORMS
 from .machine import Target
 from .tiles import pack_function, tile_function
-from .vector import BYTE, INT, Function, Index, Module, Vector, least, where
+from .vector import BOOL, BYTE, INT, Function, Index, Module, Vector, least, where
 
 ROWS_AHEAD, MOST_LINES = 16, 16  # how far ahead a table's rows are fetched, and how much of each
 
@@ -73,7 +73,7 @@ def module(
             function, units = registers.function(kernel, target), registers.units(kernel, target)
             routine = Routine([function], units, registers.cycles(kernel))
         else:
-            routine = KernelWriter(kernel, best_tiling(kernel, target)).write()
+            routine = KernelWriter(kernel, best_tiling(kernel, target), target).write()
         words = [unit.define(w) if isinstance(w, Function) else w for w in routine.words]
         routines.append(routine._replace(words=words))
     return unit, routines
@@ -86,7 +86,7 @@ def block_bytes(kernel: Kernel, tiling: Tiling) -> int:
 
 
 class KernelWriter(Writer):
-    def __init__(self, kernel: Kernel, tiling: Tiling) -> None:
+    def __init__(self, kernel: Kernel, tiling: Tiling, target: Target) -> None:
         super().__init__(kernel, tiling)
         self.words: list[int | Function] = []
         self.height, self.width = size(kernel, self.row_axis), size(kernel, self.column_axis)
@@ -100,6 +100,12 @@ class KernelWriter(Writer):
             and not stride(kernel.operands[operand.offsets], self.column_axis)
             and stride(kernel.operands[operand.offsets], self.row_axis)
         ]
+        masks_cost = target.vector_bytes < 64 and tiling.inner_axis is None  # not with AVX-512
+        self.usual = {
+            i: mask.usually
+            for i, mask in enumerate(kernel.operands)
+            if masks_cost and mask.usually is not None and stride(mask, self.column_axis) in (0, 1)
+        }
         # The last tile is narrower. If it may, it is pulled back to hold whole vectors.
         rest = (self.width - 1) % self.columns + 1
         self.last_width = min(self.width, rest + -rest % self.lanes) if self.overlaps else rest
@@ -312,11 +318,27 @@ class KernelWriter(Writer):
         self.code.do(f"call void {function}(ptr {result}, {depth}, ptr {', ptr '.join(sources)})")
 
     def epilogue(self, pointers: Pointers, scratch: str, lanes: int) -> None:
-        """Run the body on one vector. All loads come first, so an update may be in place."""
+        """Run the body on one vector. Away from a stencil's edges, its masks are constants."""
+        code, body = self.code, partial(self.body, pointers, scratch, lanes)
+        tests = []
+        for i, truth in self.usual.items():
+            n = lanes if stride(self.kernel.operands[i], self.column_axis) else 1
+            found = code.emit(f"load i{8 * n}, ptr {pointers[i]}, align 1")
+            wanted = int.from_bytes(bytes([truth] * n), "little")
+            tests.append(code.value(f"icmp eq i{8 * n} {found}, {wanted}", BOOL))
+        if tests:
+            code.if_all(tests, partial(body, self.usual), partial(body, {}))
+        else:
+            body({})
+
+    def body(self, pointers: Pointers, scratch: str, lanes: int, known: dict[int, bool]) -> None:
+        """All loads come first, so an update may be in place."""
         axis, inner_axis, values = self.column_axis, self.tiling.inner_axis, []
         for op, dtype, arguments in self.kernel.body:
             if op == "reduce":
                 values.append(load(self.code, scratch, dtype, [*range(lanes)]))
+            elif op == "load" and arguments[0] in known:
+                values.append(self.code.constant(known[arguments[0]], dtype, lanes))
             elif op == "load" and arguments[0] in self.scalars:
                 scalar, n = self.scalars[arguments[0]], lanes * size(self.kernel, inner_axis)
                 values.append(scalar if scalar.lanes == n else scalar.shuffle([0] * n))

@@ -284,6 +284,17 @@ class Code:
         elif condition:
             body()
 
+    def if_all(
+        self, tests: list[Vector], usual: Callable[[], Any], rare: Callable[[], Any]
+    ) -> None:
+        label, odds = f"rare{len(self.lines)}", '!prof !{!"branch_weights", i32 99, i32 1}'
+        for i, test in enumerate(tests):
+            self.start(f"{label}.{i}", f"br {test}, label %{label}.{i}, label %{label}, {odds}")
+        usual()
+        self.start(label, f"br label %{label}.end")
+        rare()
+        self.start(f"{label}.end", f"br label %{label}.end")
+
     def unless_all(self, usual: Vector, result: Vector, rare: Callable[[], Vector]) -> Vector:
         """`result` in the lanes that are `usual`. `rare()` runs only if there are others."""
         before = self.block

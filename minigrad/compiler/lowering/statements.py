@@ -106,6 +106,7 @@ class Operand(NamedTuple):
     strides: Shape
     offsets: int | None = None  # the operand that holds this one's index
     is_large: bool = False  # its index picks from more memory than a core's caches hold
+    usually: bool | None = None  # what nearly all of it is, if it is the mask of a shift
 
 
 class Kernel(NamedTuple):
