@@ -34,6 +34,17 @@ def test_small_matrices_and_stacks_of_them(a, b):
     agrees(everything, rng.normal(size=a), rng.normal(size=b), tolerance=1e-8)
 
 
+@pytest.mark.parametrize(("n", "right"), [(9, (2, 9, 3)), (16, (16, 1)), (29, (29, 5))])
+def test_a_lone_matrix_of_more_rows_is_done_in_a_loop(n, right):
+    a, b = rng.normal(size=(n, n)), rng.normal(size=right)
+    a[0, 0] = 1e-3
+    agrees(everything, a, b, tolerance=1e-7)
+    agrees(lambda a: tuple(slogdet(a[::-1] * np.sign(np.arange(n)))), a)
+    for function, message in [(inv, "Singular matrix"), (cholesky, "not positive definite")]:
+        with pytest.raises(LinAlgError, match=message):
+            mg.jit(lambda a: function(a * np.sign(np.arange(n))))(a)  # noqa: B023
+
+
 @pytest.mark.parametrize("mode", ["reduced", "complete"])
 @pytest.mark.parametrize("shape", [(5, 2), (2, 4), (9, 3, 3)])
 def test_qr_has_lapacks_signs(shape, mode):

@@ -7,7 +7,7 @@ is more arithmetic, but all steps have the same shapes, and so share their machi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from ...transforms.scanning import scan
 
 # LAPACK is worth the trip only for matrices of more rows, that take more updates of an element.
 FEW_ROWS, FEW_UPDATES = 6, 16**3
+MOST_ROWS = 32  # of a lone matrix, which is done in a loop
 BLOCK, IN_CACHE = 8, 2**19  # rows of a larger triangle that are taken together, and its elements
 
 _require = partial(check, error=np.linalg.LinAlgError)
@@ -40,24 +41,45 @@ def _row_numbers(a: Array) -> np.ndarray:
     return np.arange(len(a)).reshape(-1, *[1] * (a.ndim - 2))
 
 
-def _chosen_row(a: Array, chosen: Array) -> Array:
-    return np.where(chosen[:, None], a, 0).sum(0)
+def _each_row(
+    step: Callable[..., Any], carry: Any, n: int, loops: bool, reverse: bool = False
+) -> Any:
+    """The stacked results of `carry, results = step(carry, k)`, by a scan or written out."""
+    if loops:
+        return scan(step, carry, np.arange(n), reverse=reverse)[1]
+    found: list[Any] = [None] * n
+    for k in range(n)[:: -1 if reverse else 1]:
+        carry, found[k] = step(carry, k)
+    return [np.stack(parts) for parts in zip(*found)]
 
 
-def _eliminate(a: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+def _eliminate(a: Array, b: Array) -> list[Array]:
     """Gaussian elimination with partial pivoting, in which rows are marked instead of swapped.
 
-    Each step gives masks of the rows left and of the one chosen, that row, and the multiples of it
-    that the others lose.
+    Gives the chosen rows of `a` and of `b`, and the pivots with the signs that swaps would add.
     """
-    numbers, left = _row_numbers(a), np.ones(a.shape[1:], bool)
-    for k in range(len(a)):
-        is_last = k == len(a) - 1
-        chosen = left if is_last else numbers == np.where(left, abs(a[:, k]), -1).argmax(0)
-        row = _chosen_row(a, chosen)
-        multiples = a[:, k] / np.where(row[k] == 0, 1, row[k])
-        yield left, chosen, row, multiples
-        a, left = a - multiples[:, None] * row, left & ~chosen
+    n, numbers = len(a), _row_numbers(a)
+    loops = a.ndim == 2 and n > BLOCK
+    if loops:  # whole vectors are quicker to update in place
+        a = np.pad(a, ((0, 0), (0, -n % BLOCK)))
+
+    def step(carry: Any, k: Any) -> Any:
+        a, b, left = carry
+        column, is_last = a[:, k], not loops and k == n - 1
+        place = np.where(left, abs(column), -1).argmax(0)
+        chosen = left if is_last else numbers == place
+        if loops:
+            row, right, pivot = a[place], b[place], column[place]
+        else:
+            row, right = (np.where(chosen[:, None], x, 0).sum(0) for x in (a, b))
+            pivot = row[k]
+        # To move the chosen row to the top is to swap it with each one that is left above it.
+        is_odd = not is_last and (left & (numbers < place)).sum(0) & 1
+        multiples = (column / np.where(pivot == 0, 1, pivot))[:, None]
+        following = a - multiples * row, b - multiples * right, left & ~chosen
+        return following, (row[:n], right, np.where(is_odd, -pivot, pivot))
+
+    return _each_row(step, (a, b, np.ones((n, *a.shape[2:]), bool)), n, loops)
 
 
 def _nonsingular(triangle: Array, b: Array) -> Array:
@@ -65,11 +87,11 @@ def _nonsingular(triangle: Array, b: Array) -> Array:
 
 
 def _substitute(a: Array, b: Array, lower: bool) -> Array:
-    x = {}
-    for k in range(len(a))[:: 1 if lower else -1]:
-        x[k] = b[k] / a[k, k]
-        b = b - a[:, k, None] * x[k]
-    return np.stack([x[k] for k in sorted(x)])
+    def step(b: Array, k: Any) -> Any:
+        x = b[k] / a[k, k]
+        return b - a[:, k, None] * x, (x,)
+
+    return _each_row(step, b, len(a), len(a) > 2 * BLOCK, reverse=not lower)[0]
 
 
 def _substitute_by_blocks(a: Array, b: Array, lower: bool) -> Array:
@@ -95,12 +117,7 @@ def _substitute_by_blocks(a: Array, b: Array, lower: bool) -> Array:
 def solve(a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return solve(a, b[:, None])[..., 0]
-    (a, b), upper, right = _stacks_last(a, b), [], []
-    for _, chosen, row, multiples in _eliminate(a):
-        upper.append(row)
-        right.append(_chosen_row(b, chosen))
-        b = b - multiples[:, None] * right[-1]
-    a, b = np.stack(upper), np.stack(right)
+    a, b, _ = _eliminate(*_stacks_last(a, b))
     return _stacks_first(_substitute(a, _nonsingular(a, b), lower=False))
 
 
@@ -114,12 +131,8 @@ def solve_triangular(a: Array, b: Array, lower: bool) -> Array:
 
 
 def slogdet(a: Array) -> tuple[Array, Array]:
-    (a,), pivots = _stacks_last(a), []
-    for k, (left, chosen, row, _) in enumerate(_eliminate(a)):
-        # To move the chosen row to the top is to swap it with each one that is left above it.
-        swaps = (left & (_row_numbers(a) < (chosen * _row_numbers(a)).sum(0))).sum(0)
-        pivots.append(np.where(swaps & 1, -row[k], row[k]))
-    signed = np.stack(pivots)
+    (a,) = _stacks_last(a)
+    _, _, signed = _eliminate(a, a[:, :1])
     sign = np.where(np.any(signed == 0, 0), 0.0, 1.0 - 2 * ((signed < 0).sum(0) & 1))
     return sign, np.where(sign == 0, -np.inf, np.log(abs(signed)).sum(0))
 
@@ -139,20 +152,23 @@ def cofactors(a: Array, determinant: Array) -> Array:
 
 
 def cholesky(a: Array) -> Array:
-    (a,), columns = _stacks_last(a), []
-    numbers, failed = _row_numbers(a), False
-    for k in range(len(a)):
-        root, failed = np.sqrt(a[k, k]), failed | (a[k, k] <= 0)
-        columns.append(np.where(numbers > k, a[:, k] / root, np.where(numbers == k, root, 0)))
-        a = a - columns[k][:, None] * columns[k]
-    lower = _stacks_first(np.stack(columns, 1))
+    (a,) = _stacks_last(a)
+    numbers = _row_numbers(a)
+
+    def step(a: Array, k: Any) -> Any:
+        square, root = a[k, k], np.sqrt(a[k, k])
+        column = np.where(numbers > k, a[:, k] / root, np.where(numbers == k, root, 0))
+        return a - column[:, None] * column, (column, square <= 0)
+
+    columns, failed = _each_row(step, a, len(a), len(a) > 2 * BLOCK)
+    lower = _stacks_first(columns).mT
     return _require(lower, ~np.any(failed), message="Matrix is not positive definite")
 
 
 def qr(a: Array, mode: str) -> Any:
     """By Householder's reflections, with LAPACK's signs."""
     (m, n), (r,) = a.shape[-2:], _stacks_last(a)
-    if not 1 < m <= 2 * FEW_ROWS:
+    if not (1 < m <= 2 * FEW_ROWS and _is_small(a)):
         return NotImplemented
     numbers = _row_numbers(r)
     back = np.broadcast_to(numbers[:, None] == numbers, (m, m, *r.shape[2:]))  # becomes q.T
@@ -173,7 +189,11 @@ def _is_small(a: Array) -> bool:
 
 
 def _if_small(recipe: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, *rest, **params: recipe(a, *rest, **params) if _is_small(a) else NotImplemented
+    def limited(a: Array, *rest: Array, **params: Any) -> Any:
+        is_lone = all(x.ndim <= 2 and max(x.shape) <= MOST_ROWS for x in (a, *rest))
+        return recipe(a, *rest, **params) if is_lone or _is_small(a) else NotImplemented
+
+    return limited
 
 
 RECIPES: dict[Any, Callable[..., Any]] = {
@@ -183,7 +203,7 @@ RECIPES: dict[Any, Callable[..., Any]] = {
     linalg.slogdet: _if_small(slogdet),
     linalg.det: _if_small(det),
     linalg.cofactors: cofactors,
-    factorizations.qr: _if_small(qr),
+    factorizations.qr: qr,
     factorizations.cholesky: _if_small(cholesky),
 }
 RAISING = {linalg.solve, linalg.inv, linalg.solve_triangular, factorizations.cholesky}

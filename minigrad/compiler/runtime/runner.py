@@ -75,6 +75,7 @@ class Runner:
 
         self._stack_of = list(range(slots))  # the slot whose array each slot points into
         self._calls: dict[int, Call] = {}  # by where their rows start
+        self._in_arena: dict[View, np.ndarray] = {}  # made for calls, and kept since it never moves
         self._table, cycles = self._lay_out(plan.steps, routines)
         self._pacer = Pacer(cycles) if self.threads > 1 else None
 
@@ -182,6 +183,8 @@ class Runner:
         self._context[driver.POSITION] += HEAD * 8
 
     def _array(self, view: View) -> np.ndarray:
+        if (array := self._in_arena.get(view)) is not None:
+            return array
         (slot, offset), dtype = _place(view), view.memory.dtype
         stack = self._stack_of[slot]
         owner = self._arrays[stack]
@@ -189,7 +192,8 @@ class Runner:
             return np.empty(view.shape, dtype)
         offset += self._slots[slot] - self._slots[stack]
         strides = [stride * dtype.itemsize for stride in view.strides]
-        return np.ndarray(view.shape, dtype, owner, offset, strides)
+        array = np.ndarray(view.shape, dtype, owner, offset, strides)
+        return array if slot else self._in_arena.setdefault(view, array)
 
 
 def _threads(routine: Routine, limit: int) -> int:
