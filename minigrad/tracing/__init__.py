@@ -2,7 +2,7 @@
 
 from ..frames import users_line
 from . import trees
-from .program import Equation, Loop, Program, Var, reached_in_loop, recomputed
+from .program import Equation, Loop, Program, Var, reached_in_loop, recomputed, variables
 from .trace import OnGpu, Trace, Traced, peek
 from .tracer import (
     NUMBERS,
@@ -40,4 +40,5 @@ __all__ = [
     "running",
     "trees",
     "users_line",
+    "variables",
 ]

@@ -130,7 +130,7 @@ class Program:
 
         Loops lose the arguments and results that nobody needs.
         """
-        needed, kept = {atom for atom in self.outputs if type(atom) is Var}, []
+        needed, kept = set(variables(self.outputs)), []
         for equation in reversed(self.equations):
             if isinstance(equation.op, Loop):
                 equation = _pruned_loop(equation, needed, also)
@@ -139,8 +139,25 @@ class Program:
             elif needed.isdisjoint(equation.results) and not also(equation):
                 continue
             kept.append(equation)
-            needed.update([atom for atom in equation.args if type(atom) is Var])
+            needed.update(variables(equation.args))
         return replace(self, equations=kept[::-1])
+
+    def split(self, fixed: int, can_move: Callable[[Equation], bool]) -> tuple[Program, Program]:
+        """Of a loop's body: the work that needs only its first `fixed` inputs, and the rest.
+
+        The rest takes the outputs of that work in place of those inputs.
+        """
+        known, early, late = dict.fromkeys(self.inputs[:fixed]), [], []
+        for equation in self.equations:
+            if can_move(equation) and all(x in known for x in variables(equation.args)):
+                known.update(dict.fromkeys(equation.results))
+                early.append(equation)
+            else:
+                late.append(equation)
+        read = set(variables([*self.outputs, *[x for equation in late for x in equation.args]]))
+        passed = [var for var in known if var in read]
+        rest = replace(self, inputs=[*passed, *self.inputs[fixed:]], equations=late)
+        return Program(self.inputs[:fixed], early, passed), rest
 
     def any(self, test: Callable[[Equation], bool]) -> bool:
         """Whether `test` holds for an equation, here or within a loop."""
@@ -163,6 +180,10 @@ class Program:
 
     def __str__(self) -> str:
         return "\n".join(_lines(self, {}))
+
+
+def variables(atoms: Sequence[Atom]) -> list[Var]:
+    return [atom for atom in atoms if type(atom) is Var]
 
 
 def reached_in_loop(
@@ -197,7 +218,7 @@ def _pruned_loop(loop: Equation, needed: set[Var], also: Callable[[Equation], bo
     while True:  # a carried value that the body reads must be computed for the next step
         part = replace(body, outputs=_chosen(body.outputs, wanted)).pruned(also)
         atoms = [*part.outputs, *[atom for equation in part.equations for atom in equation.args]]
-        read = {atom for atom in atoms if type(atom) is Var}
+        read = set(variables(atoms))
         used = [var in read for var in body.inputs]
         carry = [a or b for a, b in zip(wanted[:carried], used[fixed:])]
         if carry == wanted[:carried]:

@@ -11,7 +11,18 @@ from .. import random
 from ..arrays import Array, as_array
 from ..core import DATA, GRAD, Primitive, Value, held, node, read, write
 from ..ops.arithmetic import copy
-from ..tracing import Loop, Program, Trace, Var, example_of, is_number, number, refusal, trees
+from ..tracing import (
+    Equation,
+    Loop,
+    Program,
+    Trace,
+    Var,
+    example_of,
+    is_number,
+    number,
+    refusal,
+    trees,
+)
 from ..tracing.guards import changing_nothing
 from ..tracing.trees import Tree
 from .ancestors import KEEPS_PARAMETER, keeps_a_parameter
@@ -141,8 +152,13 @@ def run_traced(
         trace.equations,
         [*outputs[: len(init)], *state.outputs, *outputs[len(init) :], *history],
     )
-    args = [*fixed.values(), *start, *state.before(), *xs]
-    found = op(*args, body=body, fixed=len(fixed), carried=len(carried), **params)
+    constants = list(fixed.values())
+    if not op.steered and any(map(needs_grad, constants)):
+        # Done before the loop, such work as `softplus(W)` is also differentiated only once.
+        early, body = body.split(len(constants), _is_repeatable)
+        constants = early(*constants)
+    args = [*constants, *start, *state.before(), *xs]
+    found = op(*args, body=body, fixed=len(constants), carried=len(carried), **params)
     state.assign(found[len(init) : len(carried)])
     results = [*found[: len(init)], *found[len(carried) : len(found) - len(history)]]
     results = [kind.coming_out(x) for kind, x in zip(kinds + y_kinds, results)]
@@ -152,6 +168,11 @@ def run_traced(
             for kind, x in zip(kinds + y_kinds, results)
         ]
     return results[: len(init)], results[len(init) :]
+
+
+def _is_repeatable(equation: Equation) -> bool:
+    """A user's primitive may give another result each time, also within a loop."""
+    return not Program([], [equation], []).any(lambda part: part.op.foreign)
 
 
 class _State:

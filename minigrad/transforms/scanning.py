@@ -151,7 +151,8 @@ class _Scan(LoopPrimitive):
             return (stop, usage.earlier(flags), totals, g_carry), g_x
 
         g_last = list(map(zeros, init, g, usage.ever))
-        start = init[: self.steered], usage.flags, list(map(zeros, constants)), g_last
+        totals = [zeros(x, used=used) for x, used in zip(constants, usage.constants)]
+        start = init[: self.steered], usage.flags, totals, g_last
         rows, back = (history, xs, list(g[carried:])), not params["reverse"]
         (*_, totals, g_init), g_xs = _scan(self, step, start, rows, params["length"], back)
         return [*totals, *g_init, *g_xs]

@@ -33,7 +33,7 @@ _straight_through = Primitive(
 
 
 class Usage:
-    """Which of a scan's carried values its gradient reaches, given which results have a seed.
+    """Which of a scan's constants and carried values its gradient reaches, from these seeds.
 
     `body` is the scan's, with a further input for each of the `flags` that the last step has.
     """
@@ -48,6 +48,7 @@ class Usage:
             steps.append(seeded)
             seeded = self._ys | {i for i, fed in enumerate(self._feeds) if fed & seeded}
         self.ever = [any(i in step for step in steps) for i in range(carried)]
+        self.constants = [any(sources[x] & step for step in steps) for x in body.inputs[:fixed]]
 
         flags, equations = [Var((), np.dtype(bool)) for _ in range(carried)], []
         varying = set(body.inputs[fixed:])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 from minigrad.compiler.llvm import machine
 from minigrad.compiler.lowering.lower import lower
-from minigrad.compiler.lowering.statements import Loop, Reduce
+from minigrad.compiler.lowering.statements import Call, Loop, Reduce, targets
 from minigrad.compiler.runtime.runner import Runner
 from minigrad.tracing.capture import capture
 from minigrad.tracing.trees import leaves
@@ -17,6 +17,8 @@ OPERATIONS = [
     lambda a, b, w, table, i: np.tanh(a @ w) + b,
     lambda a, b, w, table, i: np.sin(w @ a),
     lambda a, b, w, table, i: (np.stack([a, b]) @ w.T).sum(0) / 2,
+    lambda a, b, w, table, i: (mg.softmax(w) @ np.where(w > 0, w, 0) / 2) @ a,
+    lambda a, b, w, table, i: ((w[:2, None] * w) @ a).sum(0) / np.linalg.norm(w),
     lambda a, b, w, table, i: a * b / (1 + b * b),
     lambda a, b, w, table, i: a * table[i],
     lambda a, b, w, table, i: a + table[np.stack([i, 1 - i])].sum(0),
@@ -93,6 +95,38 @@ def test_a_recurrence_keeps_only_the_products_that_wait_for_the_carry():
 
     assert products(lambda step: step) == [1, 1]
     assert products(mg.checkpoint) == [2, 3]  # both again, and the carry's gradient
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda w, h, dt: w @ h,
+        lambda w, h, dt: h @ (mg.softplus(w) * np.tri(20)),
+        lambda w, h, dt: dt / 2 * (w / np.linalg.norm(w)).T @ (w @ h),
+    ],
+)
+def test_no_step_of_a_gradient_makes_a_matrix(product):
+    def f(w, xs, dt):
+        return mg.scan(lambda h, x: (np.tanh(product(w, h, dt) + x), None), xs[0], xs)[0].sum()
+
+    w, xs = np.random.default_rng(0).normal(size=(2, 20, 20)).astype("float32") / 5
+    loops = loops_of(mg.grad(f), w, xs, 0.5)
+    assert len(loops) == 2
+    assert max(view.size for x in loops for s in x.body for view in targets(s)) <= 20
+    assert_allclose(mg.jit(mg.grad(f))(w, xs, 0.5), mg.grad(f)(w, xs, 0.5), 1e-4, 1e-6, strict=True)
+
+
+def test_a_nan_in_unused_work_on_constants_reaches_no_gradient():
+    def f(w, v, xs):
+        return mg.scan(lambda h, x: (np.tanh(h @ w + x), h @ (w @ v)), xs[0], xs)[0].sum()
+
+    assert_compiles_alike(mg.grad(f, (0, 1)), np.eye(3), np.full((3, 3), np.nan), np.ones((4, 3)))
+
+
+def test_a_users_primitive_of_a_constant_stays_in_its_step():
+    same, w = mg.primitive(lambda g, out, x: g)(lambda x: x), mg.Value(np.ones(3))
+    (loop,) = loops_of(lambda h: mg.scan(lambda h, _: (h * same(w), None), h, length=7)[0], w.data)
+    assert any(type(statement) is Call for statement in loop.body)
 
 
 def test_the_gradient_of_a_gather_is_no_array_of_each_step():

@@ -12,11 +12,11 @@ import numpy as np
 from ...arrays import Array
 from ...core import Primitive, switched
 from ...ops import arithmetic, indexing, products, shapes
-from ...tracing import Equation, Loop, Program, Trace, Var
+from ...tracing import Equation, Loop, Program, Trace, Var, variables
 from ...transforms.batching import vmap
 from ...transforms.scanning import partial_scan_op, scan_op
 from ..kernels.unrolling import MOST_ELEMENTS
-from .sharing import MOST_BYTES, Test, is_dear, renamed, variables
+from .sharing import MOST_BYTES, Test, is_dear, renamed
 
 FEW_ROWS = 16  # a product with fewer spends its time on reading the other factor
 FEW_ELEMENTS = 8  # so few leave a vector's lanes empty
@@ -30,21 +30,18 @@ scatter_add = Primitive(
 
 def hoisted(loop: Equation, may_raise: Test) -> list[Equation]:
     """The equations that need neither the carry nor a row go before the loop."""
-    body, fixed = loop.params["body"], loop.params["fixed"]
-    before = list(map(_converted, loop.args, body.inputs[:fixed]))
-    outside = {var: node.results[0] for var, node in zip(body.inputs, before)}
-    staying, made = [], list[Var]()
-    for node in body.equations:
-        if _can_move(node, may_raise) and all(x in outside for x in variables(node.args)):
-            results = tuple(Var(var.shape, var.dtype) for var in node.results)
-            before.append(node._replace(args=renamed(node.args, outside), results=results))
-            outside.update(zip(node.results, results))
-            made += node.results
-        else:
-            staying.append(node)
-    body = replace(body, inputs=[*made, *body.inputs], equations=staying)
-    params = loop.params | {"body": body, "fixed": fixed + len(made)}
-    return [*before, loop._replace(args=[*renamed(made, outside), *loop.args], params=params)]
+    fixed = loop.params["fixed"]
+    early, body = loop.params["body"].split(fixed, lambda node: _can_move(node, may_raise))
+    before = list(map(_converted, loop.args, early.inputs))
+    outside = {var: node.results[0] for var, node in zip(early.inputs, before)}
+    for node in early.equations:
+        results = tuple(Var(var.shape, var.dtype) for var in node.results)
+        before.append(node._replace(args=renamed(node.args, outside), results=results))
+        outside.update(zip(node.results, results))
+    given = dict(zip(early.inputs, loop.args))
+    args = [*renamed(early.outputs, outside | given), *loop.args[fixed:]]
+    params = loop.params | {"body": body, "fixed": len(early.outputs)}
+    return [*before, loop._replace(args=args, params=params)]
 
 
 def batched(loop: Equation, may_raise: Test) -> list[Equation]:
@@ -189,12 +186,10 @@ class _Mover:
         only_places = node.op in (shapes.transpose, shapes.reshape, indexing.scatter)
         if only_places or (node.op is arithmetic.add and sizes == [term.shape] * 2):
             return "linear"
-        if term.ndim == 2 and sum(x.size for x in node.args) < 2 * term.size:
-            if node.op is products.matmul and len(sizes[0]) == len(sizes[1]) == 2:
-                return "product"
-            if node.op is arithmetic.multiply and sizes == [(term.shape[0], 1), (1, term.shape[1])]:
-                return "product"
-        return ""
+        factors = sum(x.size for x in node.args)
+        if node.op is products.matmul and len(sizes[0]) == len(sizes[1]) == 2:
+            return "product" * (factors < 2 * term.size)
+        return "outer" * (node.op is arithmetic.multiply and 2 * factors < term.size)
 
     def _leaves(self, term: Var) -> list[Var]:
         """The terms that it is a sum of, but for their places."""
@@ -216,7 +211,7 @@ class _Mover:
 
     def _summed(self, term: Var) -> Array:
         kind = self._kind(term)
-        if not kind:
+        if kind in ("", "outer"):  # the lowering sums a product without making it
             return self._stacked([term])[0].sum(0)
         node = self.makers[term]
         if kind == "linear":

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core import stop_gradient
 from ...ops import arithmetic, checks, indexing, products
-from ...tracing import Equation, Loop, Program, Var
+from ...tracing import Equation, Loop, Program, Var, variables
 from ...transforms.scanning import bounded_scan_op, scan_op
 from ..llvm.elementary import FORMS
 
@@ -124,10 +124,6 @@ def is_dear(node: Equation, may_raise: Test) -> bool:
     if node.op.name in FORMS:
         return FORMS[node.op.name].cycles >= DEAR
     return may_raise(node) and not node.op.linear  # a factorization, or a trip to NumPy
-
-
-def variables(atoms: Sequence[Any]) -> list[Var]:
-    return [atom for atom in atoms if type(atom) is Var]
 
 
 def renamed(atoms: Sequence[Any], names: dict[Var, Any]) -> list[Any]:
