@@ -1,6 +1,7 @@
 """`scipy.integrate`, with an `odeint` and a `solve_ivp` that have derivatives."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from scipy.optimize import OptimizeResult
 
 from ..arrays import Array, ArrayLike
 from ..core import Interpreter, Primitive, next_birth, switched
-from ..ops.arithmetic import detached, inexact
+from ..ops.arithmetic import detached
 from ..ops.checks import bare, check, unsupported
 from ..ops.selection import take
 from ..ops.singularities import needs_grad
@@ -139,6 +140,19 @@ def _by_bursts(solver: Solver, start: Progress, targets: Array, steps: int) -> A
     return ys[arrivals]
 
 
+class NotPlain(Exception):
+    """The function has begun to use a `Value`, so SciPy's solver must give way to ours."""
+
+
+def _while_plain(func: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        if not is_plain(found := func(*args)):
+            raise NotPlain
+        return found
+
+    return call
+
+
 def odeint(
     func: Callable[..., Any],
     y0: Any,
@@ -172,7 +186,7 @@ def odeint(
 
     def slope(y: Array, t: Array, args: Any = args) -> Array:
         found = func(t, y, *args) if tfirst else func(y, t, *args)
-        found = in_float64(found)
+        found = in_float64(found).copy()  # func may fill the same array each time
         if found.size != y.size:
             raise ValueError(f"func gives {found.size} slopes for the {y.size} elements of y0.")
         return found if found.shape == y.shape else found.reshape(y.shape)
@@ -182,7 +196,8 @@ def odeint(
         raise ValueError(f"y0 and t must be vectors, not of shapes {y0.shape} and {t.shape}.")
     first = Point(y0, slope(y0.copy(), t[0]))
     if is_plain(first, t, args):
-        return _scipys.odeint(**given)
+        with suppress(NotPlain):
+            return _scipys.odeint(**given | {"func": _while_plain(func)})
     for name in ("full_output", "tcrit", "hmin", "ixpr", "printmessg"):
         if given[name] is not None and (name == "tcrit" or given[name]):
             raise unsupported(f"odeint with {name}=")
@@ -232,10 +247,9 @@ def solve_ivp(
     With nothing to differentiate it is SciPy's. Otherwise `odeint` solves it, for any `method`.
     """
     given, (start, end) = dict(locals()), t_span
-    state, more = inexact(y0).copy(), () if args is None else tuple(args)
-    first = fun(start, state[:, None] if vectorized else state, *more)
-    if is_plain(first, t_span, y0, t_eval, more):
-        return _scipys.solve_ivp(**given.pop("options"), **given)
+    if is_plain(t_span, y0, t_eval, args):
+        with suppress(NotPlain):
+            return _scipys.solve_ivp(**given.pop("options"), **given | {"fun": _while_plain(fun)})
     for name in ("dense_output", "events", "vectorized"):
         if given[name]:
             raise unsupported(f"solve_ivp with {name}=")
@@ -245,7 +259,9 @@ def solve_ivp(
     check(_numbers(t), (t - start) * (end - t) >= 0, message="t_eval holds {}, outside t_span.")
     rtol, atol = options.get("rtol", 1e-3), options.get("atol", 1e-6)
     steps = {"h0": options.get("first_step") or 0.0, "hmax": options.get("max_step", 0.0)}
-    y = odeint(fun, y0, times, more, rtol=rtol, atol=atol, tfirst=True, **steps)
+    y = odeint(
+        fun, y0, times, () if args is None else args, rtol=rtol, atol=atol, tfirst=True, **steps
+    )
     return OptimizeResult(t=t, y=y[1:].T, success=True, status=0, message="It reached each time.")
 
 

@@ -7,6 +7,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose
 
 import minigrad as mg
+import minigrad.numpy as mnp
 from minigrad.scipy.integrate import odeint, solve_ivp
 
 both = pytest.mark.parametrize("transform", [lambda f: f, mg.jit], ids=["eager", "jit"])
@@ -133,4 +134,32 @@ def test_solve_ivp_is_scipys_on_plain_arrays_and_refuses_what_it_lacks():
     with pytest.raises(TypeError, match="events="):
         mg.grad(end)(0.5, t_eval=[1], events=lambda t, y: y[0])
     with pytest.raises(ValueError, match="outside t_span"):
-        mg.grad(end)(0.5, t_eval=[2])
+        mg.grad(lambda t: end(0.5, t_eval=[t]))(2.0)
+
+
+def test_a_function_that_fills_one_array_each_time():
+    def end(rate):
+        out = mnp.zeros(1)
+
+        def slope(y, t):
+            out[0] = -rate * t * y[0]
+            return out
+
+        return odeint(slope, [1], [0, 2])[-1, 0]
+
+    assert_allclose(mg.jvp(end, (0.5,), (1.0,)), [np.exp(-1), -2 * np.exp(-1)], 1e-6)
+    assert_allclose(mg.vmap(end)(np.array([0.5, 1])), np.exp([-1, -2]), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda f: odeint(f, [1], [0, 2], tfirst=True)[-1, 0],
+        lambda f: solve_ivp(f, (0, 2), [1], t_eval=[2], rtol=1e-9, atol=1e-9).y[0, 0],
+    ],
+)
+def test_a_parameter_that_acts_only_later(solve):
+    def end(rate):
+        return solve(lambda t, y: -rate * y if t > 1 else 0 * y)
+
+    assert_allclose(mg.grad(end)(0.5), -np.exp(-0.5), 1e-5)
