@@ -223,6 +223,8 @@ def test_a_rehearsal_advances_no_state_that_the_loss_reaches():
 REFUSED = [
     (Joined, {"X": (A, B[1:])}, r"X\[0\] has 22 rows but X\[1\] has 21"),
     (Joined, {"X": {"a": A, "b": with_gap(B)}}, r"X\['b'\] has NaN in row 17"),
+    (Joined, {"X": (A, 2.0)}, r"X\[1\] must be an array"),
+    (Joined, {"X": [X, X]}, "go in a tuple"),
     (Joined, {"X": (A, B), "y": (y, y)}, "one array of targets"),
     (network, {"X": (A, B)}, "an argument for each"),
     (network, {"X": sparse.csr_array(with_gap(X))}, "NaN in row 17, column 0"),

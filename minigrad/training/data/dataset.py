@@ -19,7 +19,7 @@ UNLIKE_PARTS = (
     "argument for each ({}). If they are rows that differ in length, pad them to one."
 )
 UNEQUAL = "{} has {} rows but {} has {}. Both need the same length: one row a sample."
-NEEDS_ARGUMENTS = " For several inputs, forward needs an argument for each."
+NEEDS_ARGUMENTS = " Several inputs go in a tuple, and forward needs an argument for each."
 UNEQUAL_PARTS = (
     " If they belong together, as a graph's nodes and edges do, keep them whole: give fit the "
     "batches [(X, y)], predict batch_size=None, or export_onnx fixed_shapes=True."
@@ -139,7 +139,9 @@ def _may_be_several(data: Any) -> bool:
     """A tuple of numbers, or of tuples of numbers, is always rows."""
     if not isinstance(data, tuple) or not data:
         return False
-    return not any(_is_number(x) or (isinstance(x, tuple) and not _is_nested(x)) for x in data)
+    if any(isinstance(x, tuple) and not _is_nested(x) for x in data):
+        return False
+    return not any(map(_is_number, data)) or any(getattr(x, "shape", ()) for x in data)
 
 
 def _tables(data: Any, name: str, several: bool) -> Tables:
