@@ -1,6 +1,6 @@
 """An LSTM reads each MNIST digit from left to right. A 1 is a short sequence, and a 0 a long one.
 
-It gets 98.72% of the test digits right, and PyTorch 98.67%: see benchmarks/examples_in_torch.py.
+It gets 98.67% of the test digits right, as PyTorch does: see benchmarks/examples_in_torch.py.
 """
 
 from math import ceil
