@@ -7,6 +7,7 @@ from weakref import ref
 import numpy as np
 
 from ..arrays import Array, ArrayLike
+from ..arrays.precision import memory_order
 from ..core import Primitive, Value, current, node
 
 Step = tuple["Selection", tuple[Array, ...], dict[str, Any]]  # with its index arrays and settings
@@ -82,6 +83,22 @@ def is_contiguous(x: Array) -> bool:
     if x.origin and is_half(x.origin[1]):
         return False
     return type(numbers) is not np.ndarray or numbers.flags.c_contiguous
+
+
+def laid_out_like(root: Array, x: Array) -> Array:
+    """`x`, with its axes in memory as those of `root`, since that decides which views there are."""
+    if root.ndim < 2 or (order := _axes_in_memory(root)) == _axes_in_memory(x):
+        return x
+    ones = [i for i, n in enumerate(x.shape) if n == 1]
+    in_order = x.transpose(ones + order).copy("C")
+    return np.positive(in_order.transpose(np.argsort(ones + order).tolist()))
+
+
+def _axes_in_memory(x: Array) -> list[int]:
+    """Those longer than 1, from the outermost. A broadcast array stands for one in order."""
+    numbers = _numbers(x)
+    is_dense = type(numbers) is np.ndarray and 0 not in numbers.strides
+    return [i for i in (memory_order(numbers) if is_dense else range(x.ndim)) if x.shape[i] != 1]
 
 
 def is_half(path: Path) -> bool:

@@ -66,7 +66,7 @@ def as_value(x: Any) -> Value:
     if isinstance(x, Value) and not x.successor:
         return x
     array = as_array(x)
-    return array if isinstance(array, Value) else node(own(array))
+    return array if isinstance(array, Value) else node(own(array, "K"))
 
 
 def as_results(op: Primitive, inputs: Any, saved: Any, outs: Sequence[Array]) -> list[Value]:
@@ -76,10 +76,10 @@ def as_results(op: Primitive, inputs: Any, saved: Any, outs: Sequence[Array]) ->
     return [node(y, result, (whole,), (y, parts), {"index": i}, scope) for i, y in enumerate(parts)]
 
 
-def own(array: Array) -> Array:
-    """A copy, if anyone could write to `array`."""
+def own(array: Array, order: Any = "C") -> Array:
+    """A copy, if anyone could write to `array`. An argument keeps its order, and so its views."""
     if type(array) is np.ndarray:
-        return array.copy() if array.shape else array[()]
+        return array.copy(order) if array.shape else array[()]
     if isinstance(array, ArrayLike):
         return copy(array) if array.shape or array.views is not None else array
     return array.copy() if is_on_device(array) else array

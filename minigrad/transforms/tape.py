@@ -143,7 +143,7 @@ def _entry(x: Any) -> Value:
             return x if x.primitive is copy else node(read(x), copy, (x,), (read(x),) * 2)
         x = numbers_of(x)
     else:
-        x = own(x)
+        x = own(x, "K")
     # An inner node even so, since `deepcopy` and `jit` take a leaf for something with no graph.
     return node(x, copy, (x,), (x, x), {}, current().scope)
 

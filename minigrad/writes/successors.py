@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import IMPORT, Array, ArrayLike, as_operand, device_of
 from ..core import DATA, FLAG, State, Value, current, held, node, read, switched, write
 from ..ops.arithmetic import copy, detached
-from ..ops.views import Path, constant_like, is_half
+from ..ops.views import Path, constant_like, is_half, laid_out_like
 from ..tracing import Trace, refusal, users_line
 from .log import Log
 
@@ -64,7 +64,7 @@ class Written:
         whole = self.whole
         if self.log:
             with switched(recording=True):
-                whole = _like(root, self.log.read(self.log.places))
+                whole = _like(root, laid_out_like(root, self.log.read(self.log.places)))
         if outer:  # what is computed inside a transform must stay there
             return whole
         _become(root, whole)
@@ -142,7 +142,7 @@ def store(target: Array, path: Path, values: Array) -> None:
         may_wait = not (outer or is_trainable or isinstance(root, State))
         if not (may_wait and _logged(root, path, values)):
             streak = root.successor.streak if root.successor else 0
-            whole = _like(root, _replaced(root, path, values))
+            whole = _like(root, laid_out_like(root, _replaced(root, path, values)))
             streak = (streak + 1) * (may_wait and root.size > LARGE and _is_small(values, root))
             _become(root, whole, streak)
         views, root.views = root.views or {}, {}

@@ -56,6 +56,8 @@ UNCHANGED = [
     "y = np.outer(x, x); d = np.diag(y); e = y.T.diagonal(1); y *= 2; d[:2] * e",
     "y = np.outer(x, x + 1).T; np.einsum('ii->i', y)[:] += x; y",
     "y = x * 1; w = np.lib.stride_tricks.sliding_window_view(y, 2); y[1] *= x[0]; w",
+    "y = np.outer(x, x + 1); y.T[:] = y * 2; y.reshape(-1)[1] = 0; z = -y; z.ravel()[2] = 0; z",
+    "y = np.outer(x, x + 1).T * 1; y[:] = np.outer(x, x); z = -y; z.ravel()[2] = 0; z",
     "y = x * 1; z = y.conj(); z[0] = 0; np.real_if_close(y)[1] *= 2; y",
     "y = x * 1; first = y[..., 0]; first *= x[1]; y *= 2; y * first",
     "y = x * 1; g = np.meshgrid(y, y, copy=False)[0]; h = np.meshgrid(y, y)[1]; y *= y; g * h",

@@ -103,7 +103,7 @@ def close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("seed", [*range(20), 104, 106])
+@pytest.mark.parametrize("seed", [*range(20), 104, 106, 1098, 1103])
 def test_eagerly_and_under_each_transform(seed, way):
     f, (x, direction) = program(seed), point(seed)
     expected = f(x), slope(f, x, direction)
@@ -133,3 +133,10 @@ def test_compiled(seed, way):
     for at in (direction, x):
         value, gradient = compiled(at)
     close((value, np.sum(gradient * direction)), (f(x), slope(f, x, direction)))
+
+
+@pytest.mark.parametrize("seed", range(124, 129))
+def test_an_argument_in_fortran_order_has_numpys_views(seed):
+    f, (x, direction) = program(seed), map(np.asfortranarray, point(seed))
+    close(mg.value_and_grad(f)(x)[0], f(x))
+    close(mg.jvp(f, (x,), (direction,)), (f(x), slope(f, x, direction)))
