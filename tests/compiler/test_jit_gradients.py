@@ -158,3 +158,9 @@ def test_a_step_that_updates_parameters_has_no_gradient():
 
     with pytest.raises(RuntimeError, match="inside the jitted function"):
         step().backward()
+
+
+def test_repeated_indices_add_up_beside_a_pick_of_whole_rows():
+    gradient = mg.jit(mg.grad(lambda w, table, places, rows: (w[places] * table[rows]).sum()))
+    found = gradient(np.ones(2), np.ones((5, 6)), np.zeros((3, 6), int), np.arange(3))
+    np.testing.assert_array_equal(found.data, [18, 0])

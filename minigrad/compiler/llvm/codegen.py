@@ -205,7 +205,8 @@ class KernelWriter(Writer):
     def across(self, width: Index, visit: Callable[[Index, int], None]) -> None:
         """Call `visit(column, lanes)` for each vector in a row of a tile."""
         code, lanes, rest = self.code, self.lanes, self.last_width % self.lanes
-        if self.picked and self.width <= min(self.columns, 8 * lanes):  # reads its index only once
+        # A whole row reads its index only once. But one lane means that the order matters.
+        if self.picked and lanes > 1 and self.width <= min(self.columns, 8 * lanes):
             return visit(0, self.width)
         if self.overlaps and (rest or self.column_axis in self.dynamic_axes):
             last, vectors = width - lanes, (width + (lanes - 1)) // lanes
