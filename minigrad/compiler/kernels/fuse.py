@@ -162,7 +162,7 @@ def _describe(
         return found if view.dtype == dtype else step("cast", dtype, found)
 
     last = members[-1]
-    shape, depth, reduction = last.target.shape, (), ""
+    shape, depth, reduction, term = last.target.shape, (), "", None
     for member in sorted(members, key=lambda member: type(member) is not Reduce):
         target = member.target
         if type(member) is Map and member.op == "masked":
@@ -173,6 +173,7 @@ def _describe(
             computed[target.memory] = step(member.op, target.dtype, *arguments)
         else:
             depth, reduction = member.operands[0].shape[len(shape) :], member.op  # type: ignore[assignment]
+            term = member.term  # type: ignore[union-attr]
             computed[target.memory] = step("reduce", target.dtype, *map(operand, member.operands))
         if member is last or (exported is not None and target.memory in exported):
             stores.append((operand(target), computed[target.memory]))
@@ -190,7 +191,7 @@ def _describe(
     ]
     accumulate = type(last) is Map and last.accumulate
     kernel = Kernel(shape, merged, (*operands,), (*body,), (*stores,), reduction, accumulate)
-    return kernel, list(views)
+    return kernel._replace(term=term), list(views)
 
 
 def _usual(view: View) -> bool | None:

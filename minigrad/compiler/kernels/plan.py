@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..llvm.machine import Target
 from ..lowering.listing import INT
 from ..lowering.memory import ALIGNMENT, Memory, View, fresh, padded
 from ..lowering.statements import Block, Call, Kernel, Loop, Map, Row, Statement, Unrolled, targets
+from .chunks import in_chunks
 from .fuse import Group, fuse, kernel_of, reads
+from .terms import with_terms
 from .unrolling import across_batch, unrolled_loop, with_blocks
 
 
@@ -46,14 +49,14 @@ class Plan(NamedTuple):
     constants: list[Memory]
 
 
-def plan(statements: list[Statement], outputs: list[tuple[Memory, View]]) -> Plan:
+def plan(statements: list[Statement], outputs: list[tuple[Memory, View]], target: Target) -> Plan:
     """Steps that leave each output's view in its memory, which, like an input's, has a slot."""
     statements = across_batch(statements, {view.memory for _, view in outputs})
-    return _allocate(_block(statements, outputs, atomic=True))
+    return _allocate(_block(statements, outputs, target, atomic=True))
 
 
 def _block(
-    statements: list[Statement], outputs: list[tuple[Memory, View]], atomic: bool
+    statements: list[Statement], outputs: list[tuple[Memory, View]], target: Target, atomic: bool
 ) -> list[Step]:
     """If `atomic`, an error or Ctrl-C must leave the outputs' memory as it was."""
     overwritten = {destination for destination, _ in outputs}
@@ -65,9 +68,14 @@ def _block(
             saves.append(saved := _copy(fresh(source.shape, source.dtype), source))
             outputs[i] = destination, saved.target
 
-    groups, exported = fuse(saves + statements, [source.memory for _, source in outputs])
+    results = [source.memory for _, source in outputs]
+    statements = with_terms(saves + statements, results, target)
+    groups, exported = fuse([part for s in statements for part in in_chunks(s, target)], results)
     left = _write_in_place(groups, outputs, atomic)
-    steps = [step for group in groups for step in _steps(group.members, exported)]
+    steps = []
+    for group in groups:
+        first = group.members[0]
+        steps += _loop(first, target) if type(first) is Loop else _steps(group.members, exported)
     for destination, source in left:
         whole = fresh(source.shape, source.dtype)._replace(memory=destination)
         steps += _steps([_copy(whole, source)], exported)
@@ -80,8 +88,6 @@ def _copy(target: View, source: View) -> Map:
 
 def _steps(members: list[Any], exported: set[Memory]) -> list[Step]:
     first = members[0]
-    if type(first) is Loop:
-        return _loop(first)
     if type(first) is Block:
         return [Step(first.code, first.views, members)]
     if type(first) is Call:
@@ -96,7 +102,7 @@ def _steps(members: list[Any], exported: set[Memory]) -> list[Step]:
     return [Step(kernel, views, members)]
 
 
-def _loop(loop: Loop) -> list[Step]:
+def _loop(loop: Loop, target: Target) -> list[Step]:
     passed, before = fresh((), INT), []
     if unrolled := unrolled_loop(loop, passed):
         code, views, checks = unrolled
@@ -104,7 +110,7 @@ def _loop(loop: Loop) -> list[Step]:
         if any(view.memory is passed.memory for view in views):
             before = _steps([_copy(passed, fresh((), INT, np.zeros((), INT)))], set())
     else:
-        body = _block(with_blocks(loop), loop.updates, atomic=False)
+        body = _block(with_blocks(loop), loop.updates, target, atomic=False)
         for number, rows in [(loop.index, loop.rows), (loop.turn, loop.turns)]:
             if number and rows:
                 body.insert(0, Step(Seek(number, rows), [], [loop]))

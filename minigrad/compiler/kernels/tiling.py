@@ -190,17 +190,20 @@ def _reductions(
     if kernel.depth and all(stride(f, row) for f in factors) and any(map(rows_collide, factors)):
         tallest = 1  # more rows would share nothing, and hide from the processor what to fetch next
 
-    for vectors in range(1, min(WIDEST, blocks(width, lanes)) + 1):
+    # A term needs registers too, and its code is written out for each accumulator.
+    most = max(2, int(16 / max(2, _term_cycles(kernel)))) if kernel.term else target.registers
+    for vectors in range(1, min(WIDEST, most, blocks(width, lanes)) + 1):
         # Besides the accumulators, registers hold the shorter side of the tile and one more factor.
         free = target.registers - 1
-        rows = _even(height, min(tallest, max((free - vectors) // vectors, free // (vectors + 1))))
+        fitting = max((free - vectors) // vectors, free // (vectors + 1))
+        rows = _even(height, min(tallest, fitting, most // vectors))
         plain = Tiling(0, lanes, column, vectors * lanes, row, rows)
         for tiling in _blockings(kernel, target, plain):
             cycles = outer * _matrix_cycles(kernel, target, tiling)
             yield tiling._replace(cycles=cycles + finish)
 
     if kernel.depth:
-        rows, last = _even(height, min(tallest, 8)), kernel.depth[-1]
+        rows, last = _even(height, min(tallest, most, 8)), kernel.depth[-1]
         columns = lanes if depth < 1024 else 1  # long sums are worth sharing out one by one
         tiling = Tiling(0, lanes, column, columns, row, rows, along_depth=True)
         each = _round_cycles(kernel, tiling, 1, -1, min(last, lanes))
@@ -276,7 +279,11 @@ def _round_cycles(
         * (vectors * _access_cycles(kernel, f, axis, lanes) if stride(f, axis) else 0.5)
         for f in [kernel.operands[i] for i in kernel.body[0][2]]
     )
-    return max(tiling.rows * vectors / 2, loads, LATENCY) + loads / 4
+    return max(tiling.rows * vectors * (0.5 + _term_cycles(kernel)), loads, LATENCY) + loads / 4
+
+
+def _term_cycles(kernel: Kernel) -> float:
+    return sum(FORMS[op].cycles for op, _, _ in kernel.term.steps) if kernel.term else 0
 
 
 def _waiting_cycles(kernel: Kernel, target: Target, tiling: Tiling, factor: Operand) -> float:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.tiling import Tiling, as_packed, stride
-from ..lowering.statements import Kernel
+from ..lowering.statements import Kernel, Term
 from .access import Pointers, Writer, store
 from .elementary import FORMS
 from .vector import INT, Function, Index, Vector, least, where
@@ -28,7 +28,9 @@ def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
     operands = as_packed(kernel, tiling).operands[: max(kernel.body[0][2]) + 1]
     depth = kernel.depth if tiling.along_depth or not kernel.depth else (0, *kernel.depth[1:])
     bare = Kernel((0,) * len(kernel.shape), depth, operands, kernel.body[:1], (), kernel.reduction)
-    return _written(bare, tiling._replace(cycles=0, block=0, packed=None), width)
+    return _written(
+        bare._replace(term=kernel.term), tiling._replace(cycles=0, block=0, packed=None), width
+    )
 
 
 def pack_function(kernel: Kernel, tiling: Tiling, factor: int, width: int) -> Function:
@@ -78,6 +80,17 @@ def _transposed(vectors: list[Vector]) -> list[Vector]:
             a.shuffle(half, b) for a, b in pairs for half in (zipped[:lanes], zipped[lanes:])
         ]
     return vectors
+
+
+def _factors(term: Term | None, operands: list[Vector]) -> list[Vector]:
+    if term is None:
+        return operands
+    values = dict(enumerate(operands))
+    for number, (op, dtypes, arguments) in enumerate(term.steps):
+        values[~number] = FORMS[op].emit(
+            *[values[i].astype(to) for i, to in zip(arguments, dtypes)]
+        )
+    return [values[i] for i in term.factors]
 
 
 @lru_cache(maxsize=256)
@@ -182,12 +195,13 @@ class TileWriter(Writer):
             offset = row * stride(operand, self.row_axis) + column * stride(operand, axis)
             if (key := (number, offset, lanes)) not in loaded:
                 at = {number: self.code.advance(pointers[number], operand.dtype, offset)}
-                loaded[key] = self.load(at, number, axis, lanes).astype(self.dtype)
+                loaded[key] = self.load(at, number, axis, lanes)
             return loaded[key]
 
         results = []
         for cell, total in zip(cells, totals):
-            a, *b = [factor(i, *cell).padded(total.lanes, self.identity()) for i in self.factors]
+            found = _factors(self.kernel.term, [factor(i, *cell) for i in self.factors])
+            a, *b = [x.astype(self.dtype).padded(total.lanes, self.identity()) for x in found]
             if b and self.dtype.kind == "f":
                 results.append(a.intrinsic("fmuladd", b[0], total))
             else:

@@ -16,6 +16,7 @@ from ...ops import correlation
 from ...ops.shapes import along
 from ...ops.windows import Margins, framing, windows
 from ...tracing import Equation
+from ..kernels.chunks import in_chunks
 from ..kernels.fuse import kernel_of
 from ..kernels.tiling import WIDEST, best_tiling
 from .layouts import Order, blank, in_order
@@ -38,7 +39,8 @@ def _lower(ways: list[Callable[..., View]], ir: Listing, node: Equation) -> View
     def cycles(choice: Any) -> float:
         build(trial := Listing(ir.target), *choice)
         handicap = 1 if choice[1][-1] == 2 else CHANNELS_FIRST
-        return handicap * sum(_cycles(trial, statement) for statement in trial.statements)
+        parts = [part for whole in trial.statements for part in in_chunks(whole, ir.target)]
+        return handicap * sum(_cycles(trial, part) for part in parts)
 
     found = build(ir, *min(product(ways, _orders(len(node.shape))), key=cycles))
     if node.op is not correlation.weigh:

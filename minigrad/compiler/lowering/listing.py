@@ -11,16 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ...ops import checks, indexing, shapes
+from ...ops import checks, indexing
 from ...tracing import Equation, TraceError, Var
-from ..kernels.tiling import STRIP, rows_collide
 from ..llvm.machine import Target
-from .memory import Memory, Shape, View, fresh, merge_axes, packed
+from .memory import Memory, Shape, View, fresh, packed
 from .statements import Call, Map, Reduce, Statement
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(float)
 DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfd"}
-CHUNK = 512  # terms of a long sum that are added in one go
 _shape = attrgetter("shape")
 broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
@@ -123,37 +121,10 @@ class Listing:
         if 0 in reduced:
             return self.view(0, dtype).broadcast(shape)
         key = (op, dtype, depth, operands)
-        if key in self._known:
-            return self._known[key]
-        operands = tuple(_merged(operands, len(shape)))
-        depth, count = len(operands[0].shape) - len(shape), _chunks(shape, operands, self.target)
-        if depth > 1 and count > operands[0].shape[len(shape)]:
-            result = self.reduce(op, dtype, 1, self.reduce(op, dtype, depth - 1, *operands))
-        elif count > 1:
-            partials = self._reduce_chunks(op, dtype, count, len(shape), operands)
-            result = self.reduce(op, dtype, 1, partials.transpose([*range(1, len(shape) + 1), 0]))
-        else:
-            result = fresh(shape, dtype)
-            self.statements.append(Reduce(op, result, operands))
-        self._known[key] = result
-        return result
-
-    def _reduce_chunks(
-        self, op: str, dtype: np.dtype, count: int, axis: int, operands: tuple[View, ...]
-    ) -> View:
-        """Reduce each of `count` chunks of the first reduced axis, and what they leave over."""
-        full = operands[0].shape
-        chunk, rest = divmod(full[axis], count)
-        partials = fresh((count + bool(rest), *full[:axis]), dtype)
-        shape = (count, *full[:axis], chunk, *full[axis + 1 :])
-        chunks = [
-            View(v.memory, v.start, shape, (chunk * v.strides[axis], *v.strides)) for v in operands
-        ]
-        self.statements.append(Reduce(op, sliced(partials, slice(count)), tuple(chunks)))
-        if rest:
-            tails = [sliced(view, *shapes.along(axis, slice(-rest, None))) for view in operands]
-            self.statements.append(Reduce(op, sliced(partials, count), tuple(tails)))
-        return partials
+        if key not in self._known:
+            self._known[key] = fresh(shape, dtype)
+            self.statements.append(Reduce(op, self._known[key], operands))
+        return self._known[key]
 
     def check(self, x: View, ok: View, **params: Any) -> None:
         """Unless `ok` holds everywhere, let the `check` primitive raise its error."""
@@ -219,31 +190,6 @@ class Listing:
 def require_supported(dtype: np.dtype) -> None:
     if dtype not in DTYPES:
         raise TraceError(f"jit does not compile {dtype}. Convert to float32 or float64 first.")
-
-
-def _merged(operands: tuple[View, ...], kept: int) -> list[View]:
-    """The operands with as few reduced axes as their strides allow."""
-    depth, strides = merge_axes(operands[0].shape[kept:], [v.strides[kept:] for v in operands])
-    return [
-        View(v.memory, v.start, v.shape[:kept] + depth, v.strides[:kept] + steps)
-        for v, steps in zip(operands, strides)
-    ]
-
-
-def _chunks(shape: Shape, operands: tuple[View, ...], target: Target) -> int:
-    """Into how many chunks to cut a reduction. Each fits the cache, and rounds less."""
-    full, first = operands[0].shape, operands[0]
-    depth = full[len(shape) :]
-    if not depth or prod(full) < 64 * CHUNK:
-        return 1
-    # Long enough that the partial results are small beside the operands.
-    length = CHUNK * (1 + prod(shape[-2:]) // 2**14) * (1 if len(shape) in (1, 2) else 8)
-    is_vector = len(operands) == 2 and prod(shape) == max(shape, default=0)
-    if is_vector and prod(full) * first.dtype.itemsize > target.l2 // 2:
-        # A vector times a matrix that no cache would keep if it were read down its columns.
-        length = STRIP if any(map(rows_collide, operands)) else length
-    count = -(-prod(depth) // length)
-    return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
 
 
 def sliced(view: View, *key: Any) -> View:

@@ -150,14 +150,13 @@ def _power(ir: Listing, node: Equation) -> View | None:
     if type(exponent) not in (int, float) or not (node.dtype.kind == "f" or is_whole):
         return _elementwise(ir, node)
     x, one = ir.cast(ir.view(base), node.dtype), ir.view(1, node.dtype)
-    if exponent == -0.5:  # whose result is never negative, even for -0.0
-        result = ir.map("absolute", node.dtype, ir.map("sqrt", node.dtype, x))
-    elif exponent == 0.5:
-        result = ir.map("sqrt", node.dtype, x)
-    elif abs(exponent) in range(1, 9):
-        result = reduce(partial(ir.map, "multiply", node.dtype), [x] * int(abs(exponent)))
-    else:
+    if 2 * abs(exponent) not in range(1, 17):
         return _elementwise(ir, node)
+    factors = [x] * int(abs(exponent))
+    factors += [ir.map("sqrt", node.dtype, x)] if exponent % 1 else []
+    result = reduce(partial(ir.map, "multiply", node.dtype), factors)
+    if exponent % 1 and exponent != 0.5:  # in NumPy, only that one keeps the sign of -0.0
+        result = ir.map("absolute", node.dtype, result)
     return result if exponent > 0 else ir.map("divide", node.dtype, one, result)
 
 

@@ -20,6 +20,16 @@ class Map(NamedTuple):
     accumulate: bool = False  # `+=` instead of `=`
 
 
+class Term(NamedTuple):
+    """Elementwise work on a reduction's operands, whose `factors` are multiplied in their place.
+
+    A step is (op, dtypes, arguments). Operands are numbered from 0 up, and steps from -1 down.
+    """
+
+    steps: tuple[tuple[str, tuple[np.dtype, ...], tuple[int, ...]], ...]
+    factors: tuple[int, ...]
+
+
 class Reduce(NamedTuple):
     """`target` = the product of the operands, combined by `op` over their extra, trailing axes.
 
@@ -30,6 +40,7 @@ class Reduce(NamedTuple):
     op: str
     target: View
     operands: tuple[View, ...]
+    term: Term | None = None
 
 
 class Call(NamedTuple):
@@ -123,3 +134,4 @@ class Kernel(NamedTuple):
     reduction: str = ""  # the `op` of the Reduce, which is the first step, if there is one
     accumulate: bool = False  # the last store is `+=`
     in_place: bool = False  # a store replaces what a load has read
+    term: Term | None = None  # of the Reduce

@@ -17,7 +17,7 @@ from .listing import BOOL, FLOAT, Listing, broadcast_shapes, sliced
 from .memory import View, fresh
 from .statements import Map
 
-LARGE, OUT_OF_CACHE = 2**12, 2**17  # elements
+LARGE = 2**12  # elements
 SAFE_RANGE = 2.0**240  # four factors up to this, or down to its reciprocal, fit in float64
 
 
@@ -36,32 +36,10 @@ def _shortcut(ir: Listing, dtype: np.dtype, depth: int, *operands: View) -> View
         factors = sum(_compact(x).size for x in made.operands)
         if made.op == "multiply" and 4 * factors < view.memory.size:
             return _over_outer_product(ir, made, depth, operands)
-        if len(operands) == 1:
-            return _over_source(ir, made, depth, view)
-    return None
-
-
-def _over_source(ir: Listing, made: Map, depth: int, view: View) -> View | None:
-    """Where `view` shows a simple function of one whole array, and perhaps of a scalar."""
-    whole, *rest = sorted(made.operands, key=lambda x: not x.is_whole())
-    op, dtype, source = made.op, view.dtype, view._replace(memory=whole.memory)
-    total = partial(lower_sum, ir, dtype, depth)
-    if whole.is_whole() and whole.dtype == BOOL and op == "copy":
-        return total(source)
-    if not whole.is_whole() or whole.dtype != dtype:
-        return None
-    other = rest[0] if rest else whole
-    if op in ("square", "multiply") and other.is_whole() and other.dtype == dtype:
-        return total(source, view._replace(memory=other.memory))
-    if op == "negative" and whole.size >= OUT_OF_CACHE:
-        return ir.map("subtract", dtype, ir.view(0, dtype), total(source))  # no sum is -0.0
-    if whole.size < OUT_OF_CACHE or [x.memory.size for x in rest] != [1]:
-        return None
-    scalar, share = View(rest[0].memory, 0, (), ()), ir.definitions.get(whole.memory)
-    if op == "multiply":
-        return ir.reduce("add", dtype, depth, source, scalar.broadcast(view.shape))
-    if op == "skip_unused" and share and share.op == "multiply" and rest[0] in share.operands:
-        return ir.map(op, dtype, total(source), scalar)  # a gradient of 0 leaves only 0 and NaN
+        are_whole = all(x.is_whole() and x.dtype == dtype for x in made.operands)
+        if len(operands) == 1 and made.op in ("square", "multiply") and are_whole:
+            pair = made.operands[0], made.operands[-1]
+            return lower_sum(ir, dtype, depth, *[view._replace(memory=x.memory) for x in pair])
     return None
 
 

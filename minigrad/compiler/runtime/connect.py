@@ -104,7 +104,7 @@ class Connector:
         taken = list(map(self._result, recorded))
         read_result = self._reader(captured.result)
         fields, cleared = self._fields()
-        self.plan = plan(self.ir.statements, self.outputs)
+        self.plan = plan(self.ir.statements, self.outputs, self.ir.target)
         self.connections = Connections(
             self.slots,
             inputs,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..kernels.plan import Jump, Plan, Step
 from ..llvm.machine import Target
-from ..lowering.statements import Call, Kernel, Reduce, Unrolled, targets
+from ..lowering.statements import Call, Kernel, Reduce, Statement, Unrolled, targets
 
 MOST_LINES = 60
 _REDUCTIONS = {"add": "sum", "maximum": "max", "minimum": "min", "flip": "transpose"}
@@ -58,14 +58,16 @@ def _is_scalar(action: object) -> bool:
 
 
 def _fused(step: Step) -> str:
-    names = [
-        statement.op
-        if type(statement) is not Reduce
-        else ("matmul" if len(statement.operands) == 2 else _REDUCTIONS[statement.op])
-        for statement in step.statements
-    ]
+    names = [name for statement in step.statements for name in _names(statement)]
     (target,) = targets(step.statements[-1])
     return f"{target.dtype}{list(target.shape)} = {', '.join(names)}"
+
+
+def _names(statement: Statement) -> list[str]:
+    if type(statement) is not Reduce:
+        return [statement.op]
+    steps, factors = statement.term or ((), statement.operands)
+    return [*[op for op, _, _ in steps], "matmul" if factors[1:] else _REDUCTIONS[statement.op]]
 
 
 def _listed(counts: Counter[str]) -> list[str]:

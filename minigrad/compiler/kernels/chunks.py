@@ -1,0 +1,70 @@
+"""Cut a long reduction into chunks. Each fits the cache, rounds less, and can go to a thread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from ...ops.shapes import along
+from ..llvm.machine import Target
+from ..lowering.listing import sliced
+from ..lowering.memory import View, fresh, merge_axes
+from ..lowering.statements import Reduce, Statement
+from .tiling import STRIP, blocks, rows_collide
+
+CHUNK = 512  # terms that are added in one go
+
+
+def in_chunks(statement: Statement, target: Target) -> Iterator[Statement]:
+    """Statements that do the same, of which none is a long reduction."""
+    if type(statement) is not Reduce or statement.operands[0].size < 64 * CHUNK:
+        yield statement
+        return
+    whole, result = _merged(statement), statement.target
+    count, depth = _count(whole, target), whole.operands[0].shape[len(result.shape) :]
+    if count == 1:
+        yield statement
+        return
+    if len(depth) > 1 and count > depth[0]:
+        partials = fresh((*result.shape, depth[0]), result.dtype)
+        yield from in_chunks(whole._replace(target=partials), target)
+    else:
+        length, rest = divmod(depth[0], count)
+        stack = fresh((count + bool(rest), *result.shape), result.dtype)
+        axis, shape = len(result.shape), (count, *result.shape, length, *depth[1:])
+        chunks = [
+            View(x.memory, x.start, shape, (length * x.strides[axis], *x.strides))
+            for x in whole.operands
+        ]
+        yield whole._replace(target=sliced(stack, slice(count)), operands=tuple(chunks))
+        if rest:
+            tails = [sliced(x, *along(axis, slice(-rest, None))) for x in whole.operands]
+            yield whole._replace(target=sliced(stack, count), operands=tuple(tails))
+        partials = stack.transpose([*range(1, axis + 1), 0])
+    yield from in_chunks(Reduce(whole.op, result, (partials,)), target)
+
+
+def _merged(statement: Reduce) -> Reduce:
+    """With as few reduced axes as the strides allow."""
+    operands, kept = statement.operands, len(statement.target.shape)
+    depth, strides = merge_axes(operands[0].shape[kept:], [x.strides[kept:] for x in operands])
+    merged = [
+        View(x.memory, x.start, x.shape[:kept] + depth, x.strides[:kept] + steps)
+        for x, steps in zip(operands, strides)
+    ]
+    return statement._replace(operands=tuple(merged))
+
+
+def _count(statement: Reduce, target: Target) -> int:
+    operands, shape = statement.operands, statement.target.shape
+    first, depth = operands[0], operands[0].shape[len(shape) :]
+    if not depth:
+        return 1
+    # Long enough that the partial results are small beside the operands.
+    length = CHUNK * (1 + prod(shape[-2:]) // 2**14) * (1 if len(shape) in (1, 2) else 8)
+    is_vector = len(operands) > 1 and prod(shape) == max(shape, default=0)
+    if is_vector and first.size * first.dtype.itemsize > target.l2 // 2:
+        # A vector times a matrix that no cache would keep if it were read down its columns.
+        length = STRIP if any(map(rows_collide, operands)) else length
+    count = blocks(prod(depth), length)
+    return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
