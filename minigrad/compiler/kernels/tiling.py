@@ -39,6 +39,7 @@ class Tiling(NamedTuple):
     inner_axis: int | None = None
     block: int = 0  # how many panels make a block, or 0 if all do
     packed: int | None = None  # the factor whose panels are packed
+    by_rows: bool = False  # each thread goes through all blocks, for some of the rows
 
 
 def size(kernel: Kernel, axis: int | None) -> int:
@@ -99,7 +100,9 @@ def loops(kernel: Kernel, tiling: Tiling) -> tuple[list[tuple[int, int]], int]:
     nest += [(axis, blocks(kernel.shape[axis], n)) for axis, n in tiled if axis is not None]
     if tiling.block:
         rows, (axis, panels) = nest[outer:]
-        nest[outer:] = (BLOCKS, blocks(panels, tiling.block)), rows, (axis, tiling.block)
+        nest[outer:] = rows, (axis, tiling.block)
+        if not tiling.by_rows:
+            nest.insert(outer, (BLOCKS, blocks(panels, tiling.block)))
 
     target = kernel.operands[kernel.stores[-1][0]]
     if target.offsets is not None:  # two threads might write to one place
@@ -232,10 +235,13 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
     is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
     is_large = _bytes(kernel, kernel.operands[right[0]]) > target.l1 * 3 // 4
     if is_product and direct and is_large and fitting and depth >= tiling.lanes:
-        # Threads take whole blocks if those are even in number, and then none packs another's.
-        count = max(blocks(panels, fitting), 2 if width > height else 1)
-        block = blocks(panels, count + count % 2 * (count > 1))
-        yield tiling._replace(block=block, packed=right[0])
+        # Threads take whole blocks if those are even in number, and then none packs another's. But
+        # threads that write to the same rows fetch ahead into each other's parts, which costs more
+        # than the packing if the result is much larger than the factor.
+        count, by_rows = blocks(panels, fitting), height > 2 * depth
+        if not by_rows and (count > 1 or width > height):
+            count += count % 2
+        yield tiling._replace(block=blocks(panels, count), packed=right[0], by_rows=by_rows)
 
 
 def as_packed(kernel: Kernel, tiling: Tiling) -> Kernel:

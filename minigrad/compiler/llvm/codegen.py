@@ -127,9 +127,8 @@ class KernelWriter(Writer):
         outer = [axis for axis, _ in nest[:shared] if axis in counts]
         inner = [axis for axis, _ in nest[shared:] if axis in counts]
 
-        def unit(number: Vector) -> None:
-            position: Position = {}
-            is_first = packs and number == begin
+        def unit(known: Position, number: Vector) -> None:
+            position, is_first = dict(known), packs and number == begin
             for axis in reversed(outer[1:]):
                 count = self.dynamic(axis, counts[axis])
                 position[axis], number = number % count, number // count
@@ -146,8 +145,11 @@ class KernelWriter(Writer):
             count = self.panels(position) if in_block else self.dynamic(axis, counts[axis])
             code.loop(0, count, lambda i: descend(axes[1:], {**position, axis: i}))
 
-        if outer:
-            code.loop(begin, end, unit)
+        if self.tiling.by_rows:
+            count = self.from_table(blocks(self.width, self.columns * self.tiling.block))
+            code.loop(0, count, lambda block: code.loop(begin, end, partial(unit, {BLOCKS: block})))
+        elif outer:
+            code.loop(begin, end, partial(unit, {}))
         else:
             descend(inner, {})
         units, cycles = prod(n for _, n in nest[:shared]), total_cycles(kernel, self.tiling)

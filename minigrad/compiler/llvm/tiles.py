@@ -28,9 +28,8 @@ def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
     operands = as_packed(kernel, tiling).operands[: max(kernel.body[0][2]) + 1]
     depth = kernel.depth if tiling.along_depth or not kernel.depth else (0, *kernel.depth[1:])
     bare = Kernel((0,) * len(kernel.shape), depth, operands, kernel.body[:1], (), kernel.reduction)
-    return _written(
-        bare._replace(term=kernel.term), tiling._replace(cycles=0, block=0, packed=None), width
-    )
+    unblocked = tiling._replace(cycles=0, block=0, packed=None, by_rows=False)
+    return _written(bare._replace(term=kernel.term), unblocked, width)
 
 
 def pack_function(kernel: Kernel, tiling: Tiling, factor: int, width: int) -> Function:
