@@ -74,7 +74,9 @@ def _exp(x: Vector) -> Vector:
     n, p = _split_exponential(_clamp(x, -limit, limit))
     half = n >> 1  # in two steps, so that overflow and subnormal results come out right
     scale = _two_to(half, x.dtype)
-    return _fma(p, scale, scale) * _two_to(n - half, x.dtype)
+    # To multiply by zero is far quicker than to underflow, as each masked score would.
+    vanishes = x < log(np.finfo(x.dtype).smallest_subnormal) - 1
+    return _fma(p, scale, scale) * where(vanishes, 0, _two_to(n - half, x.dtype))
 
 
 def _ldexp(x: Vector, n: Vector) -> Vector:
