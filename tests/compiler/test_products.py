@@ -63,6 +63,16 @@ def test_a_few_rows_times_a_large_matrix(tilings, rows):
         np.testing.assert_array_equal(got, a @ b, strict=True)
 
 
+@pytest.mark.parametrize("depth", [131, 1031, 9001])
+@pytest.mark.parametrize("stack", [(), (3,), (2, 1, 2)])
+def test_long_sums_in_chunks(tilings, stack, depth):
+    def sums(a, b):
+        return [a.mT @ b, a.sum(-2), b[..., ::-1, :].max(-2), (a[..., :9] * b).sum((-2, -1))]
+
+    a, b = whole_numbers("float32", (*stack, depth, 24), (*stack, depth, 9))
+    np.testing.assert_equal(mg.jit(sums)(a, b), sums(a, b))
+
+
 def test_factors_may_be_reversed_or_have_gaps(tilings):
     def products(a, b):
         return [a[::-1, ::2] @ b[::-2, ::-1], a[:, 3:53] @ b[:50, ::3], b.T[5:] @ b[:, 1:-1]]

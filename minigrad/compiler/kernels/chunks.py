@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from ...ops.shapes import along
+from ...ops.shapes import Shape, along
 from ..llvm.machine import Target
 from ..lowering.listing import sliced
 from ..lowering.memory import View, fresh, merge_axes
@@ -30,18 +30,33 @@ def in_chunks(statement: Statement, target: Target) -> Iterator[Statement]:
         yield from in_chunks(whole._replace(target=partials), target)
     else:
         length, rest = divmod(depth[0], count)
-        stack = fresh((count + bool(rest), *result.shape), result.dtype)
-        axis, shape = len(result.shape), (count, *result.shape, length, *depth[1:])
+        axis, at = len(result.shape), _batch_axes(whole)
+        stack = fresh(_inserted(result.shape, at, count + bool(rest)), result.dtype)
+        shape = *_inserted(result.shape, at, count), length, *depth[1:]
         chunks = [
-            View(x.memory, x.start, shape, (length * x.strides[axis], *x.strides))
+            View(x.memory, x.start, shape, _inserted(x.strides, at, length * x.strides[axis]))
             for x in whole.operands
         ]
-        yield whole._replace(target=sliced(stack, slice(count)), operands=tuple(chunks))
+        yield whole._replace(target=sliced(stack, *along(at, slice(count))), operands=(*chunks,))
         if rest:
             tails = [sliced(x, *along(axis, slice(-rest, None))) for x in whole.operands]
-            yield whole._replace(target=sliced(stack, count), operands=tuple(tails))
-        partials = stack.transpose([*range(1, axis + 1), 0])
+            yield whole._replace(target=sliced(stack, *along(at, count)), operands=(*tails,))
+        partials = stack.transpose([*range(at), *range(at + 1, axis + 1), at])
     yield from in_chunks(Reduce(whole.op, result, (partials,)), target)
+
+
+def _inserted(items: Shape, at: int, item: int) -> Shape:
+    return *items[:at], item, *items[at:]
+
+
+def _batch_axes(statement: Reduce) -> int:
+    """How many axes lie outside the reduced ones in memory. Threads split those in other steps."""
+    kept = len(statement.target.shape)
+    outside = [
+        all(abs(x.strides[axis]) > abs(x.strides[kept]) for x in statement.operands)
+        for axis in range(kept)
+    ]
+    return [*outside, False].index(False)
 
 
 def _merged(statement: Reduce) -> Reduce:
@@ -66,5 +81,25 @@ def _count(statement: Reduce, target: Target) -> int:
     if is_vector and first.size * first.dtype.itemsize > target.l2 // 2:
         # A vector times a matrix that no cache would keep if it were read down its columns.
         length = STRIP if any(map(rows_collide, operands)) else length
-    count = blocks(prod(depth), length)
+    count = max(blocks(prod(depth), length), _gradient_count(statement, depth, target))
     return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
+
+
+def _gradient_count(statement: Reduce, depth: Shape, target: Target) -> int:
+    """For a product that is much smaller than each factor, as a shared weight's gradient is.
+
+    In two chunks, threads each sum over the half of the batch that they made. A convolution's
+    windows are not packed, so its chunks must also fit the cache.
+    """
+    result, sizes = statement.target, list(map(_elements, statement.operands))
+    read = sum(sizes) * result.dtype.itemsize
+    is_product = 8 * max(sizes) <= statement.operands[0].size and not _batch_axes(statement)
+    if not is_product or read < target.l2 // 4:
+        return 1
+    pairs = blocks(read, target.l2) if len(depth) > 1 else 1
+    return 2 * min(pairs, min(sizes) // (2 * result.size), depth[0] // 2)
+
+
+def _elements(view: View) -> int:
+    """About how many different ones it shows."""
+    return min(view.memory.size, prod(n for n, step in zip(view.shape, view.strides) if step))
