@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..llvm.elementary import FORMS
 from ..lowering.memory import Memory, View, merge_axes
 from ..lowering.statements import Call, Kernel, Map, Operand, Reduce, Statement, targets
 
@@ -40,6 +41,8 @@ class Group:
             return None
         if type(statement) is Reduce and (self.reduces or not root.target.is_whole()):
             return None
+        if root.target.index and type(statement) is Map and _is_dear(statement):
+            return None  # indexed writes keep their order, on one thread and often in one lane
         shape = root.target.shape
         if shape == target.shape:
             return statement
@@ -50,6 +53,10 @@ class Group:
         if not all(views):
             return None
         return statement._replace(target=views[0], operands=tuple(views[1:]))  # type: ignore[arg-type]
+
+
+def _is_dear(statement: Map) -> bool:
+    return statement.op in FORMS and FORMS[statement.op].cycles > 1
 
 
 def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group], set[Memory]]:
