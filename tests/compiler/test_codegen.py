@@ -111,6 +111,15 @@ def test_powers_are_good_to_six_ulp(instruction_set, dtype):
     assert_within_six_ulp(mg.jit(np.power)(x, y), (x.astype(np.longdouble) ** y).astype(dtype))
 
 
+def test_large_powers_keep_their_digits_and_whole_ones_are_exact(instruction_set):
+    rng, power = np.random.default_rng(0), mg.jit(np.power)
+    x = np.exp(rng.normal(size=40_000) * rng.choice([1e-6, 0.3, 100], 40_000))
+    y = rng.uniform(-150, 150, x.size) / np.log(x)
+    assert_within_six_ulp(power(x, y), (x.astype(np.longdouble) ** y).astype(float))
+    np.testing.assert_array_equal(power(10.0, np.arange(19.0)), 10 ** np.arange(19))
+    np.testing.assert_array_equal(power(np.arange(999.0) ** 2, 1.5), np.arange(999) ** 3)
+
+
 @pytest.mark.parametrize(
     ("m", "k", "n"),
     [

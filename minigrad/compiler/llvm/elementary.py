@@ -53,12 +53,13 @@ def _clamp(x: Vector, low: float, high: float) -> Vector:
     return where(x > high, high, x)
 
 
-def _split_exponential(x: Vector) -> tuple[Vector, Vector]:
-    """The integer n and the small p for which exp(x) = 2**n * (1 + p)."""
+def _split_exponential(x: Vector, low: Vector | None = None) -> tuple[Vector, Vector]:
+    """The integer n and the small p for which exp(x + low) = 2**n * (1 + p)."""
     shifter = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)  # adding it rounds to a whole number
     shifted = _fma(x, 1 / log(2), shifter)
     n = shifted - shifter
-    r = _fma(n, -LN2_LOW, _fma(n, -LN2_HIGH, x))
+    r = _fma(n, -LN2_HIGH, x)
+    r = _fma(n, -LN2_LOW, r if low is None else r + low)
     terms = 7 if x.dtype.itemsize == 4 else 13
     p = _fma(r * r, _polynomial(r, [1 / factorial(k) for k in range(2, terms + 1)]), r)
     return shifted.view(_integers(x)) - shifter.view(_integers(x)), p
@@ -108,16 +109,20 @@ def _tanh(x: Vector) -> Vector:
     return (e / (e + 2)).intrinsic("copysign", x)
 
 
-def _log(x: Vector, of_e: float = 1, of_two: tuple[float, float] = (LN2_HIGH, LN2_LOW)) -> Vector:
-    """To the base in which e and 2 have these logarithms."""
+def _split_binary(x: Vector) -> tuple[Vector, Vector]:
+    """The whole n and the m between sqrt(1/2) and sqrt(2) for which x = 2**n * m."""
     info, integers = np.finfo(x.dtype), _integers(x)
     subnormal = x < info.tiny
     bits = where(subnormal, x * 2.0**info.nmant, x).view(integers)
-    # x = 2**n * m, with m between sqrt(1/2) and sqrt(2).
     exponent = (bits - x.like(sqrt(0.5)).view(integers)) >> info.nmant
     m = (bits - (exponent << info.nmant)).view(x.dtype)
     n = exponent.astype(np.dtype(np.int32)).astype(x.dtype)
-    n = where(subnormal, n - info.nmant, n)
+    return where(subnormal, n - info.nmant, n), m
+
+
+def _log(x: Vector, of_e: float = 1, of_two: tuple[float, float] = (LN2_HIGH, LN2_LOW)) -> Vector:
+    """To the base in which e and 2 have these logarithms."""
+    n, m = _split_binary(x)
     s = (m - 1) / (m + 1)  # log(m) = 2 atanh(s)
     terms = 5 if x.dtype.itemsize == 4 else 11
     series = s * _polynomial(s * s, [2 * of_e / (2 * k + 1) for k in range(terms)])
@@ -164,11 +169,35 @@ def _arctan(x: Vector) -> Vector:
     return _fma(t, series, start).intrinsic("copysign", x)
 
 
+def _long_log(x: Vector) -> tuple[Vector, Vector]:
+    """As a sum of two floats, with some 60 bits. A true `fma` finds what a product has lost."""
+    n, m = _split_binary(x)
+    inverse = 1 / (m + 1)
+    s = (m - 1) * inverse
+    lost = ((-s).intrinsic("fma", m - 1, _fma(s, -2, m - 1))) * inverse  # m + 1 was rounded too
+    series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(1, 12)])
+    high, low = _two_sum(n * LN2_HIGH, 2 * s)
+    return _two_sum(high, low + _fma(n, LN2_LOW, _fma(s * s, _fma(s, series, 2 * lost), 2 * lost)))
+
+
+def _two_sum(large: Vector, small: Vector) -> tuple[Vector, Vector]:
+    """Their sum, and what rounding took from it."""
+    total = large + small
+    return total, small - (total - large)
+
+
 def _power(x: Vector, y: Vector) -> Vector:
-    if x.dtype == DOUBLE:  # the logarithm would need more digits than any vector has
-        return x.intrinsic("pow", y)
-    result = _exp(y.astype(DOUBLE) * _log(x.astype(DOUBLE))).astype(x.dtype)
+    """exp(y log x), whose logarithm needs more digits than x has. Rare cases go to C's `pow`."""
     usual = (x > 0) & (x < inf) & (_absolute(y) < inf)
+    if x.dtype != DOUBLE:
+        result = _exp(y.astype(DOUBLE) * _log(x.astype(DOUBLE))).astype(x.dtype)
+    else:
+        high, low = _long_log(x)
+        z = y * high
+        n, p = _split_exponential(z, _fma(y, low, y.intrinsic("fma", high, -z)))
+        result = _fma(p, scale := _two_to(n, DOUBLE), scale)
+        is_whole = y == y.intrinsic("rint")  # 10.0 ** 2.0 must be exact
+        usual &= (_absolute(z) < 100) & ~is_whole
     return x.code.unless_all(usual, result, lambda: x.intrinsic("pow", y))
 
 
@@ -309,6 +338,7 @@ FORMS = {
     "cos": Form(lambda x: _sine(x, 1, "cos"), "f", 16),
     "arctan": Form(_arctan, "f", 16),
     "power": Form(_power, "f", 100),
+    "pow": Form(_intrinsic("pow"), "f", 100),  # quicker for a lone number
     "gamma": Form(lambda x: x.libm("tgamma"), "f", 400),
     "gammaln": Form(lambda x: where(x == -inf, x, x.libm("lgamma")), "f", 300),  # as in SciPy
     "left_shift": Form(_left_shift, "iu"),

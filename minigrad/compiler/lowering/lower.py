@@ -118,6 +118,8 @@ def _elementwise(ir: Listing, node: Equation) -> View | None:
         dtype = dtype if dtype.kind == "f" else INT  # so that `small >= -1` and `small < 300` hold
     elif name in elementary.FLOAT_TESTS:
         dtype = node.args[0].dtype if node.args[0].dtype.kind == "f" else FLOAT
+    elif name == "power" and not node.shape:
+        name = "pow"
     if name in ("floor", "ceil", "trunc") and dtype.kind != "f":
         return _same(ir, node)
     if dtype.kind not in elementary.FORMS[name].kinds:
