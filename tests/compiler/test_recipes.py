@@ -154,6 +154,10 @@ def test_sorting_and_searching_with_ties_and_nans(dtype):
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
-def test_convolutions(mode):
-    a, v = rng.normal(size=30), np.array([1, -2, np.inf, 3])
-    agrees(lambda a, v: (np.convolve(a, v, mode), np.convolve(v[:2], a, mode)), a, v)
+@pytest.mark.parametrize("length", [4, 30, 3000])
+def test_convolutions(mode, length):
+    def convolutions(a, v):
+        pairs = (a, v), (v[:2], a), (a[::-1], v[:1]), (a[::-2], a[:400])
+        return [np.convolve(*pair, mode) for pair in pairs]
+
+    agrees(convolutions, rng.normal(size=length), np.array([1, -2, np.inf, 3]))

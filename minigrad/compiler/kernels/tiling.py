@@ -58,7 +58,7 @@ def lane_offsets(
 
 
 def is_near(offsets: list[int]) -> bool:
-    return min(offsets) == 0 and max(offsets) < NEAR * len(offsets)
+    return max(offsets) - min(offsets) < NEAR * len(offsets)
 
 
 def rows_collide(factor: Operand | View) -> bool:
@@ -350,4 +350,6 @@ def _access_cycles(
     gathered = operand.offsets is not None and stride(kernel.operands[operand.offsets], axis)
     if gathered or not is_near(offsets):
         return 3 * len(offsets)
-    return 0.5 if max(offsets) < len(offsets) else blocks(max(offsets) + 1, len(offsets))
+    if min(offsets) == 0 and max(offsets) < len(offsets):
+        return 0.5
+    return blocks(max(offsets) - min(offsets) + 1, len(offsets))

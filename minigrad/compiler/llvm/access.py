@@ -33,6 +33,7 @@ def operand_address(code: Code, number: int) -> str:
 def load(code: Code, pointer: str, dtype: np.dtype, offsets: Offsets) -> Vector:
     stored = _stored(dtype)
     if isinstance(offsets, list) and is_near(offsets):
+        pointer, offsets = _from_lowest(code, pointer, dtype, offsets)
         span = code.constant(0, stored, max(offsets) + 1)
         text = f"load {span.type}, ptr {pointer}, align {dtype.itemsize}"
         vector = code.value(text, stored, span.lanes)
@@ -63,6 +64,7 @@ def store(code: Code, pointer: str, vector: Vector, offsets: Offsets | None = No
     if offsets is None or (isinstance(offsets, list) and _is_dense(offsets)):
         code.do(f"store {vector}, ptr {pointer}, align {alignment}")
     elif isinstance(offsets, list) and is_near(offsets):
+        pointer, offsets = _from_lowest(code, pointer, vector.dtype, offsets)
         lane_at = {offset: lane for lane, offset in enumerate(offsets)}
         places = range(max(offsets) + 1)
         spread = vector.shuffle([lane_at.get(place, 0) for place in places])
@@ -73,6 +75,12 @@ def store(code: Code, pointer: str, vector: Vector, offsets: Offsets | None = No
         lanes, addresses = _addresses(code, pointer, vector.dtype, offsets)
         name = f"llvm.masked.scatter.{vector.suffix}.v{lanes}p0"
         code.do(code.call("void", name, [str(vector), *addresses]))
+
+
+def _from_lowest(code: Code, pointer: str, dtype: np.dtype, at: list[int]) -> tuple[str, list[int]]:
+    """The same places with no offset below zero, for a view that runs backward."""
+    lowest = min(at)
+    return code.advance(pointer, dtype, lowest), [offset - lowest for offset in at]
 
 
 def _stored(dtype: np.dtype) -> np.dtype:

@@ -18,7 +18,7 @@ from ...tracing import trees
 from ...transforms.scanning import scan
 
 MOST_UNROLLED = 16  # steps. So few need no loop, and can join the body of a loop around them.
-MOST_COMPARISONS, MOST_TERMS = 64**2, 2**20  # of a sort, and of a convolution
+MOST_COMPARISONS, MOST_TAPS = 64**2, 512  # of a sort, and of a full convolution
 
 
 def _running(step: Callable[..., Array], first: Array, *rows: Array) -> Array:
@@ -98,12 +98,17 @@ def searchsorted(a: Array, v: Array, side: str) -> Array:
 
 def convolve(a: Array, v: Array, mode: str) -> Array:
     v, a = sorted([a, v], key=len)
-    if len(a) * len(v) > MOST_TERMS or np.result_type(a, v).kind == "b":
+    if (mode == "full" and len(v) > MOST_TAPS) or np.result_type(a, v).kind == "b":
         return NotImplemented
-    layout = {"size": v.shape, "stride": (1,), "dilation": (1,)}
-    if mode == "valid":
-        return v[::-1] @ windows.windows(a, **layout)
-    return windows.overlap_add(v[:, None] * a, shape=(len(a) + len(v) - 1,), **layout)
+    layout, k = {"size": v.shape, "stride": (1,), "dilation": (1,)}, len(v) - 1
+    middle = v[::-1] @ windows.windows(a, **layout)
+    if mode == "valid" or not k:
+        return middle
+    # Not by padding with zeros, which would make NaN of an infinite tap.
+    ends = windows.overlap_add(
+        v[:, None] * np.stack([a[:k], a[-k:]])[:, None], shape=(2, 2 * k), **layout
+    )
+    return np.concatenate([ends[0, :k], middle, ends[1, k:]])
 
 
 RECIPES: dict[Primitive, Callable[..., Any]] = {
