@@ -27,6 +27,7 @@ MOST_OPERATIONS = 2000  # in a block, which LLVM compiles in about a tenth of a 
 DEAR = 6  # cycles, from which it pays to gather elements into a vector for a function
 SMALLEST_BATCH = 4
 LARGE_BATCH, MANY_STATEMENTS = 256, 32  # from which blocks pay outside a loop
+NARROW, FEW_STATEMENTS = 4, 3  # and so they do for this many on rows that fill no vector
 EFFECTS = ("store", "check", "carried", "enter", "again", "repeat")  # which are kept even if unread
 
 
@@ -347,13 +348,19 @@ def across_batch(statements: list[Statement], results: set[Memory]) -> list[Stat
     rows = [(s, n) for s, n in zip(plain, sizes) if batch in s.target.shape]
     is_short = len(rows) >= 0.8 * len(plain) and max(sizes) <= 2 * MOST_ELEMENTS
     length = sum(n * max(1, FORMS[s.op].cycles if s.op in FORMS else 1) for s, n in rows)
-    if (
-        is_short
-        and length <= 2 * MOST_OPERATIONS
-        and sum(n > 1 for _, n in rows) >= MANY_STATEMENTS
-    ):
+    is_long = sum(n > 1 for _, n in rows) >= MANY_STATEMENTS
+    is_awkward = sum(n <= NARROW and _mixes_columns(s, batch) for s, n in rows) >= FEW_STATEMENTS
+    if is_short and length <= 2 * MOST_OPERATIONS and (is_long or is_awkward):
         return _gathered(statements, results, batch)
     return statements
+
+
+def _mixes_columns(statement: Map | Reduce, batch: int) -> bool:
+    """Whether a kernel could not take its arrays as flat ones."""
+    return type(statement) is Reduce or any(
+        view.memory.size >= batch and not view.is_whole()
+        for view in (statement.target, *statement.operands)
+    )
 
 
 def _is_carried(view: View, loop: Loop) -> bool:
