@@ -23,7 +23,8 @@ def _each_order(request, monkeypatch):
 
     lower, orders = correlation._lower, correlation._orders
     monkeypatch.setattr(correlation, "_orders", lambda rank: [orders(rank)[request.param // 2]])
-    monkeypatch.setitem(LOWERINGS, ops.spread, partial(chosen, *LOWERINGS[ops.spread].args))
+    for op in ops.spread, ops.weigh:
+        monkeypatch.setitem(LOWERINGS, op, partial(chosen, *LOWERINGS[op].args))
 
 
 def agree(ours, theirs, shape):

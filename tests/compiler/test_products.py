@@ -73,6 +73,20 @@ def test_long_sums_in_chunks(tilings, stack, depth):
     np.testing.assert_equal(mg.jit(sums)(a, b), sums(a, b))
 
 
+@pytest.mark.parametrize(
+    ("channels", "settings"),
+    [(32, (3, 1, 1)), (37, ((2, 3), 2, 0)), (64, (3, 1, 2, 2, 2))],
+)
+def test_windows_are_packed_for_the_gradient_of_many_filters(tilings, channels, settings):
+    layer = mg.nn.Conv2d(channels, 256, *settings, bias=False, dtype="float32")
+    (x,) = whole_numbers("float32", (2, channels, 7, 9))
+    (g,) = whole_numbers("float32", layer(x).shape)
+    slope = mg.grad(lambda layer, x: (layer(x) * g).sum())
+    with mg.no_grad():
+        np.testing.assert_equal(mg.jit(slope)(layer, x), slope(layer, x))
+    assert any(tiling.packed is not None for tiling in tilings)
+
+
 def test_factors_may_be_reversed_or_have_gaps(tilings):
     def products(a, b):
         return [a[::-1, ::2] @ b[::-2, ::-1], a[:, 3:53] @ b[:50, ::3], b.T[5:] @ b[:, 1:-1]]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from ..llvm.elementary import FORMS
 from ..llvm.machine import Target
-from ..lowering.memory import ALIGNMENT, PAGE, View
+from ..lowering.memory import ALIGNMENT, PAGE, View, merge_axes
 from ..lowering.statements import Kernel, Operand
 
 LATENCY = 4.5  # cycles before an accumulator can be added to again, and some slack
@@ -232,9 +232,10 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
     yield tiling._replace(block=int(panels > fitting))
 
     direct = all(kernel.operands[i].offsets is None for i in factors) and not _is_ordered(kernel)
-    is_product = len(left) == len(right) == len(kernel.depth) == 1 and left != right
-    is_large = _bytes(kernel, kernel.operands[right[0]]) > target.l1 * 3 // 4
-    if is_product and direct and is_large and fitting and depth >= tiling.lanes:
+    is_product = len(left) == len(right) == 1 and left != right and depth >= tiling.lanes
+    is_large = _bytes(kernel, factor := kernel.operands[right[0]]) > target.l1 * 3 // 4
+    can_flip = is_product and (factor.strides[-1] != 1 or kernel.depth[-1] >= tiling.lanes)
+    if can_flip and direct and is_large and fitting:
         # Threads take whole blocks if those are even in number, and then none packs another's. But
         # threads that write to the same rows fetch ahead into each other's parts, which costs more
         # than the packing if the result is much larger than the factor.
@@ -246,12 +247,17 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
 
 def as_packed(kernel: Kernel, tiling: Tiling) -> Kernel:
     """The kernel with the strides that its factors have in a tile."""
-    strides = [int(axis == tiling.column_axis) for axis in range(len(kernel.shape))]
+    if tiling.packed is None:
+        return kernel
+    rank, depth = len(kernel.shape), kernel.depth
+    strides = [operand.strides for operand in kernel.operands]
+    steps = [tiling.columns * prod(depth[axis + 1 :]) for axis in range(len(depth))]
+    strides[tiling.packed] = *[int(axis == tiling.column_axis) for axis in range(rank)], *steps
+    depth, inner = merge_axes(depth, [each[rank:] for each in strides])
     operands = [
-        operand._replace(strides=(*strides, tiling.columns)) if i == tiling.packed else operand
-        for i, operand in enumerate(kernel.operands)
+        x._replace(strides=a[:rank] + b) for x, a, b in zip(kernel.operands, strides, inner)
     ]
-    return kernel._replace(operands=tuple(operands))
+    return kernel._replace(operands=tuple(operands), depth=depth)
 
 
 def _matrix_cycles(kernel: Kernel, target: Target, tiling: Tiling) -> float:
@@ -266,13 +272,13 @@ def _matrix_cycles(kernel: Kernel, target: Target, tiling: Tiling) -> float:
     cycles *= down
 
     for i in kernel.body[0][2] if kernel.depth else ():
-        cycles += down * across * _waiting_cycles(kernel, target, tiling, read.operands[i])
+        cycles += down * across * _waiting_cycles(read, target, tiling, read.operands[i])
     if tiling.packed is not None:
         factor = kernel.operands[tiling.packed]
         flips = factor.strides[-1] == 1 and stride(factor, column) != 1
         copy = 4 if flips else 0.5 + _access_cycles(kernel, factor, column, min(width, lanes))
         lines = width * factor.dtype.itemsize / ALIGNMENT  # each moves between the caches thrice
-        cycles += (copy + 20 / depth) * blocks(width, lanes) + 3 * lines
+        cycles += (copy + 20 / kernel.depth[-1]) * blocks(width, lanes) + 3 * lines
     return depth * cycles + 20 * down * across
 
 

@@ -20,6 +20,7 @@ from ..kernels.tiling import (
     TALLEST,
     WIDEST,
     Tiling,
+    as_packed,
     best_tiling,
     blocks,
     loops,
@@ -81,7 +82,7 @@ def module(
 
 def block_bytes(kernel: Kernel, tiling: Tiling) -> int:
     """Of a packed block, in whole cache lines."""
-    elements = tiling.block * tiling.columns * kernel.depth[0]
+    elements = tiling.block * tiling.columns * prod(kernel.depth)
     return ALIGNMENT * blocks(elements * kernel.body[0][1].itemsize, ALIGNMENT)
 
 
@@ -265,21 +266,29 @@ class KernelWriter(Writer):
     def pack(self, pointers: Pointers, position: Position) -> None:
         """Copy a block, a strip of each panel in turn, so as to read the factor along its rows."""
         code, kernel, tiling = self.code, self.kernel, self.tiling
-        factor, (depth,) = cast(int, tiling.packed), kernel.depth
+        factor, (*outer, depth) = cast(int, tiling.packed), kernel.depth
         strip = depth if kernel.operands[factor].strides[-1] == 1 else STRIP
         step, end, strips = map(self.from_table, (strip, depth, blocks(depth, strip)))
         panels = self.panels(position)
 
-        def copy(k: Index, panel: Index) -> None:
-            start = self.moved({factor: pointers[factor]}, -1, k)
-            source, _, fitted = self.column_range(start, {**position, self.column_axis: panel})
+        def copy(run: Pointers, done: Index, k: Index, panel: Index) -> None:
+            at = {**position, self.column_axis: panel}
+            source, _, fitted = self.column_range(self.moved(run, -1, k), at)
             function = fitted(partial(pack_function, kernel, tiling, factor))
-            self.call(function, self.in_block(panel, k), least(step, end - k), [source[factor]])
+            place = self.in_block(panel, done + k)
+            self.call(function, place, least(step, end - k), [source[factor]])
 
-        code.loop(0, strips, lambda i: code.loop(0, panels, partial(copy, i * step)))
+        def copy_run(number: Any) -> None:
+            """Along the last reduced axis. A convolution's windows have others."""
+            run, done = {factor: pointers[factor]}, number * end
+            for axis, n in zip(range(-2, -2 - len(outer), -1), map(self.from_table, outer[::-1])):
+                run, number = self.moved(run, axis, number % n), number // n
+            code.loop(0, strips, lambda i: code.loop(0, panels, partial(copy, run, done, i * step)))
+
+        code.loop(0, self.from_table(prod(outer)), copy_run) if outer else copy_run(0)
 
     def in_block(self, panel: Index, k: Index) -> str:
-        steps = self.from_table(self.kernel.depth[0]) * panel + k
+        steps = self.from_table(prod(self.kernel.depth)) * panel + k
         return self.code.advance(self.packed_block, self.dtype, steps * self.columns)
 
     def reduce(self, pointers: Pointers, position: Position, fitted: Fitted) -> None:
@@ -294,7 +303,7 @@ class KernelWriter(Writer):
                 0, self.rows, lambda i: self.prefetch(self.moved(written, self.row_axis, i))
             )
         function = fitted(partial(tile_function, kernel, tiling))
-        depth = self.from_table(kernel.depth[0] if kernel.depth else 1)
+        depth = self.from_table(as_packed(kernel, tiling).depth[0] if kernel.depth else 1)
         self.call(function, "%scratch", depth, factors.values())
 
     def fetch_ahead(self, row: Pointers, number: Index) -> None:

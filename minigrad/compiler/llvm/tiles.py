@@ -25,7 +25,8 @@ def tile_function(kernel: Kernel, tiling: Tiling, width: int) -> Function:
     `depth` is the length of the first reduced axis.
     """
     # Only what the function depends on, so that other sizes find it written.
-    operands = as_packed(kernel, tiling).operands[: max(kernel.body[0][2]) + 1]
+    kernel = as_packed(kernel, tiling)
+    operands = kernel.operands[: max(kernel.body[0][2]) + 1]
     depth = kernel.depth if tiling.along_depth or not kernel.depth else (0, *kernel.depth[1:])
     bare = Kernel((0,) * len(kernel.shape), depth, operands, kernel.body[:1], (), kernel.reduction)
     unblocked = tiling._replace(cycles=0, block=0, packed=None, by_rows=False)

@@ -166,8 +166,12 @@ def _phases(n: int, size: int, s: int, d: int, before: int) -> list[tuple[slice,
     return found
 
 
-def _weigh(ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: Any) -> View:
-    x, y = _framed(ir, x, layout["margins"], order), in_order(ir, y, order)
+def _weigh(
+    by_filter: bool, ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: Any
+) -> View:
+    """`by_filter` gives each filter's responses a row, to multiply windows that are packed."""
+    x = _framed(ir, x, layout["margins"], order)
+    y = in_order(ir, y, (1, 2, 0, *range(3, len(shape))) if by_filter else order)
     steps = layout["stride"], layout["dilation"]
     between, inside = ([s * n for s, n in zip(x.strides[3:], step)] for step in steps)
     full, zeros = (*shape, y.shape[0], *y.shape[3:]), (0,) * len(between)
@@ -176,7 +180,7 @@ def _weigh(ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: 
         y._replace(strides=(*y.strides[1:3], 0, *zeros, y.strides[0], *y.strides[3:])),
     )
     taps = (*range(3, len(shape)), 2)
-    kept = (*taps, 0, 1) if order[-2] == 1 else (0, *taps, 1)
+    kept = (0, 1, *taps) if by_filter else (*taps, 0, 1) if order[-2] == 1 else (0, *taps, 1)
     summed = range(len(shape), len(full))  # the batch and the pixels
     operands = [factor._replace(shape=full).transpose((*kept, *summed)) for factor in factors]
     sums = ir.reduce("add", x.dtype, len(summed), *operands)
@@ -186,5 +190,5 @@ def _weigh(ir: Listing, order: Order, x: View, y: View, shape: Shape, **layout: 
 LOWERINGS = {
     correlation.correlate: partial(_lower, [_correlate]),
     correlation.spread: partial(_lower, [_spread, _spread_parts]),
-    correlation.weigh: partial(_lower, [_weigh]),
+    correlation.weigh: partial(_lower, [partial(_weigh, False), partial(_weigh, True)]),
 }
