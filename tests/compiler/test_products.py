@@ -73,18 +73,46 @@ def test_long_sums_in_chunks(tilings, stack, depth):
     np.testing.assert_equal(mg.jit(sums)(a, b), sums(a, b))
 
 
-@pytest.mark.parametrize(
-    ("channels", "settings"),
-    [(32, (3, 1, 1)), (37, ((2, 3), 2, 0)), (64, (3, 1, 2, 2, 2))],
-)
-def test_windows_are_packed_for_the_gradient_of_many_filters(tilings, channels, settings):
-    layer = mg.nn.Conv2d(channels, 256, *settings, bias=False, dtype="float32")
-    (x,) = whole_numbers("float32", (2, channels, 7, 9))
-    (g,) = whole_numbers("float32", layer(x).shape)
-    slope = mg.grad(lambda layer, x: (layer(x) * g).sum())
-    with mg.no_grad():
-        np.testing.assert_equal(mg.jit(slope)(layer, x), slope(layer, x))
+def test_windows_are_packed_for_the_gradient_of_many_filters(tilings):
+    slope = mg.grad(lambda layer, x, g: (layer(x) * g).sum())
+    for channels, *settings in (128, 3, 1, 1), (37, (2, 3), 2, 0), (64, 3, 1, 2, 2, 2):
+        layer = mg.nn.Conv2d(channels, 256, *settings, bias=False, dtype="float32")
+        (x,) = whole_numbers("float32", (2, channels, 7, 9))
+        (g,) = whole_numbers("float32", layer(x).shape)
+        with mg.no_grad():
+            np.testing.assert_equal(mg.jit(slope)(layer, x, g), slope(layer, x, g))
     assert any(tiling.packed is not None for tiling in tilings)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "bool"])
+@pytest.mark.parametrize("shape", [(8, 131), (67, 45), (3, 40, 33)])
+def test_transposed_operands_are_flipped(tilings, dtype, shape):
+    def turned(a, b):
+        joined = np.concatenate([a, b.mT], -1)
+        return [
+            b.mT,
+            a + b.mT,
+            b.mT * b[..., ::-1, :].mT,
+            a.T * a.max(),
+            joined,
+            a @ b + (a @ b).mT,
+        ]
+
+    a, b = whole_numbers(dtype, shape, (*shape[:-2], shape[-1], shape[-2]))
+    compiled = mg.jit(turned)
+    np.testing.assert_equal(compiled(a, b), turned(a, b))
+    assert "transpose, add" in compiled.explain()
+
+
+def test_a_matrix_is_not_overwritten_while_it_is_flipped():
+    (start,) = whole_numbers("float64", (70, 70))
+    v, w = mg.State(start), mg.State(start)
+
+    def update():
+        v.data, w.data = v.data.T, w.data - w.data.T
+
+    mg.jit(update)()
+    np.testing.assert_equal([v.data, w.data], [start.T, start - start.T])
 
 
 def test_factors_may_be_reversed_or_have_gaps(tilings):

@@ -17,6 +17,7 @@ from ..lowering.listing import INT
 from ..lowering.memory import ALIGNMENT, Memory, View, fresh, padded
 from ..lowering.statements import Block, Call, Kernel, Loop, Map, Row, Statement, Unrolled, targets
 from .chunks import in_chunks
+from .flips import with_flips
 from .fuse import Group, fuse, kernel_of, reads
 from .terms import with_terms
 from .unrolling import across_batch, unrolled_loop, with_blocks
@@ -70,7 +71,8 @@ def _block(
 
     results = [source.memory for _, source in outputs]
     statements = with_terms(saves + statements, results, target)
-    groups, exported = fuse([part for s in statements for part in in_chunks(s, target)], results)
+    statements = [part for s in statements for part in in_chunks(s, target)]
+    groups, exported = fuse([part for s in statements for part in with_flips(s)], results)
     left = _write_in_place(groups, outputs, atomic)
     steps = []
     for group in groups:
@@ -78,7 +80,7 @@ def _block(
         steps += _loop(first, target) if type(first) is Loop else _steps(group.members, exported)
     for destination, source in left:
         whole = fresh(source.shape, source.dtype)._replace(memory=destination)
-        steps += _steps([_copy(whole, source)], exported)
+        steps += _steps(with_flips(_copy(whole, source)), exported)
     return steps
 
 
