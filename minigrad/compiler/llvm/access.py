@@ -63,6 +63,10 @@ def store(code: Code, pointer: str, vector: Vector, offsets: Offsets | None = No
     vector, alignment = vector.astype(_stored(vector.dtype)), vector.dtype.itemsize
     if offsets is None or (isinstance(offsets, list) and _is_dense(offsets)):
         code.do(f"store {vector}, ptr {pointer}, align {alignment}")
+    elif isinstance(offsets, list) and _has_gaps(offsets) and vector.lanes * alignment < 64:
+        # Before AVX-512, a masked store can take five times as long as this.
+        for lane, offset in enumerate(offsets):
+            store(code, code.advance(pointer, vector.dtype, offset), vector.shuffle([lane]))
     elif isinstance(offsets, list) and is_near(offsets):
         pointer, offsets = _from_lowest(code, pointer, vector.dtype, offsets)
         lane_at = {offset: lane for lane, offset in enumerate(offsets)}
@@ -89,6 +93,10 @@ def _stored(dtype: np.dtype) -> np.dtype:
 
 def _is_dense(offsets: list[int]) -> bool:
     return offsets == list(range(len(offsets)))
+
+
+def _has_gaps(offsets: list[int]) -> bool:
+    return max(offsets) - min(offsets) >= len(offsets)
 
 
 def _addresses(
