@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from math import prod
 from operator import attrgetter
@@ -152,16 +152,18 @@ class Listing:
         axes = list(accumulate((skipped if part is ... else 1 for part in key), initial=0))
         whole = sliced(view, *[slice(None) if i in picks else part for i, part in enumerate(key)])
 
-        start, offsets, remaining = whole.start, self.view(0, INT), iter(arrays)
+        start, steps, remaining = whole.start, [], iter(arrays)
         for i in picks:
             n, stride = whole.shape[axes[i]], whole.strides[axes[i]]
             if key[i] is indexing.ARRAY:
                 axis = axes[i] - key[:i].count(None)
-                position = self._position(self.view(next(remaining)), n, axis)
-                step = self.map("multiply", INT, position, self.view(stride, INT))
-                offsets = self.map("add", INT, offsets, step)
+                step = self._position(self.view(next(remaining)), n, axis)
+                if stride != 1:
+                    step = self.map("multiply", INT, step, self.view(stride, INT))
+                steps.append(step)
             else:
                 start += key[i] % n * stride
+        offsets = reduce(partial(self.map, "add", INT), steps)
 
         rest = [axis for axis in range(len(whole.shape)) if axis not in [axes[i] for i in picks]]
         adjacent = picks[-1] - picks[0] == len(picks) - 1
