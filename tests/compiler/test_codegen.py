@@ -116,6 +116,11 @@ def test_large_powers_keep_their_digits_and_whole_ones_are_exact(instruction_set
     x = np.exp(rng.normal(size=40_000) * rng.choice([1e-6, 0.3, 100], 40_000))
     y = rng.uniform(-150, 150, x.size) / np.log(x)
     assert_within_six_ulp(power(x, y), (x.astype(np.longdouble) ** y).astype(float))
+    x, y = rng.normal(size=(5000, 1)), np.arange(-9.0, 10)
+    for dtype in np.float32, np.float64:
+        wanted = (x.astype(dtype).astype(np.longdouble) ** y).astype(dtype)
+        assert_within_six_ulp(found := power(x.astype(dtype), y.astype(dtype)), wanted)
+        np.testing.assert_array_equal(found[:, 9:11], wanted[:, 9:11])
     np.testing.assert_array_equal(power(10.0, np.arange(19.0)), 10 ** np.arange(19))
     np.testing.assert_array_equal(power(np.arange(999.0) ** 2, 1.5), np.arange(999) ** 3)
 

@@ -188,16 +188,19 @@ def _two_sum(large: Vector, small: Vector) -> tuple[Vector, Vector]:
 
 def _power(x: Vector, y: Vector) -> Vector:
     """exp(y log x), whose logarithm needs more digits than x has. Rare cases go to C's `pow`."""
-    usual = (x > 0) & (x < inf) & (_absolute(y) < inf)
+    size, is_whole = _absolute(x), y == y.intrinsic("rint")
+    usual = ((x > 0) | is_whole) & (size > 0) & (size < inf) & (_absolute(y) < inf)
     if x.dtype != DOUBLE:
-        result = _exp(y.astype(DOUBLE) * _log(x.astype(DOUBLE))).astype(x.dtype)
+        result = _exp(y.astype(DOUBLE) * _log(size.astype(DOUBLE))).astype(x.dtype)
     else:
-        high, low = _long_log(x)
+        high, low = _long_log(size)
         z = y * high
         n, p = _split_exponential(z, _fma(y, low, y.intrinsic("fma", high, -z)))
-        result = _fma(p, scale := _two_to(n, DOUBLE), scale)
-        is_whole = y == y.intrinsic("rint")  # 10.0 ** 2.0 must be exact
-        usual &= (_absolute(z) < 100) & ~is_whole
+        result = where(y == 1, size, _fma(p, scale := _two_to(n, DOUBLE), scale))
+        has_few_bits = (x.view(_integers(x)) << 38) == 0  # 10.0 ** 2.0 must be exact
+        usual &= (_absolute(z) < 100) & ~(is_whole & has_few_bits)
+    is_even = y * 0.5 == (y * 0.5).intrinsic("rint")
+    result = where(is_even, result, result.intrinsic("copysign", x))
     return x.code.unless_all(usual, result, lambda: x.intrinsic("pow", y))
 
 
