@@ -9,7 +9,7 @@ from ..arrays import Array, as_array, asarray_like, implements, in_dtype
 from .checks import unsupported
 from .indexing import placed
 from .selection import take
-from .shapes import broadcast_to
+from .shapes import along, broadcast_to
 
 _STATISTICS: Any = {"mean": np.mean, "median": np.median, "maximum": np.max, "minimum": np.min}
 _PAD_SETTINGS = {"constant": "constant_values", "linear_ramp": "end_values"}
@@ -43,9 +43,21 @@ def _pad(
         return _pad_from_edges(array, widths.tolist(), mode, given[_PAD_SETTINGS[mode]])
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise unsupported(f"numpy.pad with mode={mode!r}")
-    for axis, width in enumerate(widths):
-        array = take(array, np.pad(np.arange(array.shape[axis]), width, mode), axis)
+    for axis, (before, after) in enumerate(widths.tolist()):
+        places = np.pad(np.arange(n := array.shape[axis]), (before, after), mode)
+        first, last = (
+            _taken(array, ends, axis) for ends in (places[:before], places[before + n :])
+        )
+        array = np.concatenate([first, array, last], axis)
     return array
+
+
+def _taken(array: Array, places: np.ndarray, axis: int) -> Array:
+    """By a slice if possible, which compiled code fuses with a stencil."""
+    start, end = (int(places[0]), int(places[-1])) if len(places) else (0, -1)
+    if places.tolist() == [*range(start, end + 1)]:
+        return array[along(axis, slice(start, end + 1))]
+    return take(array, places, axis)
 
 
 def _pad_with(array: Array, widths: list[list[int]], fill: Any) -> Array:
