@@ -13,6 +13,7 @@ from ...ops import arithmetic, checks, indexing, products
 from ...tracing import Equation, Loop, Program, Var, variables
 from ...transforms.scanning import bounded_scan_op, scan_op
 from ..llvm.elementary import FORMS
+from ..lowering import sequences
 
 Test = Callable[[Equation], bool]
 
@@ -123,7 +124,8 @@ def is_dear(node: Equation, may_raise: Test) -> bool:
         return False
     if node.op.name in FORMS:
         return FORMS[node.op.name].cycles >= DEAR
-    return may_raise(node) and not node.op.linear  # a factorization, or a trip to NumPy
+    is_long = may_raise(node) or node.op in sequences.RECIPES  # a factorization or a search, say
+    return is_long and not node.op.linear
 
 
 def renamed(atoms: Sequence[Any], names: dict[Var, Any]) -> list[Any]:
