@@ -18,6 +18,7 @@ from ..lowering.statements import Call, Kernel, Map, Operand, Reduce, Statement,
 
 # Longer chains are cut, which keeps a kernel quick to compile. The pieces of a loop are all alike.
 LONGEST = 48
+MOST_INDEXED = 2  # cycles of work that join an indexed write
 LARGE_TABLE = 2**18  # elements
 
 
@@ -41,7 +42,7 @@ class Group:
             return None
         if type(statement) is Reduce and (self.reduces or not root.target.is_whole()):
             return None
-        if root.target.index and type(statement) is Map and _is_dear(statement):
+        if root.target.index and sum(map(_cycles, [statement, *self.members])) > MOST_INDEXED:
             return None  # indexed writes keep their order, on one thread and often in one lane
         shape = root.target.shape
         if shape == target.shape:
@@ -55,8 +56,8 @@ class Group:
         return statement._replace(target=views[0], operands=tuple(views[1:]))  # type: ignore[arg-type]
 
 
-def _is_dear(statement: Map) -> bool:
-    return statement.op in FORMS and FORMS[statement.op].cycles > 1
+def _cycles(statement: Map | Reduce) -> float:
+    return FORMS[statement.op].cycles if statement.op in FORMS else 1
 
 
 def fuse(statements: list[Statement], results: list[Memory]) -> tuple[list[Group], set[Memory]]:
