@@ -5,7 +5,7 @@ It is a function of its own so that nothing else competes with its accumulators 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import inf
 from typing import Any
@@ -104,6 +104,11 @@ class TileWriter(Writer):
         pointers = {i: f"%factor{n}" for n, i in enumerate(dict.fromkeys(self.factors))}
         if self.kernel.reduction == "flip":
             self.fill_flipped(pointers, width)
+        elif self.tiling.along_depth and self.rows == 1 and not self.kernel.term:
+            # As for a matrix times a vector: the columns stand in for rows, and go side by side.
+            self.row_axis, self.rows = self.column_axis, width
+            for column, total in enumerate(self.dots(pointers)):
+                store(self.code, self.in_scratch(0, column), total)
         elif self.tiling.along_depth:
             self.code.loop(0, width, lambda column: self.fill_column(pointers, column))
         else:
@@ -131,6 +136,10 @@ class TileWriter(Writer):
             store(self.code, self.in_scratch(row, column), total)
 
     def fill_column(self, pointers: Pointers, column: Index) -> None:
+        for row, total in enumerate(self.dots(self.moved(pointers, self.column_axis, column))):
+            store(self.code, self.in_scratch(row, column), total)
+
+    def dots(self, pointers: Pointers) -> Iterator[Vector]:
         """With one accumulator for each row, whose lanes are combined at the end."""
         code, length, rows = self.code, self.kernel.depth[-1], range(self.rows)
         lanes = min(self.lanes, 1 << (length - 1).bit_length())
@@ -154,14 +163,12 @@ class TileWriter(Writer):
             is_new = code.table(range(lanes), INT) >= (done * lanes - last).splat(lanes)
             return [where(is_new, *pair) for pair in zip(add(last, lanes, before), before)]
 
-        pointers = self.moved(pointers, self.column_axis, column)
         start = [code.constant(self.identity(), self.dtype, lanes) for _ in rows]
-        totals = self.over_depth(pointers, len(self.kernel.depth) - 1, along_last, start)
-        for row, total in zip(rows, totals):
+        for total in self.over_depth(pointers, len(self.kernel.depth) - 1, along_last, start):
             while half := total.lanes // 2:
                 halves = total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
                 total = FORMS[self.kernel.reduction].emit(*halves)
-            store(code, self.in_scratch(row, column), total)
+            yield total
 
     def fill_flipped(self, pointers: Pointers, width: int) -> None:
         """Read the tile by columns, and write it by rows."""
