@@ -81,23 +81,24 @@ def _count(statement: Reduce, target: Target) -> int:
     if is_vector and first.size * first.dtype.itemsize > target.l2 // 2:
         # A vector times a matrix that no cache would keep if it were read down its columns.
         length = STRIP if any(map(rows_collide, operands)) else length
-    count = max(blocks(prod(depth), length), _gradient_count(statement, depth, target))
+    count = max(blocks(prod(depth), length), _product_count(statement, depth, target))
     return next((n for n in range(count, 2 * count) if depth[0] % n == 0), count)
 
 
-def _gradient_count(statement: Reduce, depth: Shape, target: Target) -> int:
-    """For a product that is much smaller than each factor, as a shared weight's gradient is.
+def _product_count(statement: Reduce, depth: Shape, target: Target) -> int:
+    """For a product that sums over the rows of a factor much larger than itself.
 
-    In two chunks, threads each sum over the half of the batch that they made. A convolution's
-    windows are not packed, so its chunks must also fit the cache.
+    In two chunks, each thread reads the rows that it wrote: its half of a batch, or of a weight. A
+    convolution has more reduced axes, and chunks that fit the cache.
     """
-    result, sizes = statement.target, list(map(_elements, statement.operands))
+    operands, result = statement.operands, statement.target
+    sizes = list(map(_elements, operands))
     read = sum(sizes) * result.dtype.itemsize
-    is_product = 8 * max(sizes) <= statement.operands[0].size and not _batch_axes(statement)
-    if not is_product or read < target.l2 // 4:
+    if 8 * max(sizes) > operands[0].size or _batch_axes(statement) or read < target.l2 // 2:
         return 1
-    pairs = blocks(read, target.l2) if len(depth) > 1 else 1
-    return 2 * min(pairs, min(sizes) // (2 * result.size), depth[0] // 2)
+    if len(depth) > 1:
+        return 2 * min(blocks(read, target.l2), min(sizes) // (2 * result.size), depth[0] // 2)
+    return 1 + any(x.strides[-1] > 1 and n >= 2 * result.size for x, n in zip(operands, sizes))
 
 
 def _elements(view: View) -> int:

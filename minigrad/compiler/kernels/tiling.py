@@ -238,8 +238,9 @@ def _blockings(kernel: Kernel, target: Target, tiling: Tiling) -> Iterator[Tilin
     if can_flip and direct and is_large and fitting:
         # Threads take whole blocks if those are even in number, and then none packs another's. But
         # threads that write to the same rows fetch ahead into each other's parts, which costs more
-        # than the packing if the result is much larger than the factor.
-        count, by_rows = blocks(panels, fitting), height > 2 * depth
+        # than the packing if the factor is small, or much smaller than the result.
+        count, is_small = blocks(panels, fitting), _bytes(kernel, factor) <= target.l2 // 4
+        by_rows = height > 2 * depth or (is_small and height >= 32)
         if not by_rows and (count > 1 or width > height):
             count += count % 2
         yield tiling._replace(block=blocks(panels, count), packed=right[0], by_rows=by_rows)
