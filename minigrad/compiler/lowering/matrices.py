@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...ops import factorizations, linalg
+from ...ops import factorizations, least_squares, linalg
 from ...ops.checks import check
 from ...transforms.scanning import scan
 
@@ -184,6 +184,13 @@ def qr(a: Array, mode: str) -> Any:
     return _stacks_first(back[:kept]).mT, np.triu(_stacks_first(r[:kept]))
 
 
+def pinv(a: Array, cutoff: Array, truncates: bool) -> Array:
+    """NumPy's own takes twice as long as the factorization of a small matrix."""
+    u, s, vt = np.linalg.svd(a, full_matrices=False)
+    s = s[..., None, :]
+    return vt.mT * np.where(s > cutoff * s[..., :1], 1 / s, 0) @ u.mT
+
+
 def _is_small(a: Array) -> bool:
     return a.shape[-1] <= FEW_ROWS or a.shape[-1] * a.size <= FEW_UPDATES
 
@@ -203,7 +210,14 @@ RECIPES: dict[Any, Callable[..., Any]] = {
     linalg.slogdet: _if_small(slogdet),
     linalg.det: _if_small(det),
     linalg.cofactors: cofactors,
+    least_squares.pinv: pinv,
     factorizations.qr: qr,
     factorizations.cholesky: _if_small(cholesky),
 }
-RAISING = {linalg.solve, linalg.inv, linalg.solve_triangular, factorizations.cholesky}
+RAISING = {
+    linalg.solve,
+    linalg.inv,
+    linalg.solve_triangular,
+    factorizations.cholesky,
+    least_squares.pinv,
+}
