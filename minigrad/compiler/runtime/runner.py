@@ -75,7 +75,7 @@ class Runner:
 
         self._stack_of = list(range(slots))  # the slot whose array each slot points into
         self._calls: dict[int, Call] = {}  # by where their rows start
-        self._in_arena: dict[View, np.ndarray] = {}  # made for calls, and kept since it never moves
+        self._shown: dict[int, dict[int, np.ndarray]] = {}  # to calls, by slot and id of the view
         self._table, cycles = self._lay_out(plan.steps, routines)
         self._pacer = Pacer(cycles) if self.threads > 1 else None
 
@@ -132,6 +132,7 @@ class Runner:
     def point(self, slot: int, array: Any) -> None:
         """`array` must be C-contiguous and aligned, with the shape and dtype that were traced."""
         self._arrays[slot], self._slots[slot] = array, address(array)
+        self._shown.pop(slot, None)
 
     def run(self) -> None:
         self._context[driver.POSITION] = self._first
@@ -167,24 +168,31 @@ class Runner:
         """Let go of the arrays of these slots, which must be pointed again before the next run."""
         for slot in slots:
             self._arrays[slot] = None
+            self._shown.pop(slot, None)
 
     @np.errstate(all="ignore")
     def _call_numpy(self) -> None:
         call = self._calls[(self._context[driver.POSITION] - self._first) // 8]
-        result = call.function(*[self._array(view)[()] for view in call.operands])
-        for target, part in zip(call.targets, result if type(result) is tuple else (result,)):
-            array = np.asarray(part)
+        result = call.function(*[self._kept_array(view)[()] for view in call.operands])
+        for view, part in zip(call.targets, result if type(result) is tuple else (result,)):
+            array, target = np.asarray(part), self._kept_array(view)
             if array.shape != target.shape or array.dtype != target.dtype:
                 raise TraceError(
                     f"{call.op} gave {array.dtype}{list(array.shape)}, but when traced it gave "
                     f"{target.dtype}{list(target.shape)}. Under jit, data must not decide shapes."
                 )
-            self._array(target)[...] = array
+            target[...] = array
         self._context[driver.POSITION] += HEAD * 8
 
+    def _kept_array(self, view: View) -> np.ndarray:
+        """For a call's own view. It is good until its slot moves, as a row's does at each step."""
+        slot = (view.memory.host or view.memory).slot
+        shown = self._shown.setdefault(slot, {}) if self._stack_of[slot] == slot else {}
+        if (array := shown.get(id(view))) is None:
+            array = shown[id(view)] = self._array(view)
+        return array
+
     def _array(self, view: View) -> np.ndarray:
-        if (array := self._in_arena.get(view)) is not None:
-            return array
         (slot, offset), dtype = _place(view), view.memory.dtype
         stack = self._stack_of[slot]
         owner = self._arrays[stack]
@@ -192,8 +200,7 @@ class Runner:
             return np.empty(view.shape, dtype)
         offset += self._slots[slot] - self._slots[stack]
         strides = [stride * dtype.itemsize for stride in view.strides]
-        array = np.ndarray(view.shape, dtype, owner, offset, strides)
-        return array if slot else self._in_arena.setdefault(view, array)
+        return np.ndarray(view.shape, dtype, owner, offset, strides)
 
 
 def _threads(routine: Routine, limit: int) -> int:
